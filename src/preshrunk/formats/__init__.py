@@ -1,0 +1,1 @@
+"""All parsing and writing. Files are normalised once, here."""

@@ -1,0 +1,1 @@
+"""Networks, queries and results: immutable values with no I/O."""

@@ -1,0 +1,35 @@
+"""Array types, and rounding between exact numbers and floats."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+UNIT_ROUNDOFF = 2.0**-53
+
+
+def sum_error(terms: int) -> float:
+    """A factor g such that a float64 dot product of that length errs by at most g * sum(|a_i * b_i|).
+
+    It holds in any order of summation, with or without fused multiply-add, short of underflow. It is twice
+    the textbook constant, which pays for evaluating the bound itself in floats.
+    """
+    return 2.0 * (terms + 2) * UNIT_ROUNDOFF
+
+
+def round_down(value: Fraction) -> float:
+    """The largest float64 that is at most `value`."""
+    nearest = value.numerator / value.denominator
+    top, bottom = nearest.as_integer_ratio()
+    if top * value.denominator > value.numerator * bottom:
+        return math.nextafter(nearest, -math.inf)
+    return nearest
+
+
+def round_up(value: Fraction) -> float:
+    """The smallest float64 that is at least `value`."""
+    return -round_down(-value)

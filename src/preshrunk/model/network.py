@@ -1,0 +1,143 @@
+"""A network as a graph of layers over flat vectors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from preshrunk.model.activations import Activation, Identity, MaxPool, Relu
+from preshrunk.model.arrays import Floats
+from preshrunk.model.linear import Dense, LinearMap
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output as its file declares it. A named dimension is dynamic, and is read as 1."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: str = "float32"
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...]:
+        return tuple(1 if isinstance(length, str) else length for length in self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.fixed_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A linear map of an earlier value. Value 0 is the input, and value k + 1 is the output of layer k."""
+
+    source: int
+    map: LinearMap
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """activation(sum of the terms + bias). The true bias lies within `bias ± bias_radius`."""
+
+    terms: tuple[Term, ...]
+    bias: Floats
+    activation: Activation = field(default_factory=Identity)
+    bias_radius: Floats | None = None
+
+    @property
+    def size(self) -> int:
+        """The length of the layer's output."""
+        if isinstance(self.activation, MaxPool):
+            window = self.activation.window
+            return len(self.bias) // window.input_positions * window.output_positions
+        return len(self.bias)
+
+    def affine(self, values: Sequence[Floats]) -> Floats:
+        """The activation's argument, given the earlier values."""
+        total = np.broadcast_to(self.bias, (len(values[0]), len(self.bias)))
+        for term in self.terms:
+            total = total + term.map.apply(values[term.source])
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Layers in the order of evaluation.
+
+    The input is all of `inputs`, flattened row-major and joined. The last layer's output is all of `outputs`,
+    joined likewise, before any Softmax. `softmax` lists the groups of flat outputs that a final Softmax
+    normalises.
+    """
+
+    layers: tuple[Layer, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    softmax: tuple[tuple[int, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        sizes = [self.input_size]
+        for index, layer in enumerate(self.layers):
+            for term in layer.terms:
+                fits = 0 <= term.source <= index and term.map.inputs == sizes[term.source]
+                if not fits or term.map.outputs != len(layer.bias):
+                    raise ValueError(f"layer {index} does not fit value {term.source}, which it reads")
+            sizes.append(layer.size)
+        if not self.layers or sizes[-1] != self.output_size:
+            raise ValueError(f"the last layer must give the {self.output_size} outputs")
+
+    @staticmethod
+    def dense(
+        weights: Sequence[ArrayLike], biases: Sequence[ArrayLike], activation: Activation | None = None
+    ) -> "Network":
+        """A chain of [outputs, inputs] matrices, with `activation` (Relu by default) after all but the last."""
+        maps = [Dense(np.array(weight, np.float64)) for weight in weights]
+        activations = [activation or Relu()] * (len(maps) - 1) + [Identity()]
+        layers = tuple(
+            Layer((Term(index, linear),), np.array(bias, np.float64), after)
+            for index, (linear, bias, after) in enumerate(zip(maps, biases, activations, strict=True))
+        )
+        return Network(
+            layers,
+            (Tensor("input", ("batch", maps[0].inputs)),),
+            (Tensor("output", ("batch", maps[-1].outputs)),),
+        )
+
+    @property
+    def input_size(self) -> int:
+        return sum(tensor.size for tensor in self.inputs)
+
+    @property
+    def output_size(self) -> int:
+        return sum(tensor.size for tensor in self.outputs)
+
+    @property
+    def hidden_widths(self) -> tuple[int, ...]:
+        """The sizes of the hidden layers that have an elementwise activation."""
+        hidden = self.layers[:-1]
+        return tuple(layer.size for layer in hidden if not isinstance(layer.activation, Identity | MaxPool))
+
+    @property
+    def hidden_neurons(self) -> int:
+        return sum(self.hidden_widths)
+
+    def values(self, inputs: ArrayLike) -> list[Floats]:
+        """The input and every layer's output in float64, each as [batch, size]."""
+        values = [np.asarray(inputs, np.float64).reshape(-1, self.input_size)]
+        for layer in self.layers:
+            values.append(layer.activation.apply(layer.affine(values)))
+        return values
+
+    def logits(self, inputs: ArrayLike) -> Floats:
+        """The outputs before any final Softmax, as [batch, outputs]."""
+        return self.values(inputs)[-1]
+
+    def __call__(self, inputs: ArrayLike) -> Floats:
+        """The outputs, as [batch, outputs]."""
+        outputs = np.array(self.logits(inputs))
+        for group in self.softmax:
+            logits = outputs[:, group]
+            powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+            outputs[:, group] = powers / powers.sum(axis=1, keepdims=True)
+        return outputs

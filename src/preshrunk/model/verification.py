@@ -1,0 +1,49 @@
+"""What the verifier answers."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    SAT = "sat"
+    UNSAT = "unsat"
+    UNKNOWN = "unknown"
+    TIMED_OUT = "timed-out"
+
+    @property
+    def in_words(self) -> str:
+        return {
+            Verdict.SAT: "property violated",
+            Verdict.UNSAT: "property holds",
+            Verdict.UNKNOWN: "property unsettled",
+            Verdict.TIMED_OUT: "property unsettled: out of time",
+        }[self]
+
+
+@dataclass(frozen=True)
+class Point:
+    """An input that the network's input type can hold, and the outputs there. Both are flat."""
+
+    inputs: tuple[float, ...]
+    outputs: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """A verdict with its evidence."""
+
+    verdict: Verdict
+    counterexample: Point | None = None
+    """After `sat`: violates the property both over the reals and when the file is run."""
+    reason: str | None = None
+    """After `unknown`: why."""
+    closest: Point | None = None
+    """After `unknown` or `timed-out`: the point that came nearest to a violation."""
+    runtime_violation: Point | None = None
+    """A point that violates the property when the file is run, though not provably over the reals."""
+    vacuous: str | None = None
+    """After `unsat`: why the property would hold for any network, if it would."""
+    notes: tuple[str, ...] = ()
+    branches: int = 0
+    """How many regions the search bounded."""
+    seconds: float = 0.0
