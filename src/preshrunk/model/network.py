@@ -91,7 +91,7 @@ class Network:
     def dense(
         weights: Sequence[ArrayLike], biases: Sequence[ArrayLike], activation: Activation | None = None
     ) -> "Network":
-        """A chain of [outputs, inputs] matrices, with `activation` (Relu by default) after all but the last."""
+        """A chain of [outputs, inputs] matrices, with `activation` (by default Relu) between them."""
         maps = [Dense(np.array(weight, np.float64)) for weight in weights]
         activations = [activation or Relu()] * (len(maps) - 1) + [Identity()]
         layers = tuple(
