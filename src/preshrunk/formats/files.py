@@ -1,13 +1,61 @@
-"""Writing files so that nothing is lost."""
+"""Reading files as people save them, and writing files so that nothing is lost."""
 
+import gzip
+import io
 import os
 import uuid
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from preshrunk.model.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 2**30
+
+_GZIP_START = b"\x1f\x8b"
+_LFS_POINTER_START = b"version https://git-lfs."
+
+
+def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
+    """The file's content, decompressed if it is gzip. It is not empty, and at most `limit` bytes long."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a file name.")
+    try:
+        with Path(path).open("rb") as file:
+            content = _read_at_most(file, limit, path)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.", path) from error
+    if content.startswith(_GZIP_START):
+        try:
+            content = _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(content)), limit, path)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"the gzip data is damaged or cut short: {error}.", path) from error
+    if not content:
+        raise InputError("the file is empty.", path)
+    if content.startswith(_LFS_POINTER_START):
+        raise InputError("this is a Git LFS pointer, not the file itself. Run `git lfs pull`.", path)
+    return content
+
+
+def read_text(path: PathLike, limit: int = MAX_FILE_BYTES) -> str:
+    """The file as text; see `decode_text`."""
+    return decode_text(read_bytes(path, limit))
+
+
+def decode_text(content: bytes) -> str:
+    """UTF-8 with no BOM and "\\n" line ends. Any other byte, as in a Latin-1 comment, becomes U+FFFD."""
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read()
+
+
+def _read_at_most(file: io.BufferedIOBase, limit: int, path: PathLike) -> bytes:
+    content = bytearray()
+    while chunk := file.read(2**20):
+        content += chunk
+        if len(content) > limit:
+            raise InputError(f"the content is larger than the limit of {limit / 2**20:g} MiB.", path)
+    return bytes(content)
 
 
 def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
