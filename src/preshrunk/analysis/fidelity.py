@@ -1,0 +1,109 @@
+"""How closely a small network follows the original on a sample. Measured, never proved."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.decision import Decision
+from preshrunk.model.network import Network
+from preshrunk.training.sampling import in_chunks
+
+_Z = 1.959964  # the normal quantile of a two-sided 95% interval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measured figure and its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @staticmethod
+    def share(hits: np.ndarray) -> "Estimate":
+        """The share of true entries, with Wilson's interval."""
+        count, value = len(hits), float(hits.mean())
+        centre = (value * count + _Z**2 / 2) / (count + _Z**2)
+        half = _Z * math.sqrt(value * (1 - value) * count + _Z**2 / 4) / (count + _Z**2)
+        return Estimate(value, max(0.0, min(centre - half, value)), min(1.0, max(centre + half, value)))
+
+    @staticmethod
+    def root_mean(squares: Floats) -> "Estimate":
+        """The root of the mean, with the normal interval of that mean."""
+        mean, half = float(squares.mean()), _Z * float(squares.std()) / math.sqrt(len(squares))
+        return Estimate(math.sqrt(mean), math.sqrt(max(mean - half, 0)), math.sqrt(mean + half))
+
+    def __format__(self, style: str) -> str:
+        """`f"{estimate:.1%}"` is `97.5% (97.4% to 97.6%)`."""
+        return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
+
+
+@dataclass(frozen=True)
+class Recall:
+    """Of the inputs on which the original takes `decision`, those on which the small network does too."""
+
+    decision: int
+    share: float
+    """How often the original takes it."""
+    recall: Estimate | None
+    """None where the original never took it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fidelity:
+    samples: int
+    rms_error: Estimate
+    """In the outputs' own units, after any Softmax."""
+    relative_error: Estimate | None
+    """The same, over the standard deviation of the original's outputs. None where those are constant."""
+    largest_error: float
+    agreement: Estimate | None = None
+    """None where the outputs are values."""
+    recalls: tuple[Recall, ...] = ()
+    accuracy: Estimate | None = None
+    """The small network's, where there are labels."""
+    original_accuracy: Estimate | None = None
+
+    @property
+    def score(self) -> float:
+        """For ranking networks measured on the same inputs: higher is closer."""
+        return self.agreement.value if self.agreement else -self.rms_error.value
+
+
+def measure_fidelity(
+    original: Network,
+    small: Network,
+    inputs: Floats,
+    decision: Decision | None,
+    labels: Indices | None = None,
+) -> Fidelity:
+    """Compare the networks on `inputs`. The intervals hold if those are independent and were not fitted."""
+    wanted, got = in_chunks(original, inputs), in_chunks(small, inputs)
+    squares = np.square(got - wanted).mean(axis=1)
+    variance = float((wanted - wanted[0]).var(axis=0).mean())
+    agreement = accuracy = original_accuracy = None
+    recalls: tuple[Recall, ...] = ()
+    if decision is not None:
+        before, after = decision.of(wanted), decision.of(got)
+        agreement = Estimate.share(before == after)
+        recalls = tuple(_recall(choice, before, after) for choice in range(original.output_size))
+        if labels is not None:
+            accuracy, original_accuracy = Estimate.share(after == labels), Estimate.share(before == labels)
+    return Fidelity(
+        samples=len(inputs),
+        rms_error=Estimate.root_mean(squares),
+        relative_error=Estimate.root_mean(squares / variance) if variance else None,
+        largest_error=float(np.abs(got - wanted).max()),
+        agreement=agreement,
+        recalls=recalls,
+        accuracy=accuracy,
+        original_accuracy=original_accuracy,
+    )
+
+
+def _recall(choice: int, before: Indices, after: Indices) -> Recall:
+    taken = before == choice
+    recall = Estimate.share(after[taken] == choice) if taken.any() else None
+    return Recall(choice, float(taken.mean()), recall)

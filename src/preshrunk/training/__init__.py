@@ -1,0 +1,1 @@
+"""Training a student to imitate a teacher and to meet properties."""
