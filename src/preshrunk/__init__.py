@@ -1,3 +1,46 @@
 """Shrink a neural network, and prove that the small one meets its safety properties."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+
+# Each name is imported on first use, so that a command pays only for the libraries that it needs.
+_EXPORTS = {
+    "InputError": "model.errors",
+    "Network": "model.network",
+    "Point": "model.verification",
+    "Query": "model.query",
+    "Verdict": "model.verification",
+    "Verification": "model.verification",
+    "batch": "api.batch",
+    "load_network": "formats.networks",
+    "read_query": "formats.vnnlib",
+    "save_network": "formats.networks",
+    "supports": "api.supports",
+    "verify": "api.verify",
+}
+
+if TYPE_CHECKING:
+    from preshrunk.api.batch import batch as batch
+    from preshrunk.api.supports import supports as supports
+    from preshrunk.api.verify import verify as verify
+    from preshrunk.formats.networks import load_network as load_network
+    from preshrunk.formats.networks import save_network as save_network
+    from preshrunk.formats.vnnlib import read_query as read_query
+    from preshrunk.model.errors import InputError as InputError
+    from preshrunk.model.network import Network as Network
+    from preshrunk.model.query import Query as Query
+    from preshrunk.model.verification import Point as Point
+    from preshrunk.model.verification import Verdict as Verdict
+    from preshrunk.model.verification import Verification as Verification
+else:
+    __all__ = sorted(_EXPORTS)
+
+    def __getattr__(name: str) -> object:
+        if name not in _EXPORTS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m preshrunk`."""
+
+from preshrunk.cli.main import run
+
+run()

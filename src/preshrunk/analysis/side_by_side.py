@@ -1,0 +1,42 @@
+"""Several networks as one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from preshrunk.model.linear import Sparse
+from preshrunk.model.network import Layer, Network, Term
+
+
+def side_by_side(networks: Sequence[Network]) -> Network:
+    """The network whose inputs are all of theirs, joined in order, and whose outputs are too."""
+    if len(networks) == 1:
+        return networks[0]
+    input_size = sum(network.input_size for network in networks)
+    output_size = sum(network.output_size for network in networks)
+    layers: list[Layer] = []
+    ends: list[Term] = []
+    softmax: list[tuple[int, ...]] = []
+    first_input = first_output = 0
+    for network in networks:
+        own_inputs = Sparse.select(np.arange(network.input_size) + first_input, input_size)
+        layers.append(Layer((Term(0, own_inputs),), np.zeros(network.input_size)))
+        shift = len(layers)
+        for layer in network.layers:
+            layers.append(replace(layer, terms=tuple(Term(t.source + shift, t.map) for t in layer.terms)))
+        ends.append(Term(len(layers), _place(network.output_size, first_output, output_size)))
+        softmax += [tuple(index + first_output for index in group) for group in network.softmax]
+        first_input += network.input_size
+        first_output += network.output_size
+    return Network(
+        (*layers, Layer(tuple(ends), np.zeros(output_size))),
+        tuple(tensor for network in networks for tensor in network.inputs),
+        tuple(tensor for network in networks for tensor in network.outputs),
+        tuple(softmax),
+    )
+
+
+def _place(size: int, start: int, total: int) -> Sparse:
+    """The map that puts `size` values at `start` among `total` zeros."""
+    return Sparse(np.ones(size), np.arange(size), np.clip(np.arange(total + 1) - start, 0, size), size)

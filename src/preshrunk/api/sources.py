@@ -1,0 +1,83 @@
+"""Arguments that may be paths or objects, turned into objects."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from preshrunk.analysis.binding import Arithmetic, Problem, Runnable, bind
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import NetworkFile, load_network
+from preshrunk.formats.vnnlib import read_query
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.query import Query
+
+NetworkSource = PathLike | NetworkFile | Network
+QuerySource = PathLike | Query
+NetworkSources = NetworkSource | Mapping[str, NetworkSource]
+"""One network, or one for each name that a VNN-LIB 2 query declares."""
+
+
+def path_of(source: object) -> Path | None:
+    """The file behind an argument, if it has one."""
+    if isinstance(source, NetworkFile):
+        return Path(source.path)
+    return Path(source) if isinstance(source, str) or hasattr(source, "__fspath__") else None
+
+
+def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:
+    """A path is loaded. `hidden` names ONNX tensors that are to come first among the outputs."""
+    if isinstance(source, Network):
+        if hidden:
+            raise InputError("hidden nodes are named in an ONNX file. Give the file in place of the Network.")
+        return source
+    if isinstance(source, NetworkFile):
+        return load_network(source.path, hidden) if hidden else source
+    if _has_suffix(source, ".vnnlib"):
+        raise InputError("this is a property, where a network belongs. The network comes first.", source)
+    return load_network(source, hidden)
+
+
+def open_query(source: QuerySource) -> Query:
+    if isinstance(source, Query):
+        return source
+    if _has_suffix(source, ".onnx", ".nnet"):
+        raise InputError(
+            "this is a network, where a property belongs. Are the arguments swapped? The network comes first.",
+            source,
+        )
+    return read_query(source)
+
+
+def open_problem(networks: NetworkSources, spec: QuerySource, arithmetic: Arithmetic = None) -> Problem:
+    """Read a property and the networks that it speaks of, and check that they fit."""
+    query, place = open_query(spec), path_of(spec)
+    if query.networks:
+        sources = _sources_by_name(query, networks, place)
+        opened = [open_network(sources[d.equal_to or d.name], d.hidden_nodes) for d in query.networks]
+    else:
+        given = list(networks.values()) if isinstance(networks, Mapping) else [networks]
+        if len(given) != 1:
+            raise InputError(
+                f"a VNN-LIB 1.0 property is about one network, but {len(given)} are given.", place
+            )
+        opened = [open_network(given[0])]
+    return bind(query, *opened, arithmetic=arithmetic, place=place)
+
+
+def _sources_by_name(query: Query, given: NetworkSources, place: Path | None) -> Mapping[str, NetworkSource]:
+    needed = [declared.name for declared in query.networks if declared.equal_to is None]
+    sources = given if isinstance(given, Mapping) else {needed[0]: given}
+    advice = "Give " + " ".join(f"--network {name}=FILE" for name in needed) + "."
+    for name in sources:
+        if name not in needed:
+            known = any(declared.name == name for declared in query.networks)
+            cause = "is declared equal to another, and takes no file" if known else "is not declared"
+            raise InputError(f"network {name} {cause}. {advice}", place)
+    for name in needed:
+        if name not in sources:
+            raise InputError(f"network {name} has no file. {advice}", place)
+    return sources
+
+
+def _has_suffix(path: PathLike, *suffixes: str) -> bool:
+    return Path(path).name.lower().removesuffix(".gz").endswith(suffixes)

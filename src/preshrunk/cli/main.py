@@ -1,0 +1,74 @@
+"""The `preshrunk` program: its table of commands, and how the process starts and ends."""
+
+import atexit
+import gc
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from preshrunk import __version__
+from preshrunk.cli.terminal import notice
+from preshrunk.model.errors import InputError
+
+# Each is the click command named `command` in cli/<name>.py, which is imported only when it is asked for.
+COMMANDS = {
+    "verify": "Prove that a network meets a property, or find a counterexample.",
+    "batch": "Verify every instance of a VNN-COMP list.",
+    "supports": "Answer the VNN-LIB standard's questions about this verifier.",
+}
+
+_BAD_INPUT = 2
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"preshrunk.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            notice(f"error: {error}")
+            ctx.exit(_BAD_INPUT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="%(version)s")
+@click.version_option(__version__, "--name", message="preshrunk", help="Show the name and exit.")
+def main() -> None:
+    """Shrink a neural network, and prove that the small one meets its safety properties."""
+
+
+def run() -> None:
+    """The entry point. What it sets holds for the whole process, which a library must leave alone."""
+    # Python's own handler waits for compiled code to return. Dying at once loses nothing: writes are atomic.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Imports make many objects and little garbage, which the default threshold would search again and again.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    status = 1
+    # Registered first, it runs last: other handlers get their turn, and only the slow teardown is skipped.
+    atexit.register(lambda: _leave(status))
+    try:
+        main(prog_name="preshrunk")
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise
+
+
+def _leave(status: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

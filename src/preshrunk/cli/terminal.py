@@ -1,0 +1,88 @@
+"""What commands print: notices and progress on stderr, JSON on stdout."""
+
+import json
+import math
+import re
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from preshrunk.model.progress import Progress, quiet
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BEFORE_PROGRESS = 1.0
+_SECONDS_BETWEEN_FRAMES = 0.1
+
+
+def printable(text: str) -> str:
+    """Names from a user's files stay text: they cannot move the cursor or recolour the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def notice(text: str) -> None:
+    """A line for a person, on stderr. It appears above any progress that is showing."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    """One object on one line. JSON has no NaN or infinity, so these become null."""
+    click.echo(json.dumps(_finite(content), allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """Shows the latest report on a terminal, once the work has proved to be long, and then clears it."""
+    if not sys.stderr.isatty():
+        yield quiet
+        return
+    line = _ProgressLine()
+    line.start()
+    try:
+        yield line.report
+    finally:
+        line.finished.set()
+        line.join()
+
+
+class _ProgressLine(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.finished = threading.Event()
+        self.latest: tuple[str, float | None] = ("working", None)
+
+    def report(self, activity: str, share: float | None) -> None:
+        self.latest = activity, share
+
+    def run(self) -> None:
+        if self.finished.wait(_SECONDS_BEFORE_PROGRESS):
+            return
+        from rich import console, progress
+
+        screen = console.Console(stderr=True, soft_wrap=True)
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        with progress.Progress(
+            *columns, console=screen, transient=True, auto_refresh=False, redirect_stdout=False
+        ) as bar:
+            screen.show_cursor()  # Ctrl-C ends the process with no chance to restore it
+            task = bar.add_task("", total=None)
+            while not self.finished.wait(_SECONDS_BETWEEN_FRAMES):
+                activity, share = self.latest
+                bar.tasks[0].total = None if share is None else 1.0
+                bar.update(task, description=printable(activity), completed=share or 0.0, refresh=True)
