@@ -1,0 +1,114 @@
+"""The training loop. What is learnt, and on which inputs, is up to its objectives."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.network import Network
+from preshrunk.training.forward import Parameters, Trainable
+from preshrunk.training.optimizer import Soap
+
+_BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
+_FEWEST_LESSONS = 25
+_LONGEST_LESSON = 25  # bursts
+_WARM_UP = 0.02
+_DECAY = 0.8
+_ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
+
+
+class Lesson(NamedTuple):
+    """Inputs and what the loss needs to know of each. Keep the shapes the same, or JAX compiles again."""
+
+    inputs: Any
+    targets: Any
+    """Any tree of arrays with one row for each input."""
+    picks: Indices
+    """[steps, batch]: the rows that each step takes."""
+
+
+class Objective(Protocol):
+    def lesson(self, trainer: "Trainer", steps: int) -> Lesson:
+        """What to train on next, given the student as it is now."""
+
+    def loss(self, logits: jax.Array, targets: Any) -> jax.Array:
+        """The loss of one batch."""
+
+
+class Trainer:
+    """Trains one student on the sum of the objectives. The same seed gives the same student."""
+
+    def __init__(self, student: Trainable, objectives: Sequence[Objective], seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self._student, self._objectives = student, objectives
+        self._parameters = student.start()
+        self._optimizer = {key: Soap.start(matrix.shape) for key, matrix in self._parameters.items()}
+        self._logits = jax.jit(student.logits)
+        self._burst = jax.jit(self._take_steps)
+        self._attack = jax.jit(self._descend_inputs)
+
+    def train(self, steps: int, rate: float) -> Iterator[float]:
+        """Warm up to `rate` and decay to zero. It yields the share done, and the caller may stop there."""
+        bursts = math.ceil(steps / _BURST)
+        done = (np.arange(bursts * _BURST).reshape(bursts, _BURST) + 0.5) / (bursts * _BURST)
+        rates = rate * np.minimum(1, np.minimum(done / _WARM_UP, (1 - done) / _DECAY))
+        length = min(_LONGEST_LESSON, math.ceil(bursts / _FEWEST_LESSONS))
+        for first in range(0, bursts, length):
+            lessons = [objective.lesson(self, length * _BURST) for objective in self._objectives]
+            tables = jax.device_put([(lesson.inputs, lesson.targets) for lesson in lessons])
+            for index, burst_rates in enumerate(rates[first : first + length]):
+                picks = [lesson.picks[index * _BURST : (index + 1) * _BURST] for lesson in lessons]
+                moved = self._burst(self._parameters, self._optimizer, tables, picks, burst_rates)
+                if not moved[2]:
+                    raise FloatingPointError("training diverged")
+                self._parameters, self._optimizer, _ = moved
+                yield (first + index + 1) / bursts
+
+    def network(self) -> Network:
+        return self._student.network(self._parameters)
+
+    def logits(self, inputs: Floats) -> Floats:
+        return np.asarray(self._logits(self._parameters, inputs))
+
+    def attack(self, points: Floats, directions: Floats, lower: Floats, upper: Floats) -> Floats:
+        """Move each point, within its own bounds, so as to lower `direction · logits`."""
+        return np.asarray(self._attack(self._parameters, points, directions, lower, upper))
+
+    def _take_steps(
+        self, parameters: Parameters, optimizer: dict, tables: list, picks: list, rates: jax.Array
+    ) -> tuple[Parameters, dict, jax.Array]:
+        def step(state: tuple[Parameters, dict], plan: tuple[list, jax.Array]) -> tuple[tuple, None]:
+            (matrices, soaps), (rows, rate) = state, plan
+            gradients = jax.grad(self._loss)(matrices, list(map(_take_rows, tables, rows)))
+            moves = {key: soaps[key].step(gradient) for key, gradient in gradients.items()}
+            matrices = {key: matrices[key] - rate * direction for key, (direction, _) in moves.items()}
+            return (matrices, {key: soap for key, (_, soap) in moves.items()}), None
+
+        (parameters, optimizer), _ = jax.lax.scan(step, (parameters, optimizer), (picks, rates))
+        finite = jnp.isfinite(sum(matrix.sum() for matrix in parameters.values()))
+        return parameters, {key: soap.rebased() for key, soap in optimizer.items()}, finite
+
+    def _loss(self, parameters: Parameters, batches: list) -> jax.Array:
+        inputs, targets = zip(*batches, strict=True)
+        logits = self._student.logits(parameters, jnp.concatenate(inputs))
+        parts = jnp.split(logits, np.cumsum([len(rows) for rows in inputs])[:-1])
+        each = zip(self._objectives, parts, targets, strict=True)
+        return jnp.stack([objective.loss(part, wanted) for objective, part, wanted in each]).sum()
+
+    def _descend_inputs(
+        self, parameters: Parameters, points: jax.Array, directions: jax.Array, lower: Any, upper: Any
+    ) -> jax.Array:
+        slope = jax.grad(lambda at: (self._student.logits(parameters, at) * directions).sum())
+
+        def step(at: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
+            return jnp.clip(at - stride * (upper - lower) * jnp.sign(slope(at)), lower, upper), None
+
+        return jax.lax.scan(step, points, jnp.array(_ATTACK_STRIDES))[0]
+
+
+def _take_rows(table: Any, rows: jax.Array) -> Any:
+    return jax.tree.map(lambda column: column.at[rows].get(mode="promise_in_bounds"), table)
