@@ -60,6 +60,33 @@ def constraints_of(formula: Formula) -> Iterator[Constraint]:
             yield from constraints_of(part)
 
 
+def conjuncts(formula: Formula) -> list[Constraint | Or]:
+    """The conditions that must all hold for the formula to hold."""
+    if isinstance(formula, And):
+        return [conjunct for part in formula.parts for conjunct in conjuncts(part)]
+    return [formula]
+
+
+def disjuncts(formula: Formula) -> list[Constraint | And]:
+    """The conditions of which one must hold for the formula to hold."""
+    if isinstance(formula, Or):
+        return [disjunct for part in formula.parts for disjunct in disjuncts(part)]
+    return [formula]
+
+
+def all_of(parts: Sequence[Formula]) -> Formula:
+    return parts[0] if len(parts) == 1 else And(tuple(parts))
+
+
+def any_of(parts: Sequence[Formula]) -> Formula:
+    return parts[0] if len(parts) == 1 else Or(tuple(parts))
+
+
+def input_bound(index: int, value: Fraction, *, upper: bool, strict: bool = False) -> Constraint:
+    """X_index <= value where `upper`, else X_index >= value."""
+    return Constraint(((index, Fraction(1 if upper else -1)),), (), value if upper else -value, strict)
+
+
 @dataclass(frozen=True)
 class Box:
     """Finite bounds on every input, and not empty. `open_lower` and `open_upper` list the strict ones."""
@@ -79,6 +106,13 @@ class Box:
             all(low <= x <= high for low, x, high in zip(self.lower, inputs, self.upper, strict=True))
             and all(inputs[i] != self.lower[i] for i in self.open_lower)
             and all(inputs[i] != self.upper[i] for i in self.open_upper)
+        )
+
+    def bounds_on(self, index: int) -> tuple[Constraint, Constraint]:
+        """One input's lower and upper bound, as constraints."""
+        return (
+            input_bound(index, self.lower[index], upper=False, strict=index in self.open_lower),
+            input_bound(index, self.upper[index], upper=True, strict=index in self.open_upper),
         )
 
 
@@ -115,3 +149,28 @@ class Query:
     output_size: int
     cases: tuple[Case, ...]
     networks: tuple[DeclaredNetwork, ...] = ()
+
+    def input_name(self, index: int) -> str:
+        """What VNN-LIB calls this entry of X."""
+        tensors = [tensor for network in self.networks for tensor in network.inputs]
+        return _entry_name(tensors, index) if tensors else f"X_{index}"
+
+    def output_name(self, index: int) -> str:
+        """What VNN-LIB calls this entry of Y."""
+        tensors = [tensor for network in self.networks for tensor in network.hidden + network.outputs]
+        return _entry_name(tensors, index) if tensors else f"Y_{index}"
+
+    def named_terms(self, constraint: Constraint) -> list[tuple[str, Fraction]]:
+        """The constraint's variables by name, each with its coefficient."""
+        return [(self.input_name(i), c) for i, c in constraint.inputs] + [
+            (self.output_name(j), c) for j, c in constraint.outputs
+        ]
+
+
+def _entry_name(tensors: Sequence[Tensor], index: int) -> str:
+    for tensor in tensors:
+        if index < tensor.size:
+            position = ",".join(map(str, np.unravel_index(index, tensor.fixed_shape)))
+            return f"{tensor.name}[{position}]" if position else tensor.name
+        index -= tensor.size
+    raise IndexError("the query has no such variable")

@@ -1,0 +1,111 @@
+"""Samples in a CSV file, one on each row."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+
+import numpy as np
+
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.tables import Row, column_names, is_number, parse_table
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
+
+_LABEL_NAMES = ("label", "labels", "class", "target", "y")
+_INDEX_NAMES = ("", "id", "index", "unnamed: 0")
+_PLAIN = re.compile(r"[-+0-9.,eE ]*")
+_SURE_DECIMAL_COMMA = re.compile(r"(?<![^ ])(?![+-]?[1-9][0-9]{0,2},[0-9]{3}(?![^ ]))[+-]?[0-9]*,")
+
+
+def parse_sample_table(text: str, path: PathLike, input_size: int) -> tuple[Floats, Floats | None]:
+    """The inputs as [samples, input_size], and the labels if the header names a column of them."""
+    table = parse_table(text, path, _is_sample)
+    first = next(table.rows, None)
+    if first is None:
+        raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
+    inputs, label = _columns(first, table.above, path, input_size)
+    numbers = _Numbers(path, len(first.cells), inputs if label is None else [*inputs, label])
+    values = np.array([numbers.read(row) for row in chain([first], table.rows)])
+    numbers.check_decimal_marks()
+    return values[:, :input_size], None if label is None else values[:, input_size]
+
+
+def _is_sample(cells: list[str]) -> bool:
+    """A row with a typing error still counts, so that it is reported and not skipped as a title."""
+    filled = [cell for cell in cells if cell]
+    numbers = [cell for cell in filled if is_number(cell)]
+    is_pandas_header = _counts_up(numbers) and (len(numbers) > 3 or len(numbers) < len(cells))
+    return 2 * len(numbers) >= len(filled) and not is_pandas_header
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(cell == str(number) for number, cell in enumerate(cells))
+
+
+def _columns(first: Row, above: Sequence[Row], path: PathLike, size: int) -> tuple[list[int], int | None]:
+    """Which columns hold the inputs, and which the labels."""
+    width = len(first.cells)
+    headers = [names for names in map(column_names, above) if len(names) == width]
+    names = headers[0] if headers else []
+    if not names and _counts_up(first.cells):
+        raise InputError(
+            f"{', '.join(first.cells)} could be a header or a sample. Put a header of names in its place, "
+            "or above it.",
+            path,
+            first.line,
+        )
+    inputs = [n for n in range(width) if n > 0 or not names or names[0] not in _INDEX_NAMES]
+    label = next((names.index(name) for name in _LABEL_NAMES if name in names), None)
+    # A column called y is as likely to be a coordinate, so it holds labels only if it is one too many.
+    if label is not None and (names[label] != "y" or len(inputs) > size):
+        inputs.remove(label)
+    else:
+        label = None
+    if len(inputs) != size:
+        hint = " If one of them holds labels, call it 'label' in a header." if len(inputs) > size else ""
+        cause = f"has {len(inputs)} columns of inputs, but the network takes {size}.{hint}"
+        raise InputError(cause, path, first.line)
+    return inputs, label
+
+
+class _Numbers:
+    """Reads the chosen columns of each row, and keeps track of what the file's commas can mean."""
+
+    def __init__(self, path: PathLike, width: int, columns: list[int]) -> None:
+        self._path, self._width, self._columns = path, width, columns
+        self._first_comma: tuple[int, str] | None = None
+        self._has_point = self._has_sure_decimal_comma = False
+
+    def read(self, row: Row) -> Floats:
+        if len(row.cells) != self._width:
+            cause = f"has {len(row.cells)} values, but the first sample has {self._width}."
+            raise InputError(cause, self._path, row.line)
+        cells = [row.cells[column] for column in self._columns]
+        text = " ".join(cells)
+        self._has_point |= "." in text
+        if "," in text:
+            self._first_comma = self._first_comma or (row.line, next(c for c in cells if "," in c))
+            self._has_sure_decimal_comma |= _SURE_DECIMAL_COMMA.search(text) is not None
+        with suppress(ValueError):
+            values = np.array([c.replace(",", ".") for c in cells] if "," in text else cells, np.float64)
+            if _PLAIN.fullmatch(text) and np.isfinite(values).all():
+                return values
+        column = next(n for n in self._columns if not _is_finite(row.cells[n]))
+        cell = row.cells[column][:40]
+        cause = f"{cell!r} in column {column + 1} is not a finite number, such as -0.5 or 1e-3."
+        raise InputError(cause if cell else f"column {column + 1} is empty.", self._path, row.line)
+
+    def check_decimal_marks(self) -> None:
+        if self._first_comma and (self._has_point or not self._has_sure_decimal_comma):
+            line, cell = self._first_comma
+            raise InputError(
+                f"it is unclear whether the comma in {cell[:40]} marks decimals or thousands. Use decimal "
+                "points throughout, and no separator for thousands.",
+                self._path,
+                line,
+            )
+
+
+def _is_finite(cell: str) -> bool:
+    return is_number(cell) and np.isfinite(float(cell.replace(",", ".")))

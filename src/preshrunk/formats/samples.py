@@ -1,0 +1,108 @@
+"""Real inputs for a network, with their labels if there are any: .npy, .npz or CSV."""
+
+import io
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+
+from preshrunk.formats.files import MAX_FILE_BYTES, PathLike, decode_text, read_bytes
+from preshrunk.formats.sample_tables import parse_sample_table
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.errors import InputError
+
+MAX_VALUES = 2**28
+
+_DAMAGED = (
+    ValueError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Finite inputs as [samples, input size], and for each the index of its class if the file has labels."""
+
+    inputs: Floats
+    labels: Indices | None = None
+
+
+def read_samples(path: PathLike, input_size: int) -> Samples:
+    """The samples in a file. Its content tells the format, and nothing is unpickled."""
+    content = read_bytes(path)
+    if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
+        inputs, labels = _read_numpy(content, path)
+    else:
+        inputs, labels = parse_sample_table(decode_text(content), path, input_size)
+    inputs = _checked_inputs(inputs, input_size, path)
+    return Samples(inputs, None if labels is None else _checked_labels(labels, len(inputs), path))
+
+
+def _checked_inputs(array: np.ndarray, input_size: int, path: PathLike) -> Floats:
+    if not array.size:
+        raise InputError("has no samples.", path)
+    if input_size not in (math.prod(array.shape[1:]), array.size):
+        cause = f"the array has the shape {list(array.shape)}, but the network needs [samples, {input_size}]."
+        raise InputError(cause, path)
+    inputs = np.array(array, np.float64, order="C").reshape(-1, input_size)
+    finite = np.isfinite(inputs).all(axis=1)
+    if not finite.all():
+        raise InputError(f"sample {finite.argmin()} (counting from 0) has a NaN or an infinite value.", path)
+    return inputs
+
+
+def _checked_labels(array: np.ndarray, samples: int, path: PathLike) -> Indices:
+    is_one_hot = array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all()
+    labels = array.argmax(axis=1) if is_one_hot and (array.sum(axis=1) == 1).all() else array.ravel()
+    if len(labels) != samples:
+        raise InputError(f"has {samples} samples, but labels of the shape {list(array.shape)}.", path)
+    labels = labels.astype(np.float64)
+    valid = (labels >= 0) & (labels < 2**31) & (labels == np.floor(labels))
+    if not valid.all():
+        raise InputError(
+            f"the label {labels[valid.argmin()]:g} is not the index of a class: 0, 1, 2...", path
+        )
+    return labels.astype(np.int64)
+
+
+def _read_numpy(content: bytes, path: PathLike) -> tuple[np.ndarray, np.ndarray | None]:
+    try:
+        if content.startswith(np.lib.format.MAGIC_PREFIX):
+            return _read_array(io.BytesIO(content), path), None
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
+        if "x" not in members and len(members) != 1:
+            found = ", ".join(map(repr, list(members)[:8])) or "nothing"
+            raise InputError(f"needs the inputs as 'x', and any labels as 'y', but holds {found}.", path)
+        inputs = members.pop("x") if "x" in members else members.popitem()[1]
+        labels = _read_array(archive.open(members["y"]), path) if "y" in members else None
+        return _read_array(archive.open(inputs), path), labels
+    except InputError:
+        raise
+    except _DAMAGED as error:
+        raise InputError(f"is not a NumPy file, or is damaged or cut short: {error}.", path) from error
+
+
+def _read_array(file: IO[bytes], path: PathLike) -> np.ndarray:
+    """The header is checked first, because NumPy allocates whatever size it states."""
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.kind not in "biuf":
+        raise InputError(f"holds {dtype.name} values. Save a plain array of numbers.", path)
+    size = math.prod(max(1, abs(length)) for length in shape)
+    if size > MAX_VALUES or size * dtype.itemsize > MAX_FILE_BYTES:
+        raise InputError(f"an array is larger than the limit of {MAX_VALUES:,} values or 1 GiB.", path)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

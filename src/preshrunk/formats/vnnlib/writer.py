@@ -1,0 +1,101 @@
+"""A Query as VNN-LIB text, exactly, and in the plainest form that other tools read."""
+
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+from preshrunk.formats.vnnlib.numbers import format_number, recurring_factor
+from preshrunk.model.network import Tensor
+from preshrunk.model.query import (
+    And,
+    Box,
+    Constraint,
+    DeclaredNetwork,
+    Formula,
+    Or,
+    Query,
+    conjuncts,
+    disjuncts,
+)
+
+
+def format_query(query: Query) -> str:
+    """VNN-LIB 2.0 if the query declares networks, and 1.0 if not."""
+    assertions = (f"(assert {_formula(part, query)})" for part in conjuncts(_whole(query)))
+    return "\n".join([*_declarations(query), "", *assertions, ""])
+
+
+def _whole(query: Query) -> Formula:
+    """The query as one formula. Where it can, that has only `or`s of `and`s, which is all some tools read."""
+    cases = query.cases
+    if not cases:
+        zeros = (Fraction(0),) * query.input_size
+        return _bounds(Box(zeros, zeros, open_lower=frozenset({0})))
+    if len(cases) == 1:
+        return And((_bounds(cases[0].box), cases[0].unsafe))
+    if all(case.unsafe == cases[0].unsafe for case in cases):
+        return And((Or(tuple(_bounds(case.box) for case in cases)), cases[0].unsafe))
+    return Or(tuple(And((_bounds(case.box), way)) for case in cases for way in disjuncts(case.unsafe)))
+
+
+def _bounds(box: Box) -> And:
+    return And(tuple(bound for index in range(len(box.lower)) for bound in box.bounds_on(index)))
+
+
+def _declarations(query: Query) -> Iterator[str]:
+    if query.networks:
+        yield "(vnnlib-version <2.0>)"
+        yield from map(_network, query.networks)
+    else:
+        yield from (f"(declare-const X_{i} Real)" for i in range(query.input_size))
+        yield from (f"(declare-const Y_{j} Real)" for j in range(query.output_size))
+
+
+def _network(network: DeclaredNetwork) -> str:
+    relations = {"equal-to": network.equal_to, "isomorphic-to": network.isomorphic_to}
+    nodes = [node.replace('"', '""') for node in network.hidden_nodes]
+    clauses = [
+        *(f"({relation} {other})" for relation, other in relations.items() if other),
+        *(f"(declare-input {_tensor(tensor)})" for tensor in network.inputs),
+        *(f'(declare-hidden {_tensor(t)} "{node}")' for t, node in zip(network.hidden, nodes, strict=True)),
+        *(f"(declare-output {_tensor(tensor)})" for tensor in network.outputs),
+    ]
+    return "\n    ".join([f"(declare-network {network.name}", *clauses]) + ")"
+
+
+def _tensor(tensor: Tensor) -> str:
+    return f"{tensor.name} {tensor.dtype} [{','.join(map(str, tensor.fixed_shape))}]"
+
+
+def _formula(formula: Formula, query: Query) -> str:
+    if isinstance(formula, Constraint):
+        return _comparison(formula, query)
+    # The standard has no `true` or `false`, so an input is compared with itself.
+    itself = f"{query.input_name(0)} {query.input_name(0)}"
+    if isinstance(formula, And):
+        parts = [_formula(part, query) for part in conjuncts(formula)]
+        return f"(and {' '.join(parts)})" if parts else f"(<= {itself})"
+    ways = [_formula(And((way,)), query) for way in disjuncts(formula)]
+    return "\n    ".join(["(or", *ways]) + ")" if ways else f"(< {itself})"
+
+
+def _comparison(constraint: Constraint, query: Query) -> str:
+    terms, bound = query.named_terms(constraint), constraint.bound
+    # Scaling both sides turns a number such as 1/3 into one that decimals can hold.
+    scale = recurring_factor(math.lcm(bound.denominator, *(c.denominator for _, c in terms)))
+    operator = "<" if constraint.strict else "<="
+    if all(c < 0 for _, c in terms):
+        scale, operator = -scale, operator.replace("<", ">")
+    left = [_product(name, c * scale) for name, c in terms if c * scale > 0]
+    right = [_product(name, -c * scale) for name, c in terms if c * scale < 0]
+    if bound:
+        right.append(format_number(bound * scale))
+    return f"({operator} {_sum(left)} {_sum(right)})"
+
+
+def _product(name: str, coefficient: Fraction) -> str:
+    return name if coefficient == 1 else f"(* {format_number(coefficient)} {name})"
+
+
+def _sum(terms: Sequence[str]) -> str:
+    return f"(+ {' '.join(terms)})" if len(terms) > 1 else terms[0] if terms else "0.0"
