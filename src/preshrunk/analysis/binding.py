@@ -29,7 +29,7 @@ Arithmetic = Literal["real"] | None
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`network` has no Softmax, and `query` is on its outputs. `stated` and `sources` are what the user gave."""
+    """`network` has no Softmax, and `query` is on its outputs. `stated` and `sources` are the user's own."""
 
     network: Network
     query: Query
@@ -92,7 +92,7 @@ def network_of(source: Runnable) -> Network:
 def bind(
     query: Query, *sources: Runnable, arithmetic: Arithmetic = None, place: PathLike | None = None
 ) -> Problem:
-    """One source for each network that the query declares, in order. Errors name `place`, the query's file."""
+    """One source for each network that the query declares, in order. `place` is the query's file."""
     networks = [network_of(source) for source in sources]
     names = [str(source.path) if isinstance(source, NetworkFile) else "the network" for source in sources]
     try:
@@ -112,5 +112,5 @@ def _check_arithmetic(query: Query, arithmetic: Arithmetic) -> None:
             if tensor.dtype != "real":
                 raise InputError(
                     f"{tensor.name} is declared {tensor.dtype}, which demands a proof about {tensor.dtype} "
-                    "execution, and preshrunk's proofs are about the reals. Give --arithmetic real to accept that."
+                    "execution. Proofs here are about the reals: give --arithmetic real to accept that."
                 )

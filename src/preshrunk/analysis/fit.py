@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from preshrunk.formats.answers import tensor_shape
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
 from preshrunk.model.query import DeclaredNetwork, Query
@@ -16,13 +17,11 @@ def check_fit(query: Query, networks: Sequence[Network], names: Sequence[str]) -
     if not query.networks:
         _check_sizes(query, networks[0], names[0])
         return
-    graphs = {}
     for declared, network, name in zip(query.networks, networks, names, strict=True):
         _check_tensors(declared, "input", declared.inputs, network.inputs, name)
         hidden = len(declared.hidden)
         _check_tensors(declared, "hidden node", declared.hidden, network.outputs[:hidden], name)
         _check_tensors(declared, "output", declared.outputs, network.outputs[hidden:], name)
-        graphs[declared.name] = network
 
 
 def _check_sizes(query: Query, network: Network, name: str) -> None:
@@ -41,18 +40,18 @@ def _check_tensors(
     network: DeclaredNetwork, role: str, declared: Sequence[Tensor], actual: Sequence[Tensor], name: str
 ) -> None:
     if len(declared) != len(actual):
-        listed = ", ".join(f"{tensor.name} {_shape(tensor)}" for tensor in actual)
+        listed = ", ".join(f"{tensor.name} {tensor_shape(tensor)}" for tensor in actual)
         raise InputError(
-            f"network {network.name} declares {len(declared)} {role} tensor(s), but {name} has {len(actual)}: "
-            f"{listed}. Declare each of them, in that order."
+            f"network {network.name} declares {len(declared)} {role} tensor(s), but {name} has "
+            f"{len(actual)}: {listed}. Declare each of them, in that order."
         )
     for ours, theirs in zip(declared, actual, strict=True):
         counterpart = f"{role} {theirs.name!r} of {name}"
         if _long_axes(ours) != _long_axes(theirs):
             dynamic = any(isinstance(length, str) for length in theirs.shape)
             raise InputError(
-                f"{ours.name} is declared with shape {_shape(ours)}, but {counterpart} has {_shape(theirs)}."
-                + (" Declare a dynamic dimension as 1." if dynamic else "")
+                f"{ours.name} is declared with shape {tensor_shape(ours)}, but {counterpart} has "
+                f"{tensor_shape(theirs)}.{' Declare a dynamic dimension as 1.' if dynamic else ''}"
             )
         if ours.dtype not in ("real", theirs.dtype):
             raise InputError(f"{ours.name} is declared {ours.dtype}, but {counterpart} is {theirs.dtype}.")
@@ -61,7 +60,3 @@ def _check_tensors(
 def _long_axes(tensor: Tensor) -> list[int]:
     """Axes of length 1 do not change which entry an index means."""
     return [length for length in tensor.fixed_shape if length != 1]
-
-
-def _shape(tensor: Tensor) -> str:
-    return f"[{','.join(map(str, tensor.shape))}]"

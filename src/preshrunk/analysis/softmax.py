@@ -42,7 +42,7 @@ def _constraint(constraint: Constraint, group: Group) -> Formula:
             return Constraint((), signs, Fraction(0), constraint.strict)
     outputs = ", ".join(str(output) for output in coefficients)
     raise InputError(
-        f"a condition on output {outputs} is about the values of a final Softmax. Only comparisons between two "
-        "outputs of one Softmax can be proved, such as (>= Y_0 Y_1). To bound the logits, export the network "
-        "without its Softmax."
+        f"a condition on output {outputs} is about the values of a final Softmax. Only comparisons between "
+        "two outputs of one Softmax can be proved, such as (>= Y_0 Y_1). To bound the logits, export the "
+        "network without its Softmax."
     )

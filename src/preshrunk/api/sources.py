@@ -42,7 +42,7 @@ def open_query(source: QuerySource) -> Query:
         return source
     if _has_suffix(source, ".onnx", ".nnet"):
         raise InputError(
-            "this is a network, where a property belongs. Are the arguments swapped? The network comes first.",
+            "this is a network, where a property belongs. Are the arguments swapped? Give it first.",
             source,
         )
     return read_query(source)

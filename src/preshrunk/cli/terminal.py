@@ -1,7 +1,5 @@
 """What commands print: notices and progress on stderr, JSON on stdout."""
 
-import json
-import math
 import re
 import sys
 import threading
@@ -11,6 +9,7 @@ from typing import Any
 
 import click
 
+from preshrunk.formats.json_lines import json_line
 from preshrunk.model.progress import Progress, quiet
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -29,16 +28,7 @@ def notice(text: str) -> None:
 
 
 def print_json(content: Mapping[str, Any]) -> None:
-    """One object on one line. JSON has no NaN or infinity, so these become null."""
-    click.echo(json.dumps(_finite(content), allow_nan=False))
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    click.echo(json_line(content), nl=False)
 
 
 @contextmanager

@@ -1,0 +1,148 @@
+"""Many queries, with results that survive an interruption."""
+
+import hashlib
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from preshrunk.analysis.binding import Arithmetic
+from preshrunk.api.verify import check_limits, log_warning, verify
+from preshrunk.formats.answers import answer_record
+from preshrunk.formats.files import PathLike, refuse_overwrite
+from preshrunk.formats.instances import Instance, read_instances
+from preshrunk.formats.results import ERROR, ResultsFile, Row, cell
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.verification import Verdict, Verification
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: tuple[Row, ...]
+    """One for each instance, in the order of the list."""
+    resumed: int
+    """How many of them an earlier run had finished."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    instance: Instance
+    timeout: float | None
+    arithmetic: Arithmetic
+
+    @property
+    def cells(self) -> tuple[str, str]:
+        return cell(self.instance.onnx), cell(self.instance.vnnlib)
+
+    @property
+    def files(self) -> list[Path]:
+        network = self.instance.network
+        return [*(network.values() if isinstance(network, Mapping) else [network]), self.instance.spec]
+
+    def question(self) -> dict[str, Any]:
+        """All that the verdict depends on."""
+        return {"sha256": [_sha256(path) for path in self.files], "arithmetic": self.arithmetic}
+
+
+def batch(
+    instances: PathLike,
+    output: PathLike,
+    *,
+    timeout: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    arithmetic: Arithmetic = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+    on_row: Callable[[Row], None] | None = None,
+) -> Batch:
+    """Verify each instance of a VNN-COMP list, and add its row to the table `output` as it ends.
+
+    `timeout` replaces the list's limits. An instance that fails gets the verdict "error". Rows that
+    `output` already has are kept, unless they failed, their files have changed, or they ran out of time and
+    now have more.
+    """
+    check_limits(timeout, threads, seed)
+    jobs = [_Job(instance, timeout or instance.timeout, arithmetic) for instance in read_instances(instances)]
+    results = ResultsFile(output)
+    inputs = {Path(instances), *(path for job in jobs for path in job.files)}
+    for path in (results.table, results.details):
+        refuse_overwrite(path, inputs)
+    rows, unlisted = _resume(jobs, results)
+    resumed = len(rows)
+    results.replace([*unlisted, *rows.values()])
+    if resumed < len(jobs):
+        _load_libraries(announce)
+    settle = partial(verify, threads=threads, seed=seed, announce=announce)
+    for index, job in enumerate(jobs):
+        if index not in rows:
+            progress(f"instance {index + 1} of {len(jobs)}", len(rows) / len(jobs))
+            rows[index] = _run(job, settle)
+            results.append(rows[index])
+            if on_row:
+                on_row(rows[index])
+    ordered = tuple(rows[index] for index in range(len(jobs)))
+    if list(rows) != sorted(rows):
+        results.replace([*unlisted, *ordered])
+    return Batch(ordered, resumed)
+
+
+def _resume(jobs: Sequence[_Job], results: ResultsFile) -> tuple[dict[int, Row], list[Row]]:
+    """The earlier rows that still stand, by their job's index, and those of instances that are not listed."""
+    earlier: dict[tuple[str, str], deque[Row]] = defaultdict(deque)
+    for row in results.read():
+        earlier[row.onnx, row.vnnlib].append(row)
+    standing = {}
+    for index, job in enumerate(jobs):
+        if earlier[job.cells] and _still_stands(row := earlier[job.cells].popleft(), job, results.table):
+            standing[index] = row
+    listed = {job.cells for job in jobs}
+    return standing, [row for cells, rows in earlier.items() if cells not in listed for row in rows]
+
+
+def _still_stands(row: Row, job: _Job, table: Path) -> bool:
+    had_seconds = row.details.get("timeout") or row.seconds
+    if row.verdict == ERROR or (row.verdict == Verdict.TIMED_OUT and (job.timeout or math.inf) > had_seconds):
+        return False
+    if row.details:
+        return row.details.get("question") == job.question()
+    # The table has come without its details, so only the files' dates can tell.
+    return all(path.is_file() and path.stat().st_mtime <= table.stat().st_mtime for path in job.files)
+
+
+def _load_libraries(announce: Callable[[str], None]) -> None:
+    """So that the first row's clock measures the same work as the others'."""
+    from preshrunk.verifier import prepare
+
+    import_module("onnxruntime")
+    prepare(announce)
+
+
+def _run(job: _Job, settle: Callable[..., Verification]) -> Row:
+    details: dict[str, Any] = {"question": job.question(), "timeout": job.timeout}
+    started = time.perf_counter()
+    try:
+        answer = settle(
+            job.instance.network, job.instance.spec, timeout=job.timeout, arithmetic=job.arithmetic
+        )
+    except Exception as error:  # whatever it is, the other instances must still get their turn
+        cause = str(error) if isinstance(error, InputError) else repr(error)
+        return Row(*job.cells, ERROR, round(time.perf_counter() - started, 6), details | {"error": cause})
+    return Row(*job.cells, answer.verdict.value, round(answer.seconds, 6), details | answer_record(answer))
+
+
+def _sha256(path: Path) -> str | None:
+    """None for a file that cannot be read, which the instance's own error will explain."""
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None

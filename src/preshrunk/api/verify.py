@@ -1,0 +1,135 @@
+"""One query."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from preshrunk.analysis.binding import Arithmetic, Problem
+from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.api.sources import NetworkSources, QuerySource, open_problem, path_of
+from preshrunk.formats.answers import competition_answer, serialised_assignments
+from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.query import DeclaredNetwork
+from preshrunk.model.verification import Verdict, Verification
+
+Result = TypeVar("Result")
+
+log_warning: Callable[[str], None] = logging.getLogger("preshrunk").warning
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer(Verification):
+    """A verification, with the VNN-LIB 2 declarations that give names and shapes to its flat points."""
+
+    declared: tuple[DeclaredNetwork, ...] = ()
+
+
+def verify(
+    network: NetworkSources,
+    spec: QuerySource,
+    *,
+    timeout: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    arithmetic: Arithmetic = None,
+    serialise_assignments: PathLike | None = None,
+    result_file: PathLike | None = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Answer:
+    """Prove that no input meets the unsafe case that `spec` describes, or find one that does.
+
+    `network` is a file, a Network, or a mapping from the names that `spec` declares. `timeout` and the
+    answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
+    must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
+    gets the answer as VNN-COMP reads it. Raises InputError for a file or an option that cannot be used.
+    """
+    check_limits(timeout, threads, seed)
+    sources = [spec, *(network.values() if isinstance(network, Mapping) else [network])]
+    inputs = [path for path in map(path_of, sources) if path]
+    if result_file is not None:
+        refuse_overwrite(result_file, inputs)
+        write_atomically(result_file, b"error\n")  # stands if this run ends without an answer
+
+    def read() -> tuple[Problem, str | None]:
+        problem = open_problem(network, spec, arithmetic)
+        return problem, why_vacuous(problem.query)
+
+    started = time.perf_counter()
+    problem, vacuous = _within(timeout, read) or (None, None)
+    if problem is None:
+        found = Verification(verdict=Verdict.TIMED_OUT, notes=("The time ran out while reading the files.",))
+    elif vacuous is not None:
+        found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous, notes=problem.notes)
+    else:
+        reading = time.perf_counter() - started
+        # Imported here, so that a bad file is refused without waiting for the verifier to load.
+        from preshrunk.verifier import prepare, solve
+
+        prepare(announce)
+        started = time.perf_counter() - reading
+        found = solve(
+            problem.network,
+            problem.query,
+            timeout=None if timeout is None else max(0.0, timeout - reading),
+            threads=threads,
+            seed=seed,
+            replay=problem.replay,
+            progress=progress,
+        )
+        found = problem.as_run(found)
+    found = replace(found, seconds=time.perf_counter() - started)
+    answer = Answer(**vars(found), declared=problem.stated.networks if problem else ())
+    _write(answer, serialise_assignments, result_file, inputs)
+    return answer
+
+
+def check_limits(timeout: float | None, threads: int | None, seed: int) -> None:
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise InputError(f"timeout must be a positive number of seconds, or None, not {timeout}.")
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}.")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"seed must be between 0 and {2**32 - 1}, not {seed}.")
+
+
+def _within(timeout: float | None, work: Callable[[], Result]) -> Result | None:
+    """None if the time runs out. The work cannot be interrupted, and is then left to end by itself."""
+    if timeout is None:
+        return work()
+    outcomes: SimpleQueue[Result | BaseException] = SimpleQueue()
+
+    def attempt() -> None:
+        try:
+            outcomes.put(work())
+        except BaseException as error:
+            outcomes.put(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        outcome = outcomes.get(timeout=min(timeout, threading.TIMEOUT_MAX))
+    except Empty:
+        return None
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def _write(answer: Answer, folder: PathLike | None, result_file: PathLike | None, inputs: list[Path]) -> None:
+    files: dict[Path, bytes] = {}
+    if folder is not None and answer.counterexample:
+        tensors = serialised_assignments(answer.counterexample, answer.declared)
+        files = {Path(folder, name): content for name, content in tensors.items()}
+    if result_file is not None:
+        files[Path(result_file)] = competition_answer(answer, answer.declared).encode()
+    for path, content in files.items():
+        refuse_overwrite(path, inputs)
+        write_atomically(path, content)

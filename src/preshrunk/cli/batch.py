@@ -1,0 +1,73 @@
+"""`preshrunk batch`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preshrunk.api.batch import Batch, batch
+from preshrunk.cli import options
+from preshrunk.cli.terminal import notice, print_json, progress
+from preshrunk.formats.answers import FORMAT_VERSION
+from preshrunk.formats.results import ERROR, Row
+from preshrunk.model.verification import Verdict
+
+_WARNINGS = {
+    "vacuous": "VACUOUS, and no evidence about the network",
+    "runtime_violation": "WARNING: rounding makes the network violate the property when it is run",
+}
+
+
+@click.command("batch")
+@click.argument("instances", type=options.PATH, metavar="INSTANCES.csv")
+@options.output("RESULTS.csv", "The table of results. One that exists is resumed.")
+@options.timeout
+@options.threads
+@options.seed
+@options.arithmetic
+@options.as_json
+def command(instances: Path, output: Path, as_json: bool, **settings: Any) -> None:
+    """Verify every instance of a VNN-COMP list, whose rows are: network, property, seconds allowed.
+
+    --timeout is for each instance, and replaces the list's limits. Counterexamples and reasons go to
+    RESULTS.csv.details.jsonl.
+    """
+    with progress() as report:
+        result = batch(instances, output, progress=report, announce=notice, on_row=_log, **settings)
+    summary = _summary(result)
+    if as_json:
+        print_json(summary)
+        return
+    kept = f" ({result.resumed} kept from an earlier run)" if result.resumed else ""
+    click.echo(f"{len(result.rows)} instances in {summary['seconds']:.2f} s{kept}")
+    for verdict, count in summary["verdicts"].items():
+        if count:
+            click.echo(f"{count:6}  {_in_words(verdict)}")
+    for key, warning in _WARNINGS.items():
+        if summary[key]:
+            click.echo(f"{summary[key]:6}  of them: {warning}")
+
+
+def _summary(result: Batch) -> dict[str, Any]:
+    counts = Counter(row.verdict for row in result.rows)
+    return {
+        "format_version": FORMAT_VERSION,
+        "instances": len(result.rows),
+        "resumed": result.resumed,
+        "verdicts": {verdict: counts[verdict] for verdict in (*Verdict, ERROR)},
+        **{key: sum(bool(row.details.get(key)) for row in result.rows) for key in _WARNINGS},
+        "seconds": sum(row.seconds for row in result.rows),
+    }
+
+
+def _log(row: Row) -> None:
+    remarks = [warning for key, warning in _WARNINGS.items() if row.details.get(key)]
+    remarks += [row.details[key] for key in ("vacuous", "reason", "error") if row.details.get(key)]
+    notice(
+        ": ".join([f"{row.onnx}, {row.vnnlib}", f"{_in_words(row.verdict)} ({row.seconds:.3f} s)", *remarks])
+    )
+
+
+def _in_words(verdict: str) -> str:
+    return "could not be run" if verdict == ERROR else Verdict(verdict).in_words

@@ -1,0 +1,107 @@
+"""`preshrunk verify`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preshrunk.api.verify import verify
+from preshrunk.cli import options
+from preshrunk.cli.terminal import notice, print_json, progress
+from preshrunk.formats.answers import answer_record, standard_answer
+from preshrunk.formats.instances import parse_networks
+from preshrunk.model.verification import Point, Verdict, Verification
+
+_UNEXPECTED_VERDICT = 1
+_VALUES_SHOWN = 16
+
+
+def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for pair in pairs:
+        name, _, path = pair.partition("=")
+        if not name or not path:
+            raise click.BadParameter(f"{pair!r} is not of the form NAME=FILE.")
+        if name in files:
+            raise click.BadParameter(f"{name} is given twice.")
+        files[name] = Path(path)
+    return files
+
+
+@click.command("verify")
+@click.argument("files", nargs=-1, type=options.PATH, metavar="[NET] SPEC")
+@click.option(
+    "--network",
+    "networks",
+    multiple=True,
+    callback=_named_files,
+    metavar="NAME=FILE",
+    help="In place of NET: the file of a network that SPEC declares. Give one for each.",
+)
+@options.timeout
+@options.threads
+@options.seed
+@options.arithmetic
+@options.as_json
+@click.option(
+    "--expect", type=click.Choice([v.value for v in Verdict]), help="Exit with 1 on any other verdict."
+)
+@click.option(
+    "--serialise-assignments",
+    "--assignments",
+    type=options.PATH,
+    metavar="DIR",
+    help="Write a counterexample to DIR as one ONNX tensor for each variable, in place of printing it.",
+)
+@click.option(
+    "--result-file", type=options.PATH, metavar="FILE", help="Also write the answer as VNN-COMP reads it."
+)
+def command(
+    files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, expect: str | None, **settings: Any
+) -> None:
+    """Prove that the network NET meets the property SPEC, or find a counterexample.
+
+    SPEC describes the unsafe case. The first line of stdout is unsat (the property holds), sat (it is
+    violated, and a counterexample follows), unknown or timed-out.
+    """
+    if len(files) != (1 if networks else 2):
+        raise click.UsageError("Give NET and SPEC, or SPEC with --network NAME=FILE.")
+    # VNN-COMP passes several networks as one argument, written as in its instance lists.
+    given = parse_networks(str(files[0]), Path()) if str(files[0]).startswith("[(") else files[0]
+    with progress() as report:
+        answer = verify(networks or given, files[-1], progress=report, announce=notice, **settings)
+    if as_json:
+        print_json(answer_record(answer))
+    elif settings["serialise_assignments"]:
+        click.echo(answer.verdict.value)
+    else:
+        click.echo(standard_answer(answer, answer.declared), nl=False)
+    for line in _in_words(answer):
+        notice(line)
+    if expect not in (None, answer.verdict):
+        notice(f"expected {expect}, but the verdict is {answer.verdict}")
+        raise click.exceptions.Exit(_UNEXPECTED_VERDICT)
+
+
+def _in_words(answer: Verification) -> Iterator[str]:
+    if answer.vacuous:
+        yield f"property holds, but it is VACUOUS, and no evidence about this network: {answer.vacuous}"
+    else:
+        yield f"{answer.verdict.in_words} ({answer.seconds:.3f} s)"
+    if answer.reason:
+        yield f"reason: {answer.reason}"
+    if answer.closest:
+        yield from _point("closest to a violation", answer.closest)
+    if answer.runtime_violation:
+        heading = "WARNING: rounding makes the network violate the property when it is run at this point"
+        yield from _point(heading, answer.runtime_violation)
+    for note in answer.notes:
+        yield f"note: {note}"
+
+
+def _point(heading: str, point: Point) -> Iterator[str]:
+    yield f"{heading}:"
+    for label, values in (("inputs ", point.inputs), ("outputs", point.outputs)):
+        rest = f", ... (--json has all {len(values)})" if len(values) > _VALUES_SHOWN else ""
+        yield f"  {label} {', '.join(map(str, values[:_VALUES_SHOWN]))}{rest}"

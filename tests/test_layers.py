@@ -1,0 +1,74 @@
+"""Imports point down, and a command loads only the libraries that it needs."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from command_files import DIFFERENCE, write_chain, write_property
+
+import preshrunk
+from preshrunk.cli.main import COMMANDS
+
+LAYERS = [
+    {"cli"},
+    {"api"},
+    {"report"},
+    {"shrinking"},
+    {"analysis", "abstraction"},
+    {"training", "verifier"},
+    {"formats"},
+    {"model"},
+]
+DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
+ROOT = Path(preshrunk.__file__).parent
+
+
+def imported_names(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def libraries_loaded(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "preshrunk", *map(str, arguments)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
+
+
+def test_imports_point_down():
+    wrong = []
+    for path in ROOT.glob("*/**/*.py"):
+        package = path.relative_to(ROOT).parts[0]
+        targets = {name.split(".")[1] for name in imported_names(path) if name.startswith("preshrunk.")}
+        wrong += [(path, t) for t in targets - {package, "__version__"} if DEPTH.get(t, -1) <= DEPTH[package]]
+    assert not wrong
+
+
+def test_help_loads_no_numpy():
+    loaded = libraries_loaded("--help")
+    assert "click" in loaded
+    assert "numpy" not in loaded
+
+
+def test_verify_loads_only_what_it_needs(tmp_path):
+    network = write_chain(tmp_path / "net.onnx", *DIFFERENCE)
+    loaded = libraries_loaded("verify", network, write_property(tmp_path / "p.vnnlib", "(>= Y_0 0.5)"))
+    assert "numba" in loaded
+    assert not loaded & {"jax", "matplotlib", "scipy.linalg", "scipy.sparse", "highspy", "rich", "jinja2"}
+
+
+def test_the_typed_exports_are_the_lazy_ones():
+    typed = {name for name in imported_names(ROOT / "__init__.py") if name.startswith("preshrunk.")}
+    assert typed == {f"preshrunk.{module}.{name}" for name, module in preshrunk._EXPORTS.items()}
+    for name in preshrunk.__all__:
+        assert getattr(preshrunk, name).__name__ == name
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_a_function_of_its_name(command):
+    assert callable(getattr(preshrunk, command))
