@@ -5,6 +5,7 @@ verdict and its own solve time are searched for in what it prints and what it wr
 """
 
 import argparse
+import compileall
 import csv
 import json
 import os
@@ -21,6 +22,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import preshrunk
 from preshrunk.formats.instances import Instance, read_instances
 
 PRESHRUNK = [sys.executable, "-m", "preshrunk"]
@@ -150,6 +152,12 @@ def compare_cores(hard: Sequence[Instance], cores: Sequence[int], keep: Callable
     )
 
 
+def warm_up() -> None:
+    """As after an install and a first run: the bytecode and the kernels are cached."""
+    compileall.compile_dir(Path(preshrunk.__file__).parent, quiet=1)
+    subprocess.run([sys.executable, "-c", "from preshrunk.verifier import prepare; prepare(len)"], check=True)
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("instances", type=Path, help="a VNN-COMP list, with one network in each row")
@@ -189,7 +197,7 @@ def main() -> None:
     sides = {"verify": lambda instance: run_verify(instance, cores)}
     if options.peer:
         sides["peer"] = lambda instance: run_peer(instance, cores, options)
-    subprocess.run([sys.executable, "-c", "from preshrunk.verifier import prepare; prepare(len)"], check=True)
+    warm_up()
     runs: Runs = {"batch": run_batch(instances, cores)} | {side: [] for side in sides}
     keep("batch", instances, runs["batch"])
     for number, instance in enumerate(instances, 1):  # in turns, so that a change of load meets both sides

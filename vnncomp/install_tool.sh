@@ -5,4 +5,5 @@ source "$(dirname "$0")/common.sh"
 
 [[ -x $python ]] || python3 -m venv "$root/.venv"
 "$python" -m pip install --quiet --editable "$root"
+"$python" -m compileall -q "$root/src"
 load_verifier

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from preshrunk.analysis.binding import Arithmetic
-from preshrunk.api.verify import check_limits, log_warning, verify
+from preshrunk.api.verify import check_limits, load_verifier, log_warning, verify
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.files import PathLike, refuse_overwrite
 from preshrunk.formats.instances import Instance, read_instances
@@ -78,7 +78,8 @@ def batch(
     resumed = len(rows)
     results.replace([*unlisted, *rows.values()])
     if resumed < len(jobs):
-        _load_libraries(announce)
+        import_module("onnxruntime")  # so that the first row's clock measures the same work as the others'
+        load_verifier(announce)
     settle = partial(verify, threads=threads, seed=seed, announce=announce)
     for index, job in enumerate(jobs):
         if index not in rows:
@@ -114,14 +115,6 @@ def _still_stands(row: Row, job: _Job, table: Path) -> bool:
         return row.details.get("question") == job.question()
     # The table has come without its details, so only the files' dates can tell.
     return all(path.is_file() and path.stat().st_mtime <= table.stat().st_mtime for path in job.files)
-
-
-def _load_libraries(announce: Callable[[str], None]) -> None:
-    """So that the first row's clock measures the same work as the others'."""
-    from preshrunk.verifier import prepare
-
-    import_module("onnxruntime")
-    prepare(announce)
 
 
 def _run(job: _Job, settle: Callable[..., Verification]) -> Row:

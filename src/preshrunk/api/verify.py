@@ -2,10 +2,12 @@
 
 import logging
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -71,10 +73,9 @@ def verify(
         found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous, notes=problem.notes)
     else:
         reading = time.perf_counter() - started
-        # Imported here, so that a bad file is refused without waiting for the verifier to load.
-        from preshrunk.verifier import prepare, solve
+        load_verifier(announce)  # only now, so that a bad file is refused without that wait
+        from preshrunk.verifier import solve
 
-        prepare(announce)
         started = time.perf_counter() - reading
         found = solve(
             problem.network,
@@ -90,6 +91,20 @@ def verify(
     answer = Answer(**vars(found), declared=problem.stated.networks if problem else ())
     _write(answer, serialise_assignments, result_file, inputs)
     return answer
+
+
+def load_verifier(announce: Callable[[str], None]) -> None:
+    """Load the verifier's kernels, sparing Numba its slow search for a BLAS, which they never call."""
+    blas = "scipy.linalg.cython_blas"
+    if "numba" not in sys.modules and blas not in sys.modules:
+        sys.modules[blas] = None  # type: ignore[assignment]
+        try:
+            import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[blas]
+    from preshrunk.verifier import prepare
+
+    prepare(announce)
 
 
 def check_limits(timeout: float | None, threads: int | None, seed: int) -> None:
