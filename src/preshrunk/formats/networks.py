@@ -1,23 +1,49 @@
 """Network files in and out."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.formats.files import PathLike, read_bytes, write_atomically
+from preshrunk.formats.evaluation import run_in_own_precision
+from preshrunk.formats.files import PathLike, decode_text, read_bytes, write_atomically
+from preshrunk.formats.nnet import format_nnet, parse_nnet
+from preshrunk.formats.onnx.container import open_container
+from preshrunk.formats.onnx.importer import import_network
+from preshrunk.formats.onnx.operators import FULLY_SUPPORTED
+from preshrunk.formats.onnx.runtime import checked_runner
+from preshrunk.formats.onnx.schema import OPSETS
+from preshrunk.formats.onnx.writer import write_onnx
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
-from preshrunk.model.linear import Dense
-from preshrunk.model.network import Network, Tensor
+from preshrunk.model.network import Network
+
+OPERATORS = FULLY_SUPPORTED
+OPSET_RANGE = OPSETS
+
+_OTHER_FORMATS = {
+    rb"(\xef\xbb\xbf)?\s*(;|\(\s*(declare|assert|set-|vnnlib))": (
+        "this is a VNN-LIB property, not a network. Are the two arguments swapped?"
+    ),
+    rb"PK\x03\x04|\x80[\x02-\x05]|\x89HDF": (
+        "this is a training framework's own file (a zip, pickle or HDF5), which is never opened. "
+        "Export the network to ONNX."
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkFile:
-    """A network, and the file that it came from."""
+    """A network, and the file that it came from.
+
+    `sha256` is of the file's content, decompressed and followed by any external data. `notes` are sentences
+    that the user should see.
+    """
 
     path: Path
     sha256: str
@@ -31,77 +57,50 @@ class NetworkFile:
 
 
 def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
-    """Read a dense ReLU chain."""
-    import onnx
-    import onnxruntime
-
+    """Read an ONNX or .nnet file, gzipped or not. The ONNX tensors named in `hidden` become the first outputs."""
     content = read_bytes(path)
-    graph = onnx.load_from_string(content).graph
-    constants = {item.name: onnx.numpy_helper.to_array(item).astype(float) for item in graph.initializer}
-    weights, biases = [], []
-    for node in graph.node:
-        given = [constants[name] for name in node.input if name in constants]
-        if node.op_type in ("Gemm", "MatMul"):
-            as_stored = any(a.name == "transB" and a.i for a in node.attribute) or node.input[0] in constants
-            weights.append(given[0] if as_stored else given[0].T)
-            biases.append(given[1] if len(given) > 1 else np.zeros(len(weights[-1])))
-        elif node.op_type == "Add":
-            biases[-1] = biases[-1] + given[0].ravel()
-        elif node.op_type not in ("Relu", "Flatten", "Reshape") and (node.op_type != "Sub" or given[0].any()):
-            raise InputError(f"{node.op_type} is not supported.", path)
-
-    def declared(values: Sequence[onnx.ValueInfoProto]) -> tuple[Tensor, ...]:
-        return tuple(
-            Tensor(v.name, tuple(d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim))
-            for v in values
-            if v.name not in constants
-        )
-
-    network = replace(
-        Network.dense(weights, biases), inputs=declared(graph.input), outputs=declared(graph.output)
-    )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(content, options)
-    first = network.inputs[0]
-
-    def run(inputs: Floats) -> Floats:
-        feeds = [{first.name: row.astype(np.float32).reshape(first.fixed_shape)} for row in inputs]
-        return np.array([session.run(None, feed)[0].ravel() for feed in feeds], np.float64)
-
-    return NetworkFile(Path(path), hashlib.sha256(content).hexdigest(), network, (), run)
+    read = _load_nnet if Path(path).name.lower().endswith((".nnet", ".nnet.gz")) else _load_onnx
+    try:
+        for start, cause in _OTHER_FORMATS.items():
+            if re.match(start, content):
+                raise InputError(cause)
+        return read(Path(path), content, hidden)
+    except InputError as error:
+        raise InputError(error.cause, path, error.line) from error
 
 
 def encode_network(network: Network) -> bytes:
-    """A dense ReLU chain as ONNX."""
-    from onnx import helper, numpy_helper
-
-    nodes = [
-        helper.make_node(
-            "Flatten", [network.inputs[0].name], ["h0"], axis=min(1, len(network.inputs[0].shape) - 1)
-        )
-    ]
-    constants = []
-    for k, layer in enumerate(network.layers):
-        linear = layer.terms[0].map
-        assert isinstance(linear, Dense)
-        constants.append(numpy_helper.from_array(linear.weight.astype(np.float32), f"W{k}"))
-        constants.append(numpy_helper.from_array(layer.bias.astype(np.float32), f"b{k}"))
-        last = layer is network.layers[-1]
-        name = network.outputs[0].name if last else f"z{k}"
-        nodes.append(helper.make_node("Gemm", [f"h{k}", f"W{k}", f"b{k}"], [name], transB=1))
-        if not last:
-            nodes.append(helper.make_node("Relu", [name], [f"h{k + 1}"]))
-    ends = [
-        [helper.make_tensor_value_info(t.name, 1, t.shape) for t in side]
-        for side in (network.inputs, network.outputs)
-    ]
-    graph = helper.make_graph(nodes, "network", ends[0], ends[1], constants)
-    return helper.make_model(
-        graph, ir_version=7, opset_imports=[helper.make_opsetid("", 12)]
-    ).SerializeToString()
+    """The network as a drop-in ONNX file. The same network always gives the same bytes."""
+    return write_onnx(network)
 
 
 def save_network(network: Network, path: PathLike) -> None:
-    """Write the network, atomically."""
-    write_atomically(path, encode_network(network))
+    """Write the network atomically: as .nnet if the name ends so, and otherwise as ONNX."""
+    try:
+        as_nnet = Path(path).suffix.lower() == ".nnet"
+        content = format_nnet(network).encode() if as_nnet else encode_network(network)
+    except InputError as error:
+        raise InputError(error.cause, path) from error
+    write_atomically(path, content)
+
+
+def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:
+    container = open_container(content, path.parent, hidden)
+    network = import_network(container)
+    run, runtime_notes = checked_runner(container.model, network)
+    notes = [*container.notes, *runtime_notes]
+    for tensor in network.inputs:
+        if any(isinstance(length, str) for length in tensor.shape[1:]):
+            notes.append(
+                f"Input {tensor.name!r} has dynamic axes, and is read as {list(tensor.fixed_shape)}."
+            )
+    digest = hashlib.sha256(b"".join([content, *container.external_data])).hexdigest()
+    return NetworkFile(path, digest, network, tuple(notes), run)
+
+
+def _load_nnet(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:
+    if hidden:
+        raise InputError(f"a .nnet file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
+    network, notes = parse_nnet(decode_text(content))
+    digest = hashlib.sha256(content).hexdigest()
+    return NetworkFile(path, digest, network, notes, partial(run_in_own_precision, network))

@@ -28,6 +28,10 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.fixed_shape)
 
+    @property
+    def is_batched(self) -> bool:
+        return bool(self.shape) and isinstance(self.shape[0], str)
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -113,6 +117,11 @@ class Network:
         return sum(tensor.size for tensor in self.outputs)
 
     @property
+    def dtype(self) -> str:
+        """The type that a file of this network computes in: the widest among its inputs."""
+        return "float64" if any(tensor.dtype == "float64" for tensor in self.inputs) else "float32"
+
+    @property
     def hidden_widths(self) -> tuple[int, ...]:
         """The sizes of the hidden layers that have an elementwise activation."""
         hidden = self.layers[:-1]
@@ -135,9 +144,12 @@ class Network:
 
     def __call__(self, inputs: ArrayLike) -> Floats:
         """The outputs, as [batch, outputs]."""
-        outputs = np.array(self.logits(inputs))
+        return self.after_softmax(self.logits(inputs))
+
+    def after_softmax(self, logits: Floats) -> Floats:
+        """The outputs that these logits give."""
+        outputs = np.array(logits)
         for group in self.softmax:
-            logits = outputs[:, group]
-            powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+            powers = np.exp(logits[:, group] - logits[:, group].max(axis=1, keepdims=True))
             outputs[:, group] = powers / powers.sum(axis=1, keepdims=True)
         return outputs

@@ -1,0 +1,124 @@
+"""Arithmetic on constants that keeps track of its own rounding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats, sum_error
+from preshrunk.model.errors import InputError
+
+Move = Callable[[NDArray[Any]], NDArray[Any]]
+
+# Error bounds raise nonzero factors to this, so that they cannot underflow and they cover what does.
+_FLOOR = 2.0**-400
+
+
+@dataclass(frozen=True, eq=False)
+class Ball:
+    """Real numbers, each within `mid ± radius`. Exact numbers have no radius. The operators broadcast."""
+
+    mid: Floats
+    radius: Floats | None = None
+
+    @staticmethod
+    def exact(values: ArrayLike) -> "Ball":
+        return Ball(np.asarray(values, np.float64))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.mid.shape
+
+    @property
+    def support(self) -> NDArray[np.bool_]:
+        """Where the number may be other than zero."""
+        return self.mid != 0 if self.radius is None else (self.mid != 0) | (self.radius != 0)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.radius is None and not np.count_nonzero(self.mid)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.mid).all() and (self.radius is None or np.isfinite(self.radius).all()))
+
+    def moved(self, move: Move) -> "Ball":
+        """The result of a function that only copies, drops and reorders elements, or fills in zeros."""
+        mid = np.asarray(move(self.mid))
+        return Ball(mid) if self.radius is None else _ball(mid, move(self.radius))
+
+    def reshape(self, *shape: int) -> "Ball":
+        return self.moved(lambda array: array.reshape(shape))
+
+    def __neg__(self) -> "Ball":
+        return Ball(-self.mid, self.radius)
+
+    def __add__(self, other: "Ball") -> "Ball":
+        total = self.mid + other.mid
+        absorbed = total - self.mid
+        error = np.abs((self.mid - (total - absorbed)) + (other.mid - absorbed))  # Knuth's TwoSum: exact
+        for radius in (self.radius, other.radius):
+            if radius is not None:
+                error = (error + radius) * (1 + sum_error(2))
+        return _ball(total, error)
+
+    def __sub__(self, other: "Ball") -> "Ball":
+        return self + -other
+
+    def __mul__(self, other: "Ball") -> "Ball":
+        return bilinear(np.multiply, self, other, terms=1)
+
+    def __matmul__(self, other: "Ball") -> "Ball":
+        return bilinear(np.matmul, self, other, terms=self.shape[-1])
+
+    def __truediv__(self, other: "Ball") -> "Ball":
+        smallest = np.abs(other.mid) - (0 if other.radius is None else other.radius)
+        if not (smallest > 0).all():
+            raise InputError("it divides by zero.")
+        quotient = Ball(self.mid / other.mid)
+        return quotient._within(self - quotient * other, smallest)
+
+    def sqrt(self) -> "Ball":
+        if (self.mid < (0 if self.radius is None else self.radius)).any():
+            raise InputError("it takes the square root of a negative number.")
+        root = Ball(np.sqrt(self.mid))
+        return root._within(self - root * root, root.mid)  # |√a − r| = |a − r²| / (√a + r)
+
+    def _within(self, residual: "Ball", divisor: Floats) -> "Ball":
+        """These numbers, with an error of |residual| / divisor."""
+        size = np.abs(residual.mid) + (0 if residual.radius is None else residual.radius)
+        error = np.where(size == 0, 0, np.maximum(size / divisor * (1 + sum_error(4)), _FLOOR**2))
+        return _ball(self.mid, error)
+
+
+def bilinear(product: Callable[[Floats, Floats], Floats], left: Ball, right: Ball, terms: int) -> Ball:
+    """`product(left, right)`, each of whose results is a sum of at most `terms` products of two elements."""
+    left_size, right_size = _floored(left.mid), _floored(right.mid)
+    size = product(left_size, right_size)
+    # Every partial sum is a multiple of 1 / fineness, and a float holds such multiples exactly up to 2^53.
+    fineness = product(_fineness(left.mid), _fineness(right.mid))
+    error = np.where(size * fineness < 1 / UNIT_ROUNDOFF, 0, sum_error(terms) * size)
+    if left.radius is not None:
+        error = error + product(_floored(left.radius), right_size)
+        left_size = left_size + _floored(left.radius)
+    if right.radius is not None:
+        error = error + product(left_size, _floored(right.radius))
+    return _ball(product(left.mid, right.mid), error * (1 + sum_error(terms + 4)))
+
+
+def _ball(mid: Floats, radius: Floats) -> Ball:
+    return Ball(np.asarray(mid), np.asarray(radius) if np.count_nonzero(radius) else None)
+
+
+def _floored(values: Floats) -> Floats:
+    return np.maximum(np.abs(values), _FLOOR * (values != 0))
+
+
+def _fineness(values: Floats) -> Floats:
+    """One over the value of each number's lowest set bit, and zero for zero."""
+    fraction, exponent = np.frexp(values)
+    mantissa = (fraction * 2.0**53).astype(np.int64)
+    lowest_bit = mantissa & -mantissa
+    return np.ldexp((lowest_bit != 0) / np.maximum(lowest_bit, 1), 53 - exponent)

@@ -1,0 +1,77 @@
+"""Evaluating a network as a runtime would, and judging whether a runtime agrees with it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from preshrunk.model.activations import Sigmoid, Tanh
+from preshrunk.model.arrays import Floats
+from preshrunk.model.network import Network
+
+_FLOAT32_ROUNDOFF = 2.0**-24
+_ROUNDINGS_ALLOWED = 256
+_SAMPLE_SCALES = (0.1, 1.0, 10.0)
+_NOISY_RUNS = 4
+# Beyond this, and below its inverse, float32 may have overflowed or underflowed on the way.
+_LARGEST_COMPARED = 1e30
+
+
+def run_in_own_precision(network: Network, inputs: Floats) -> Floats:
+    """The outputs, with every weight and every step in the network's own floating-point type."""
+    dtype = network.dtype
+    with np.errstate(all="ignore"):
+        values = [inputs.astype(dtype)]
+        for layer in network.layers:
+            terms = tuple(
+                replace(term, map=replace(term.map, weight=term.map.weight.astype(dtype)))
+                for term in layer.terms
+            )
+            rounded = replace(layer, terms=terms, bias=layer.bias.astype(dtype))
+            values.append(layer.activation.apply(rounded.affine(values)).astype(dtype))
+        return network.after_softmax(values[-1]).astype(np.float64)
+
+
+def sample_inputs(size: int) -> Floats:
+    """A few fixed inputs of different magnitudes, which float32 holds exactly."""
+    samples = _scatter((len(_SAMPLE_SCALES), size), 0) * np.array(_SAMPLE_SCALES)[:, None]
+    return samples.astype(np.float32).astype(np.float64)
+
+
+def disagreement(network: Network, inputs: Floats, outputs: Floats) -> str | None:
+    """Where `outputs` differ from the network's by more than float32 rounding explains, if they do."""
+    with np.errstate(all="ignore"):
+        values = network.values(inputs)
+        expected = network.after_softmax(values[-1])
+        gap = np.abs(outputs - expected)
+        allowed = _ROUNDINGS_ALLOWED * _FLOAT32_ROUNDOFF * np.abs(expected) + 1 / _LARGEST_COMPARED
+        if (gap <= allowed).all():
+            return None
+        runs = [np.abs(_noisy_outputs(network, inputs, run) - expected) for run in range(_NOISY_RUNS)]
+        in_range = np.max([np.abs(value).max(axis=1) for value in values], axis=0) < _LARGEST_COMPARED
+        wrong = np.argwhere(~(gap <= allowed + np.max(runs, axis=0)) & in_range[:, None])
+    if not len(wrong):
+        return None
+    row, output = wrong[0]
+    return f"output {output} is {outputs[row, output]:.8g} there and {expected[row, output]:.8g} here"
+
+
+def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
+    """The outputs under exaggerated rounding errors, which shows how far cancellation magnifies them."""
+    values = [inputs]
+    for index, layer in enumerate(network.layers):
+        size = np.abs(layer.bias)
+        for term in layer.terms:
+            size = size + replace(term.map, weight=np.abs(term.map.weight)).apply(np.abs(values[term.source]))
+        # Runs come in pairs of opposite sign, so that one of them crosses a nearby kink.
+        noise = _scatter(size.shape, index + run // 2 * len(network.layers)) * (-1) ** run
+        noise *= _ROUNDINGS_ALLOWED * _FLOAT32_ROUNDOFF
+        value = layer.activation.apply(layer.affine(values) + noise * size)
+        # Runtimes approximate these two with an absolute error.
+        values.append(value + noise if isinstance(layer.activation, Sigmoid | Tanh) else value)
+    return network.after_softmax(values[-1])
+
+
+def _scatter(shape: tuple[int, ...], seed: int) -> Floats:
+    """Irregular numbers in [-1, 1], without the start-up cost of numpy.random."""
+    steps = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
+    return np.sin((steps + seed) * (steps % 1009 + 0.37))

@@ -1,0 +1,143 @@
+"""Vectors that are affine in earlier layers' outputs. All folding goes through `Affine`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from preshrunk.formats.ball import Ball
+from preshrunk.formats.onnx.maps import Kernel, Map, Matrix, Pick, Scaling, counts_up, exact_sum, take_rows
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Layer, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The output of a layer or, with no argument, the network's input. It is deeper than all that it reads."""
+
+    size: int
+    depth: int = 0
+    argument: "Affine | None" = None
+    activation: Activation = Identity()  # noqa: RUF009
+
+    def read(self) -> "Affine":
+        return Affine(((self, Pick.identity(self.size)),), Ball(np.zeros(self.size)))
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """The sum of linear maps of sources, and a bias."""
+
+    terms: tuple[tuple[Source, Map], ...]
+    bias: Ball
+
+    @property
+    def size(self) -> int:
+        return len(self.bias.mid)
+
+    @property
+    def plain_source(self) -> Source | None:
+        """The source that this vector simply is, if any."""
+        if len(self.terms) != 1:
+            return None
+        source, linear = self.terms[0]
+        return source if isinstance(linear, Pick) and linear.is_identity and self.bias.is_zero else None
+
+    @cached_property
+    def settled(self) -> "Affine":
+        """The same vector as the output of a layer, on which every fold succeeds."""
+        return self if self.plain_source else self.activated(Identity())
+
+    def take(self, rows: Indices) -> "Affine":
+        """These rows, where -1 stands for zero."""
+        if counts_up(rows, self.size):
+            return self
+        return self._folded(lambda linear: linear.take(rows), lambda bias: take_rows(bias, rows))
+
+    def scaled(self, scaling: Scaling, factors: Ball) -> "Affine":
+        return self._folded(
+            lambda linear: linear.scaled(scaling, factors), lambda bias: scaling(bias, factors)
+        )
+
+    def mapped(self, outer: Matrix | Kernel) -> "Affine":
+        zero = Ball(np.zeros(outer.outputs))
+        return self._folded(outer.after, lambda bias: zero if bias.is_zero else outer.apply(bias))
+
+    def __add__(self, other: "Affine") -> "Affine":
+        bias = other.bias if self.bias.is_zero else self.bias + other.bias
+        return Affine(_merged(self.terms + other.terms), bias)
+
+    def activated(self, activation: Activation) -> "Affine":
+        """End a layer here."""
+        inner = self.plain_source if isinstance(activation, Clip) else None
+        if inner and inner.argument and (limits := _limits(inner.activation)):
+            lower, upper = (activation.apply(np.full(self.size, limit)) for limit in limits)
+            return inner.argument.activated(Clip(lower, upper))
+        if not self.bias.is_finite or not all(linear.weight.is_finite for _, linear in self.terms):
+            raise InputError("the weights overflow when they are multiplied out.")
+        size = self.size
+        if isinstance(activation, MaxPool):
+            size = size // activation.window.input_positions * activation.window.output_positions
+        depth = 1 + max((source.depth for source, _ in self.terms), default=0)
+        return Source(size, depth, self, activation).read()
+
+    def _folded(self, fold: Callable[[Map], Map | None], fold_bias: Callable[[Ball], Ball]) -> "Affine":
+        terms = []
+        for source, linear in self.terms:
+            folded = fold(linear)
+            if folded is None:
+                return self.settled._folded(fold, fold_bias)
+            terms.append((source, folded))
+        return Affine(_merged(terms), fold_bias(self.bias))
+
+
+def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
+    """The layers that `output` depends on, in order. The last one gives `output`."""
+    last = output.settled.plain_source
+    if last is network_input:
+        last = output.activated(Identity()).plain_source
+    arguments: dict[Source, Affine] = {}
+    pending = [last]
+    while pending:
+        source = pending.pop()
+        if source and source.argument and source not in arguments:
+            arguments[source] = source.argument
+            pending += [read for read, _ in source.argument.terms]
+    ordered = sorted(arguments, key=lambda source: source.depth)
+    numbers = {source: number for number, source in enumerate([network_input, *ordered])}
+
+    def layer(argument: Affine, activation: Activation) -> Layer:
+        nothing = Pick(Ball(np.zeros(argument.size)), np.zeros(argument.size, np.int64), network_input.size)
+        terms = tuple(
+            # Small networks stay all dense, which is the form that every engine is fastest on.
+            Term(
+                numbers[read],
+                (linear if isinstance(activation, MaxPool) else linear.as_matrix() or linear).finished(),
+            )
+            for read, linear in argument.terms or [(network_input, nothing)]
+        )
+        return Layer(terms, argument.bias.mid, activation, argument.bias.radius)
+
+    return tuple(layer(arguments[source], source.activation) for source in ordered)
+
+
+def _merged(terms: Iterable[tuple[Source, Map]]) -> tuple[tuple[Source, Map], ...]:
+    merged: list[tuple[Source, Map]] = []
+    for source, linear in terms:
+        for index, (earlier_source, earlier) in enumerate(merged):
+            if earlier_source is source and (total := exact_sum(earlier, linear)):
+                merged[index] = (source, total)
+                break
+        else:
+            merged.append((source, linear))
+    return tuple(merged)
+
+
+def _limits(activation: Activation) -> tuple[Floats | float, Floats | float] | None:
+    """The limits of an activation that only clips."""
+    if isinstance(activation, Clip):
+        return activation.lower, activation.upper
+    return (0.0, np.inf) if activation == Relu() else None

@@ -1,0 +1,190 @@
+"""The walk over an ONNX graph that turns it into a Network."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from preshrunk.formats.ball import Ball
+from preshrunk.formats.onnx.affine import Source, layers_of
+from preshrunk.formats.onnx.container import Container
+from preshrunk.formats.onnx.limits import MAX_ELEMENTS_IN_ALL, check_size
+from preshrunk.formats.onnx.node import Node, constant_value
+from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_SOFTMAX, OPERATORS
+from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
+from preshrunk.formats.onnx.tensors import decode_tensor
+from preshrunk.formats.onnx.values import Value, Variable, as_variable, concatenate, reshaped
+from preshrunk.model.arrays import Indices
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network, Tensor
+
+_NAMES_SHOWN = 5
+_ADVICE = {
+    "LogSoftmax": "Export the network without its LogSoftmax, which changes no decision.",
+    "ArgMax": "Export the scores without the ArgMax.",
+}
+
+
+def import_network(container: Container) -> Network:
+    graph = container.model.graph
+    _refuse_unsupported(graph)
+    with np.errstate(all="ignore"):  # overflow is caught where a layer ends
+        walk = _Walk(graph, container.opset)
+        for node in graph.node:
+            walk.evaluate(node)
+        return walk.network(container.outputs)
+
+
+class _Walk:
+    """The value and the element type of every tensor so far."""
+
+    def __init__(self, graph: proto.GraphProto, opset: int) -> None:
+        self.opset = opset
+        self.values: dict[str, Value] = {}
+        self.dtypes: dict[str, str] = {}
+        self.softmax_groups: list[Indices] = []
+        self.elements = 0
+        for initializer in graph.initializer:
+            if initializer.name in self.values:
+                raise InputError(f"tensor {initializer.name!r} is defined twice.")
+            self.values[initializer.name] = constant_value(decode_tensor(initializer))
+            self.dtypes[initializer.name] = DTYPES[initializer.data_type]
+
+        self.inputs = tuple(_input_tensor(value) for value in graph.input if value.name not in self.values)
+        if len({tensor.name for tensor in self.inputs}) < max(len(self.inputs), 1):
+            raise InputError("the graph has no input, or two of the same name.")
+        self.source = Source(sum(tensor.size for tensor in self.inputs))
+        check_size([self.source.size])
+        whole, start = self.source.read(), 0
+        for tensor in self.inputs:
+            rows = np.arange(start, start := start + tensor.size).reshape(tensor.fixed_shape)
+            self.values[tensor.name], self.dtypes[tensor.name] = Variable(whole, rows), tensor.dtype
+
+    def evaluate(self, node: proto.NodeProto) -> None:
+        try:
+            self._evaluate(node)
+        except InputError as error:
+            raise InputError(f"{node.op_type} node {_label(node)}: {error.cause}") from error
+        except (ValueError, IndexError, TypeError, OverflowError, ZeroDivisionError) as error:
+            # NumPy's own checks of shapes, axes and indices.
+            raise InputError(f"{node.op_type} node {_label(node)} is malformed: {error}.") from error
+
+    def _evaluate(self, stored: proto.NodeProto) -> None:
+        operator, reads, writes = _operator_name(stored), list(stored.input), list(stored.output)
+        dtypes = [self.dtypes.get(name, "") for name in reads]
+        node = Node(
+            [self._argument(name, operator) if name else None for name in reads],
+            dtypes,
+            "float64" if "float64" in dtypes else next(iter(dtypes), ""),
+            {attribute.name: attribute for attribute in stored.attribute},
+            len(writes),
+            self.opset,
+            self.softmax_groups,
+        )
+        result = OPERATORS[operator](node)
+        if node.attributes:
+            raise InputError(f"attribute {', '.join(map(str, node.attributes))} is not supported.")
+        if stored.doc_string == LAYER_END and isinstance(result, Variable):
+            result = Variable(result.affine.settled, result.rows, result.softmax)
+        for name, value in zip(writes, result if isinstance(result, list) else [result], strict=False):
+            self.values[name], self.dtypes[name] = value, node.dtype
+            self.elements += math.prod(value.shape)
+        if self.elements > MAX_ELEMENTS_IN_ALL:
+            raise InputError(f"the graph computes more than the limit of {MAX_ELEMENTS_IN_ALL:,} elements.")
+
+    def _value(self, name: str) -> Value:
+        if name not in self.values:
+            raise InputError(f"{name!r} is a node's optional output, such as a mask, which is not supported.")
+        return self.values[name]
+
+    def _argument(self, name: str, operator: str) -> Value:
+        value = self._value(name)
+        if isinstance(value, Ball) and not value.is_finite:
+            if np.isnan(value.mid).any():
+                raise InputError(f"the weights {name!r} hold NaN.")
+            if operator not in ACCEPT_INFINITY:
+                raise InputError(f"the weights {name!r} hold an infinite value.")
+        if isinstance(value, Variable) and value.softmax is not None and operator not in AFTER_SOFTMAX:
+            raise InputError("it computes with the output of a Softmax, which is supported only at the end.")
+        return value
+
+    def network(self, declared: tuple[proto.ValueInfoProto, ...]) -> Network:
+        parts, tensors = [], []
+        for output in declared:
+            value = self._value(output.name)
+            if isinstance(value, np.ndarray) or 0 in value.shape or not isinstance(output.name, str):
+                raise InputError(f"output {output.name!r} must be a named floating-point tensor, not empty.")
+            parts.append(reshaped(as_variable(value), [-1]))
+            shape = _output_shape(_declared_shape(output), value.shape, self.inputs[0])
+            tensors.append(Tensor(output.name, shape, self.dtypes[output.name]))
+        joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
+        layers = layers_of(joined.flat(), self.source)
+        return Network(layers, self.inputs, tuple(tensors), self._softmax_outputs(joined))
+
+    def _softmax_outputs(self, outputs: Variable) -> tuple[tuple[int, ...], ...]:
+        if outputs.softmax is None:
+            return ()
+        places = defaultdict(list)
+        for place, number in enumerate(outputs.softmax.tolist()):
+            places[number].append(place)
+        groups = [[places[number] for number in group.tolist()] for group in self.softmax_groups]
+        groups = [group for group in groups if any(group)]
+        if any(len(found) != 1 for group in groups for found in group):
+            raise InputError("the outputs must hold each value of a Softmax exactly once. Export all of it.")
+        return tuple(sorted(tuple(sorted(found[0] for found in group)) for group in groups))
+
+
+def _operator_name(node: proto.NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def _label(node: proto.NodeProto) -> str:
+    return repr(node.name or next(filter(None, node.output)))
+
+
+def _refuse_unsupported(graph: proto.GraphProto) -> None:
+    labels = defaultdict(list)
+    for node in graph.node:
+        if (name := _operator_name(node)) not in OPERATORS:
+            labels[name].append(_label(node))
+    if not labels:
+        return
+    listed = []
+    for name, nodes in labels.items():
+        more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
+        listed.append(f"{repr(name).strip(chr(39))} (at {', '.join(nodes[:_NAMES_SHOWN])}{more})")
+    advice = [_ADVICE[name] for name in labels if name in _ADVICE]
+    advice.append("`preshrunk supports --onnx-operators` lists the supported ones.")
+    raise InputError(f"unsupported operators: {'; '.join(listed)}. {' '.join(advice)}")
+
+
+def _declared_shape(value: proto.ValueInfoProto) -> tuple[int | str, ...] | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.dim_value > 0 else str(dim.dim_param) or (f"axis_{axis}" if axis else "batch")
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+    )
+
+
+def _input_tensor(value: proto.ValueInfoProto) -> Tensor:
+    dtype, shape = type_name(value.type.tensor_type.elem_type), _declared_shape(value)
+    if dtype not in ("float32", "float64"):
+        raise InputError(f"input {value.name!r} is {dtype}. Only float32 and float64 tensors are supported.")
+    if shape is None or len(shape) > 16 or not value.name or not isinstance(value.name, str):
+        raise InputError(f"input {value.name!r} needs a name and a shape of at most 16 axes.")
+    return Tensor(value.name, shape, dtype)
+
+
+def _output_shape(
+    declared: tuple[int | str, ...] | None, computed: tuple[int, ...], first_input: Tensor
+) -> tuple[int | str, ...]:
+    """The declared shape where it is right, and the computed one where it is not."""
+    if declared is not None and len(declared) == len(computed):
+        pairs = zip(declared, computed, strict=True)
+        return tuple(name if isinstance(name, str) and length == 1 else length for name, length in pairs)
+    if declared and Tensor("", declared).size == math.prod(computed):
+        return declared
+    if first_input.is_batched and computed[:1] == (1,):
+        return (first_input.shape[0], *computed[1:])
+    return computed

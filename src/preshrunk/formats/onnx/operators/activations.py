@@ -1,0 +1,127 @@
+"""Elementwise nonlinear operators, and the final Softmax."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from preshrunk.formats.ball import Ball
+from preshrunk.formats.onnx.node import Node, Operator, checked_axis
+from preshrunk.formats.onnx.values import (
+    Real,
+    Value,
+    Variable,
+    activate,
+    add,
+    as_variable,
+    common_shape,
+    in_order_of,
+    multiply,
+    one_row_each,
+    reshaped,
+    subtract,
+)
+from preshrunk.model.activations import Clip, Relu, Sigmoid, Tanh
+from preshrunk.model.errors import InputError
+
+_NO_LOWER, _NO_UPPER = Ball.exact(-np.inf), Ball.exact(np.inf)
+
+
+def _leaky(value: Real, leak: float) -> Real:
+    if not math.isfinite(leak):
+        raise InputError("the slope is infinite.")
+    if isinstance(value, Ball) and leak in (0, -1):  # these neither round nor widen an error
+        return Ball(np.asarray(Relu(leak).apply(value.mid)), value.radius)
+    return activate(value, Relu(leak))
+
+
+def _prelu(node: Node) -> Real:
+    value, slope = node.real(0), node.constant(1)
+    if slope.radius is None and slope.mid.min() == slope.mid.max():
+        return _leaky(value, float(slope.mid.min()))
+    positive = _leaky(value, 0)
+    return add(positive, multiply(subtract(value, positive), slope))
+
+
+def _is_exact(value: Real) -> bool:
+    return isinstance(value, Ball) and value.radius is None
+
+
+def _clipped(value: Real, lower: Ball, upper: Ball) -> Real:
+    """Between exact limits."""
+    shape = common_shape(value, lower, upper)
+    if isinstance(value, Ball):
+        whole = value.moved(lambda array: np.broadcast_to(array, shape))
+        return Ball(np.asarray(np.clip(whole.mid, lower.mid, upper.mid)), whole.radius)
+    if np.isposinf(lower.mid).any() or np.isneginf(upper.mid).any():
+        raise InputError("its result is infinite.")
+    base = one_row_each(value, shape)
+    low, high = (in_order_of(base, limit).bias.mid for limit in (lower, upper))
+    is_relu = not low.any() and np.isposinf(high).all()
+    return activate(base, Relu() if is_relu else Clip(low, high))
+
+
+def _maximum(left: Real, right: Real) -> Real:
+    if _is_exact(left):
+        left, right = right, left
+    if isinstance(right, Ball) and _is_exact(right):
+        return _clipped(left, right, _NO_UPPER)
+    return add(right, _leaky(subtract(left, right), 0))
+
+
+def _minimum(left: Real, right: Real) -> Real:
+    if _is_exact(left):
+        left, right = right, left
+    if isinstance(right, Ball) and _is_exact(right):
+        return _clipped(left, _NO_LOWER, right)
+    return subtract(left, _leaky(subtract(left, right), 0))
+
+
+def _extreme(on_reals: Callable[[Real, Real], Real], on_integers: np.ufunc, node: Node) -> Value:
+    if not isinstance(node.value(0), np.ndarray):
+        return reduce(on_reals, node.reals())
+    operands = [node.indices(position) for position in range(len(node.inputs))]
+    common_shape(*operands)
+    return np.asarray(reduce(on_integers, operands))
+
+
+def _clip(node: Node) -> Real:
+    value = node.real(0)
+    for position, name, absent, limit in ((1, "min", -np.inf, _maximum), (2, "max", np.inf, _minimum)):
+        if node.has(position):
+            value = limit(value, node.real(position))
+        elif (number := node.number(name, absent)) != absent:
+            value = limit(value, Ball.exact(number))
+    return value
+
+
+def _hard_sigmoid(node: Node) -> Real:
+    slope, offset = Ball.exact(node.number("alpha", 0.2)), Ball.exact(node.number("beta", 0.5))
+    return _clipped(add(multiply(node.real(0), slope), offset), Ball.exact(0), Ball.exact(1))
+
+
+def _softmax(node: Node) -> Variable:
+    value = as_variable(node.real(0))
+    axis = checked_axis(node.integer("axis", -1 if node.opset >= 13 else 1), len(value.shape))
+    # Before opset 13 it normalises over all the axes from `axis` on.
+    shape = value.shape if node.opset >= 13 else (*value.shape[:axis], math.prod(value.shape[axis:]))
+    first = 1 + sum(len(group) for group in node.softmax_groups)
+    numbers = np.arange(first, first + value.rows.size).reshape(shape)
+    node.softmax_groups.extend(np.moveaxis(numbers, axis, -1).reshape(-1, shape[axis]))
+    return Variable(value.affine, value.rows, reshaped(numbers, value.shape))
+
+
+OPERATORS: dict[str, Operator] = {
+    "Relu": lambda node: _leaky(node.real(0), 0.0),
+    "LeakyRelu": lambda node: _leaky(node.real(0), node.number("alpha", 0.01)),
+    "PRelu": _prelu,
+    "Abs": lambda node: _leaky(node.real(0), -1.0),
+    "Clip": _clip,
+    "HardSigmoid": _hard_sigmoid,
+    "Max": partial(_extreme, _maximum, np.maximum),
+    "Min": partial(_extreme, _minimum, np.minimum),
+    "Sigmoid": lambda node: activate(node.real(0), Sigmoid()),
+    "Tanh": lambda node: activate(node.real(0), Tanh()),
+    "Softmax": _softmax,
+}

@@ -1,0 +1,86 @@
+"""Elementwise arithmetic and normalisation."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from preshrunk.formats.ball import Ball
+from preshrunk.formats.onnx.node import Node, Operator, checked_axis
+from preshrunk.formats.onnx.values import (
+    Real,
+    Value,
+    add,
+    common_shape,
+    divide,
+    multiply,
+    negate,
+    reshaped,
+    subtract,
+)
+from preshrunk.model.arrays import Indices
+from preshrunk.model.errors import InputError
+
+
+def _binary(
+    on_reals: Callable[[Real, Real], Real], on_integers: Callable[[Indices, Indices], Indices], node: Node
+) -> Value:
+    left, right = node.value(0), node.value(1)
+    if node.opset < 7:
+        node.ignore("broadcast")
+        axis = node.integer("axis", None)
+        if axis is not None:
+            trailing = len(left.shape) - checked_axis(axis, len(left.shape)) - len(right.shape)
+            node.inputs[1] = right = reshaped(right, right.shape + (1,) * trailing)
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        common_shape(left, right)
+        return np.asarray(on_integers(left, right))
+    return on_reals(node.real(0), node.real(1))
+
+
+def _truncated_quotient(left: Indices, right: Indices) -> Indices:
+    if not right.all():
+        raise InputError("it divides by zero.")
+    return (left - np.fmod(left, right)) // right
+
+
+def _negate(node: Node) -> Value:
+    value = node.value(0)
+    return -value if isinstance(value, np.ndarray) else negate(value)
+
+
+def _batch_normalization(node: Node) -> Real:
+    node.ignore("momentum", "is_test", "spatial")
+    if node.integer("training_mode", 0) or node.output_count > 1:
+        raise InputError("it is in training mode. Export the network in evaluation mode.")
+    value = node.real(0)
+
+    def statistic(position: int) -> Ball:
+        given = node.constant(position)
+        return given.reshape(*given.shape, *[1] * (len(value.shape) - 1 - len(given.shape)))
+
+    scale, bias, mean, variance = map(statistic, range(1, 5))
+    factor = scale / (variance + Ball.exact(node.number("epsilon", 1e-5))).sqrt()
+    return add(multiply(subtract(value, mean), factor), bias)
+
+
+def _scaler(node: Node) -> Real:
+    if node.dtype != "float32":
+        raise InputError("it is supported for float32 inputs only.")
+    offset, scale = Ball.exact(node.numbers("offset", [0.0])), Ball.exact(node.numbers("scale", [1.0]))
+    return multiply(subtract(node.real(0), offset), scale)
+
+
+OPERATORS: dict[str, Operator] = {
+    "Add": partial(_binary, add, np.add),
+    "Sub": partial(_binary, subtract, np.subtract),
+    "Mul": partial(_binary, multiply, np.multiply),
+    "Div": partial(_binary, divide, _truncated_quotient),
+    "Neg": _negate,
+    "Sum": lambda node: reduce(add, node.reals()),
+    "Mean": lambda node: divide(reduce(add, node.reals()), Ball.exact(len(node.inputs))),
+    "Sqrt": lambda node: node.constant(0).sqrt(),
+    "Reciprocal": lambda node: Ball.exact(1) / node.constant(0),
+    "BatchNormalization": _batch_normalization,
+    "ai.onnx.ml.Scaler": _scaler,
+}

@@ -1,0 +1,124 @@
+"""Matrix products and reductions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from preshrunk.formats.ball import Ball
+from preshrunk.formats.onnx.limits import check_size
+from preshrunk.formats.onnx.maps import Matrix
+from preshrunk.formats.onnx.node import Node, Operator, checked_axis
+from preshrunk.formats.onnx.operators.windows import convolve, plain_window, window_maxima, window_sums
+from preshrunk.formats.onnx.values import (
+    Real,
+    Value,
+    Variable,
+    add,
+    as_variable,
+    divide,
+    moved,
+    multiply,
+    reshaped,
+)
+from preshrunk.model.errors import InputError
+from preshrunk.model.window import Window
+
+
+def _transposed(value: Real) -> Real:
+    return value if len(value.shape) < 2 else moved(value, lambda array: array.swapaxes(-1, -2))
+
+
+def _product(left: Real, right: Real) -> Real:
+    """As numpy.matmul."""
+    if not left.shape or not right.shape or left.shape[-1] != right.shape[-min(2, len(right.shape))]:
+        raise InputError(f"shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied.")
+    rows = left.shape[-2:-1]
+    columns = right.shape[-1:] if len(right.shape) > 1 else ()
+    stack = (
+        np.broadcast_shapes(left.shape[:-2], right.shape[:-2]) if left.shape[:-2] or right.shape[:-2] else ()
+    )
+    shape = (*stack, *rows, *columns)
+    check_size(shape)
+    if isinstance(right, Ball):
+        return left @ right if isinstance(left, Ball) else _times_weights(left, _transposed(right), shape)
+    if isinstance(left, Variable):
+        raise InputError("it multiplies two tensors that both depend on the input. One must be a constant.")
+    flipped = _times_weights(_transposed(right), left, (*stack, *columns, *rows))
+    return _transposed(flipped) if rows and columns else flipped
+
+
+def _times_weights(vectors: Real, weight: Real, shape: tuple[int, ...]) -> Variable:
+    """`weight`, as [outputs, inputs], applied along the last axis."""
+    assert isinstance(vectors, Variable) and isinstance(weight, Ball)
+    if math.prod(weight.shape[:-2]) > 1:
+        raise InputError("a stack of weight matrices is not supported.")
+    length = weight.shape[-1]
+    count = vectors.rows.size // length
+    if count == 1:
+        return Variable.of(vectors.flat().mapped(Matrix(weight.reshape(-1, length))), shape)
+    # The same matrix on many vectors is a convolution with a kernel of one position.
+    image = vectors.moved(lambda array: array.reshape(count, length).T[None])
+    result = convolve(image, weight.reshape(-1, length, 1), plain_window((count,), (1,)), groups=1)
+    return result.moved(lambda array: array[0].T.reshape(shape))
+
+
+def _gemm(node: Node) -> Real:
+    node.ignore("broadcast")
+
+    def operand(position: int, flag: str) -> Real:
+        value = node.real(position)
+        if len(value.shape) > 2:  # old MATLAB exports leave the flattening implicit
+            value = reshaped(value, (value.shape[0], -1))
+        if len(value.shape) < 2:
+            raise InputError(f"input {position} must be a matrix, but has shape {list(value.shape)}.")
+        return _transposed(value) if node.integer(flag, 0) else value
+
+    def scaled(value: Real, factor: float) -> Real:
+        return value if factor == 1 else multiply(value, Ball.exact(factor))
+
+    result = scaled(_product(operand(0, "transA"), operand(1, "transB")), node.number("alpha", 1))
+    beta = node.number("beta", 1)
+    total = add(result, scaled(node.real(2), beta)) if node.has(2) else result
+    if total.shape != result.shape:
+        raise InputError(f"a bias of shape {list(node.real(2).shape)} does not fit {list(result.shape)}.")
+    return total
+
+
+def _reduction(node: Node) -> tuple[list[int], tuple[int, ...]]:
+    """The axes to reduce, and the shape of the result."""
+    shape = node.value(0).shape
+    every_axis = range(0 if node.integer("noop_with_empty_axes", 0) else len(shape))
+    axes = sorted({checked_axis(axis, len(shape)) for axis in node.integers("axes", None, 1) or every_axis})
+    keep = node.integer("keepdims", 1)
+    return axes, tuple(
+        1 if axis in axes else length for axis, length in enumerate(shape) if keep or axis not in axes
+    )
+
+
+def _reduce(pool: Callable[[Variable, Window], Real], node: Node) -> Real:
+    axes, shape = _reduction(node)
+    value = as_variable(node.real(0))
+    length = math.prod(value.shape[axis] for axis in axes)
+    rows = value.moved(lambda array: np.moveaxis(array, axes, range(-len(axes), 0)).reshape(1, -1, length))
+    return reshaped(pool(rows, plain_window((length,), (length,))), shape)
+
+
+def _window_means(images: Variable, window: Window) -> Real:
+    return divide(window_sums(images, window), Ball.exact(window.input_positions))
+
+
+def _reduce_product(node: Node) -> Value:
+    axes, shape = _reduction(node)
+    return np.asarray(node.indices(0).prod(axis=tuple(axes))).reshape(shape)
+
+
+OPERATORS: dict[str, Operator] = {
+    "Gemm": _gemm,
+    "MatMul": lambda node: _product(node.real(0), node.real(1)),
+    "ReduceSum": partial(_reduce, window_sums),
+    "ReduceMean": partial(_reduce, _window_means),
+    "ReduceMax": partial(_reduce, window_maxima),
+    "ReduceProd": _reduce_product,
+}
