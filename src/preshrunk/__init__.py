@@ -14,7 +14,14 @@ _EXPORTS = {
     "Verdict": "model.verification",
     "Verification": "model.verification",
     "batch": "api.batch",
+    "always_decides": "model.properties",
+    "box": "model.properties",
+    "inspect": "api.inspect",
     "load_network": "formats.networks",
+    "never_decides": "model.properties",
+    "outputs_within": "model.properties",
+    "robust_around": "model.properties",
+    "save_query": "formats.vnnlib",
     "read_query": "formats.vnnlib",
     "save_network": "formats.networks",
     "supports": "api.supports",
@@ -23,13 +30,20 @@ _EXPORTS = {
 
 if TYPE_CHECKING:
     from preshrunk.api.batch import batch as batch
+    from preshrunk.api.inspect import inspect as inspect
     from preshrunk.api.supports import supports as supports
     from preshrunk.api.verify import verify as verify
     from preshrunk.formats.networks import load_network as load_network
     from preshrunk.formats.networks import save_network as save_network
     from preshrunk.formats.vnnlib import read_query as read_query
+    from preshrunk.formats.vnnlib import save_query as save_query
     from preshrunk.model.errors import InputError as InputError
     from preshrunk.model.network import Network as Network
+    from preshrunk.model.properties import always_decides as always_decides
+    from preshrunk.model.properties import box as box
+    from preshrunk.model.properties import never_decides as never_decides
+    from preshrunk.model.properties import outputs_within as outputs_within
+    from preshrunk.model.properties import robust_around as robust_around
     from preshrunk.model.query import Query as Query
     from preshrunk.model.verification import Point as Point
     from preshrunk.model.verification import Verdict as Verdict

@@ -1,6 +1,7 @@
 """A property in plain words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from preshrunk.model.query import And, Box, Constraint, Formula, Query, conjuncts, disjuncts
@@ -33,7 +34,7 @@ def _sentence(boxes: Sequence[Box], unsafe: Formula, query: Query) -> str:
     if on_inputs:
         region += f", with {_condition(And(tuple(on_inputs)), query)}"
     if not others:
-        return f"It has no condition on the outputs, so every input counts as unsafe where {region}."
+        return f"It covers the inputs where {region}, and sets no condition on the outputs."
     return f"Where {region}, {_demand(others, query)}."
 
 
@@ -48,7 +49,7 @@ def _demand(unsafe: Sequence[Formula], query: Query) -> str:
         extreme = "largest" if largest else "smallest"
         return f"{name} must never be the {extreme} output{' on its own' if strict else ', even in a tie'}"
     if ways and all(isinstance(way, Constraint) for way in ways):
-        needs = [_comparison(way, query, negated=True) for way in ways if isinstance(way, Constraint)]
+        needs = [_comparison(way.negated(), query) for way in ways if isinstance(way, Constraint)]
         return f"{_listed(needs, 'and')} must hold"
     return f"it must never happen that {_condition(And(tuple(unsafe)), query)}"
 
@@ -121,16 +122,15 @@ def _phrases(parts: Sequence[Formula], word: str, query: Query, depth: int) -> l
 def _make_an_equality(first: Formula | None, second: Formula) -> bool:
     if not isinstance(second, Constraint) or second.strict:
         return False
-    inputs, outputs = (tuple((i, -c) for i, c in terms) for terms in (second.inputs, second.outputs))
-    return first == Constraint(inputs, outputs, -second.bound)
+    return first == replace(second.negated(), strict=False)
 
 
-def _comparison(constraint: Constraint, query: Query, negated: bool = False) -> str:
+def _comparison(constraint: Constraint, query: Query) -> str:
     terms, bound = query.named_terms(constraint), constraint.bound
     flipped = all(c < 0 for _, c in terms)
     if flipped:
         terms, bound = [(name, -c) for name, c in terms], -bound
-    operator = (">" if flipped != negated else "<") + ("" if constraint.strict != negated else "=")
+    operator = (">" if flipped else "<") + ("" if constraint.strict else "=")
     left = _sum([(name, c) for name, c in terms if c > 0])
     right = _sum([(name, -c) for name, c in terms if c < 0])
     if not right:

@@ -18,6 +18,7 @@ from preshrunk.model.errors import InputError
 COMMANDS = {
     "verify": "Prove that a network meets a property, or find a counterexample.",
     "batch": "Verify every instance of a VNN-COMP list.",
+    "inspect": "Say what networks and properties hold, and whether they fit each other.",
     "supports": "Answer the VNN-LIB standard's questions about this verifier.",
 }
 

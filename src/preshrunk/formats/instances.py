@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from preshrunk.model.errors import InputError
 MAX_LIST_BYTES = 2**26
 
 _FILE = re.compile(r"\.(?:onnx|nnet|vnnlib)(?:\.gz)?(?:['\"]\)\])?$", re.IGNORECASE)
-_COLUMNS = (r"onnx|net|model", r"vnn.?lib|prop|spec", r"time.?(?:out|limit)")
+_NAMES = (r"onnx|net|model", r"vnn.?lib|prop|spec", r"time.?(?:out|limit)")
 _PAIR = r"""\(\s*['"]([^'"]+)['"]\s*,\s*['"]([^'"]+)['"]\s*\)"""
 _LAYOUT = "Each row is: network, property, and optionally a timeout in seconds."
 
@@ -33,8 +33,8 @@ class Instance:
 def read_instances(path: PathLike) -> tuple[Instance, ...]:
     """The rows of the list. Paths are absolute or relative to it, and are not checked for existence."""
     table = parse_table(read_text(path, MAX_LIST_BYTES), path, _is_instance)
-    columns = _named_columns(table.above[-1]) if table.above else None
-    instances = tuple(_instance(row, columns, Path(path)) for row in table.rows)
+    columns, width = _layout(table.above)
+    instances = tuple(_instance(row, columns, width, Path(path)) for row in table.rows)
     if not instances:
         raise InputError(f"no row names a network (.onnx) and a property (.vnnlib). {_LAYOUT}", path)
     return instances
@@ -57,20 +57,21 @@ def _is_instance(cells: list[str]) -> bool:
     return has_timeout or len(files) > 1 or any(cell == cells[0] and " " not in cell for cell in files)
 
 
-def _named_columns(header: Row) -> list[int | None] | None:
-    """Where the header puts the network, the property and the timeout, if it names the first two."""
-    names = column_names(header)
-    columns = [next((n for n, name in enumerate(names) if re.match(word, name)), None) for word in _COLUMNS]
-    return None if None in columns[:2] else columns
+def _layout(above: Sequence[Row]) -> tuple[Sequence[int | None], int]:
+    """The columns of the network, the property and the timeout, and how many columns there are."""
+    for names in map(column_names, above):
+        columns = [next((n for n, name in enumerate(names) if re.match(word, name)), None) for word in _NAMES]
+        if None not in columns[:2]:
+            return ([*columns[:2], 2], 3) if len(names) == 2 else (columns, len(names))
+    return range(3), 3
 
 
-def _instance(row: Row, columns: list[int | None] | None, path: Path) -> Instance:
-    if columns is None and len(row.cells) > 3:
-        cause = f"has {len(row.cells)} cells. {_LAYOUT} With more, add a header: onnx, vnnlib, timeout, ..."
+def _instance(row: Row, columns: Sequence[int | None], width: int, path: Path) -> Instance:
+    if len(row.cells) > width:
+        cause = f"has {len(row.cells)} cells. {_LAYOUT} Any other column needs a name in a header."
         raise InputError(cause, path, row.line)
     onnx, vnnlib, timeout = (
-        row.cells[column] if column is not None and column < len(row.cells) else ""
-        for column in columns or range(3)
+        row.cells[column] if column is not None and column < len(row.cells) else "" for column in columns
     )
     try:
         if not onnx or not vnnlib:

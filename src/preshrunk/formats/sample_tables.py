@@ -14,13 +14,15 @@ from preshrunk.model.errors import InputError
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _INDEX_NAMES = ("", "id", "index", "unnamed: 0")
+_SURE_HEADER_WIDTH = 4
+"""From this width on, a first row of 0, 1, 2, 3... is a header and no sample."""
 _PLAIN = re.compile(r"[-+0-9.,eE ]*")
 _SURE_DECIMAL_COMMA = re.compile(r"(?<![^ ])(?![+-]?[1-9][0-9]{0,2},[0-9]{3}(?![^ ]))[+-]?[0-9]*,")
 
 
 def parse_sample_table(text: str, path: PathLike, input_size: int) -> tuple[Floats, Floats | None]:
     """The inputs as [samples, input_size], and the labels if the header names a column of them."""
-    table = parse_table(text, path, _is_sample)
+    table = parse_table(text, path, lambda cells: _is_sample(cells, input_size))
     first = next(table.rows, None)
     if first is None:
         raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
@@ -31,24 +33,28 @@ def parse_sample_table(text: str, path: PathLike, input_size: int) -> tuple[Floa
     return values[:, :input_size], None if label is None else values[:, input_size]
 
 
-def _is_sample(cells: list[str]) -> bool:
+def _is_sample(cells: list[str], size: int) -> bool:
     """A row with a typing error still counts, so that it is reported and not skipped as a title."""
-    filled = [cell for cell in cells if cell]
-    numbers = [cell for cell in filled if is_number(cell)]
-    is_pandas_header = _counts_up(numbers) and (len(numbers) > 3 or len(numbers) < len(cells))
-    return 2 * len(numbers) >= len(filled) and not is_pandas_header
+    numbers = [cell for cell in cells if is_number(cell)]
+    words = [cell for cell in cells if not is_number(cell)]
+    if not words:
+        return len(numbers) < _SURE_HEADER_WIDTH or not _counts_up(numbers, 0)
+    if all(word.lower() in _LABEL_NAMES + _INDEX_NAMES for word in words):
+        return bool(numbers) and not _counts_up(numbers, 0) and not _counts_up(numbers, 1)
+    return len(cells) >= size and len(numbers) >= len(words)
 
 
-def _counts_up(cells: list[str]) -> bool:
-    return len(cells) > 1 and all(cell == str(number) for number, cell in enumerate(cells))
+def _counts_up(cells: list[str], start: int) -> bool:
+    """pandas numbers the columns where they have no names."""
+    return all(cell == str(number) for number, cell in enumerate(cells, start))
 
 
 def _columns(first: Row, above: Sequence[Row], path: PathLike, size: int) -> tuple[list[int], int | None]:
     """Which columns hold the inputs, and which the labels."""
     width = len(first.cells)
     headers = [names for names in map(column_names, above) if len(names) == width]
-    names = headers[0] if headers else []
-    if not names and _counts_up(first.cells):
+    names = max(headers, key=lambda names: any(name in names for name in _LABEL_NAMES), default=[])
+    if not names and width > 1 and _counts_up(first.cells, 0):
         raise InputError(
             f"{', '.join(first.cells)} could be a header or a sample. Put a header of names in its place, "
             "or above it.",

@@ -31,7 +31,7 @@ class Table:
 
 
 def parse_table(text: str, path: PathLike, is_data: Callable[[list[str]], bool]) -> Table:
-    """The data start at the first row that `is_data` accepts. From there, rows that start with # are skipped."""
+    """The data start at the first row that `is_data` accepts. Rows that start with # are never data."""
     lines = text.split("\n")
 
     def data_rows_with(separator: str) -> int:

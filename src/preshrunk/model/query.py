@@ -27,6 +27,11 @@ class Constraint:
         total = sum(c * inputs[i] for i, c in self.inputs) + sum(c * outputs[j] for j, c in self.outputs)
         return total < self.bound if self.strict else total <= self.bound
 
+    def negated(self) -> "Constraint":
+        """The constraint that holds exactly where this one does not."""
+        inputs, outputs = (tuple((i, -c) for i, c in terms) for terms in (self.inputs, self.outputs))
+        return Constraint(inputs, outputs, -self.bound, not self.strict)
+
 
 @dataclass(frozen=True)
 class And:
@@ -150,6 +155,11 @@ class Query:
     cases: tuple[Case, ...]
     networks: tuple[DeclaredNetwork, ...] = ()
 
+    @property
+    def is_domain(self) -> bool:
+        """Whether the query is a union of boxes, with no other condition."""
+        return bool(self.cases) and all(_always_holds(case.unsafe) for case in self.cases)
+
     def input_name(self, index: int) -> str:
         """What VNN-LIB calls this entry of X."""
         tensors = [tensor for network in self.networks for tensor in network.inputs]
@@ -165,6 +175,12 @@ class Query:
         return [(self.input_name(i), c) for i, c in constraint.inputs] + [
             (self.output_name(j), c) for j, c in constraint.outputs
         ]
+
+
+def _always_holds(formula: Formula) -> bool:
+    if isinstance(formula, Constraint):
+        return False
+    return (all if isinstance(formula, And) else any)(map(_always_holds, formula.parts))
 
 
 def _entry_name(tensors: Sequence[Tensor], index: int) -> str:

@@ -27,7 +27,7 @@ def derive_missing_bounds(region: Conjunction, effort: Effort) -> bool:
 
 
 def _propagate(region: Conjunction, constraints: list[Constraint]) -> None:
-    """Where a constraint needs only one more bound to have a least value, it bounds that input's other side."""
+    """A constraint bounds one of its inputs once all of its other terms have a least value."""
     waiting: dict[tuple[int, bool], list[int]] = defaultdict(list)
     missing = [0] * len(constraints)
     for number, constraint in enumerate(constraints):

@@ -10,14 +10,16 @@ from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.declarations import Declarations
 from preshrunk.formats.vnnlib.syntax import Form, Malformed, Source, show
 from preshrunk.model.errors import InputError
-from preshrunk.model.query import And, Box, Constraint, Formula, Query
+from preshrunk.model.query import Box, Query
+
+MAX_TEXT_BYTES = 2**28
 
 _HARMLESS = ("set-logic", "set-info", "set-option", "get-info", "get-model", "get-value", "echo")
 
 
 def read_query(path: PathLike) -> Query:
     """The property in a VNN-LIB file of any version."""
-    return parse_query(read_text(path), path)
+    return parse_query(read_text(path, MAX_TEXT_BYTES), path)
 
 
 def read_domain(path: PathLike, input_size: int) -> tuple[Box, ...]:
@@ -27,7 +29,7 @@ def read_domain(path: PathLike, input_size: int) -> tuple[Box, ...]:
         raise InputError(f"declares {query.input_size} inputs, but the network has {input_size}.", path)
     if not query.cases:
         raise InputError("the domain is empty: some input's lower bound lies above its upper bound.", path)
-    if not all(_always_holds(case.unsafe) for case in query.cases):
+    if not query.is_domain:
         raise InputError(
             "a domain is a box or an `or` of boxes, but this file also has conditions on outputs or between "
             "inputs. Is it a property? Keep only the bounds on single inputs.",
@@ -52,7 +54,8 @@ def parse_query(text: str, name: PathLike = "<text>") -> Query:
         variable = query.input_name(error.index)
         side, example = ("upper", f"<= {variable} 1.0") if error.upper else ("lower", f">= {variable} -1.0")
         where = " in one alternative of an `or`" if asserted.choices else ""
-        cause = f"{variable} has no {side} bound{where}. Every input needs both bounds, e.g. (assert ({example}))."
+        advice = f"Every input needs both bounds, e.g. (assert ({example}))."
+        cause = f"{variable} has no {side} bound{where}. {advice}"
         raise InputError(cause, name, source.first_line_with(variable.partition("[")[0])) from None
 
 
@@ -83,9 +86,3 @@ def _run_commands(source: Source, declarations: Declarations) -> Conjunction:
 def _check_version(form: Form) -> None:
     if len(form) != 2 or not re.fullmatch(r"<[12]\.[0-9.]+>", str(form[1])):
         raise Malformed(f"{show(form)} is not supported. Versions 1.0 and 2.x are: (vnnlib-version <2.0>).")
-
-
-def _always_holds(formula: Formula) -> bool:
-    if isinstance(formula, Constraint):
-        return False
-    return (all if isinstance(formula, And) else any)(map(_always_holds, formula.parts))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.vnnlib.numbers import format_number, recurring_factor
 from preshrunk.model.network import Tensor
 from preshrunk.model.query import (
@@ -17,6 +18,11 @@ from preshrunk.model.query import (
     conjuncts,
     disjuncts,
 )
+
+
+def save_query(query: Query, path: PathLike) -> None:
+    """Write the property as a VNN-LIB file, atomically."""
+    write_atomically(path, format_query(query).encode())
 
 
 def format_query(query: Query) -> str:

@@ -1,0 +1,160 @@
+"""What files hold, in plain words, and whether they fit each other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from preshrunk.analysis.binding import Runnable, network_of
+from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.analysis.wording import describe
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
+from preshrunk.formats.networks import NetworkFile
+from preshrunk.model.activations import Identity, Relu
+from preshrunk.model.errors import InputError
+from preshrunk.model.linear import Convolution, Dense
+from preshrunk.model.network import Layer, Network, Tensor
+from preshrunk.model.query import DeclaredNetwork, Query
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSummary:
+    """A network as preshrunk reads it: constants folded, and one layer for each activation."""
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    input_size: int
+    output_size: int
+    hidden_neurons: int
+    layers: tuple[str, ...]
+    """In words, with equal neighbours counted, such as "6 × dense 50 ReLU"."""
+    softmax: bool
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PropertySummary:
+    """`is_domain` says that the file constrains inputs only. `networks` is empty for VNN-LIB 1.0."""
+
+    name: str
+    input_size: int
+    output_size: int
+    regions: int
+    networks: tuple[DeclaredNetwork, ...]
+    is_domain: bool
+    description: str
+    vacuous: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """Whether the property can be checked on these networks, and the obstacle if not."""
+
+    property: str
+    networks: tuple[str, ...]
+    fits: bool
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    networks: tuple[NetworkSummary, ...]
+    properties: tuple[PropertySummary, ...]
+    fits: tuple[Fit, ...]
+
+
+def inspect(*sources: NetworkSource | QuerySource) -> Inspection:
+    """Describe networks and properties, given in any order, and try each property on each network.
+
+    A property about several networks is tried on all of those given, in their order.
+    """
+    networks: list[tuple[str, Runnable]] = []
+    queries: list[tuple[str, Query]] = []
+    for number, source in enumerate(sources, start=1):
+        name = str(path_of(source) or f"argument {number}")
+        if isinstance(source, Network | NetworkFile):
+            networks.append((name, source))
+        elif isinstance(source, Query) or _is_property(Path(source)):
+            queries.append((name, open_query(source)))
+        else:
+            networks.append((name, open_network(source)))
+    return Inspection(
+        tuple(_summarise_network(*each) for each in networks),
+        tuple(_summarise_property(*each) for each in queries),
+        tuple(fit for name, query in queries for fit in _fits(name, query, networks)),
+    )
+
+
+def _is_property(path: Path) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in (".onnx", ".nnet", ".vnnlib", ".smt2"):
+        raise InputError("inspect takes networks (.onnx, .nnet) and properties (.vnnlib).", path)
+    return suffix in (".vnnlib", ".smt2")
+
+
+def _summarise_network(name: str, source: Runnable) -> NetworkSummary:
+    network = network_of(source)
+    runs = [(text, len(list(run))) for text, run in groupby(map(_layer_in_words, network.layers))]
+    return NetworkSummary(
+        name=name,
+        inputs=network.inputs,
+        outputs=network.outputs,
+        input_size=network.input_size,
+        output_size=network.output_size,
+        hidden_neurons=network.hidden_neurons,
+        layers=tuple(text if count == 1 else f"{count} × {text}" for text, count in runs),
+        softmax=bool(network.softmax),
+        notes=source.notes if isinstance(source, NetworkFile) else (),
+    )
+
+
+def _layer_in_words(layer: Layer) -> str:
+    maps = [term.map for term in layer.terms]
+    is_dense = any(isinstance(each, Dense) for each in maps)
+    kind = (
+        "convolution" if any(isinstance(m, Convolution) for m in maps) else "dense" if is_dense else "sparse"
+    )
+    match layer.activation:
+        case Identity():
+            activation = ""
+        case Relu(leak):
+            activation = " ReLU" if leak == 0 else " Abs" if leak == -1 else " leaky ReLU"
+        case other:
+            activation = f" {type(other).__name__}"
+    return f"{kind} {layer.size}{activation}{f' (sum of {len(maps)} branches)' if len(maps) > 1 else ''}"
+
+
+def _summarise_property(name: str, query: Query) -> PropertySummary:
+    return PropertySummary(
+        name=name,
+        input_size=query.input_size,
+        output_size=query.output_size,
+        regions=len(query.cases),
+        networks=query.networks,
+        is_domain=query.is_domain,
+        description=describe(query),
+        vacuous=why_vacuous(query),
+    )
+
+
+def _fits(name: str, query: Query, networks: Sequence[tuple[str, Runnable]]) -> Iterator[Fit]:
+    needed = [declared.name for declared in query.networks if declared.equal_to is None]
+    groups = [networks] if len(needed) > 1 and networks else [[each] for each in networks]
+    for group in groups:
+        names, sources = zip(*group, strict=True)
+        reason = _obstacle(query, needed, sources)
+        yield Fit(property=name, networks=names, fits=reason is None, reason=reason)
+
+
+def _obstacle(query: Query, needed: Sequence[str], sources: Sequence[Runnable]) -> str | None:
+    if len(needed) > 1 and len(needed) != len(sources):
+        return f"it is about {len(needed)} networks ({', '.join(needed)}). Give that many, in that order."
+    if query.is_domain and len(sources) == 1:
+        size = network_of(sources[0]).input_size
+        return None if size == query.input_size else f"it has {query.input_size} inputs, the network {size}."
+    try:
+        open_problem(dict(zip(needed, sources, strict=True)) if needed else sources[0], query, "real")
+    except InputError as error:
+        return error.cause
+    return None

@@ -1,0 +1,79 @@
+"""`preshrunk inspect`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from preshrunk.cli import options
+from preshrunk.cli.terminal import print_json, printable
+
+if TYPE_CHECKING:
+    from preshrunk.api.inspect import Fit, NetworkSummary, PropertySummary
+    from preshrunk.model.network import Tensor
+
+
+FORMAT_VERSION = 1
+
+
+@click.command("inspect")
+@click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
+@options.as_json
+def command(files: tuple[Path, ...], as_json: bool) -> None:
+    """Say what each network is, what each property demands, and whether they fit each other."""
+    from preshrunk.api.inspect import inspect
+
+    inspection = inspect(*files)
+    if as_json:
+        print_json({"format_version": FORMAT_VERSION, **asdict(inspection)})
+        return
+    paragraphs = [*map(_network, inspection.networks), *map(_property, inspection.properties)]
+    texts = ["\n  ".join(lines) for lines in paragraphs] + ["\n".join(map(_fit, inspection.fits))]
+    click.echo(printable("\n\n".join(filter(None, texts))))
+
+
+def _network(network: "NetworkSummary") -> Iterator[str]:
+    sizes = _sizes(network.input_size, network.output_size)
+    yield f"{network.name}: a network with {sizes}, and {_count(network.hidden_neurons, 'hidden neuron')}"
+    yield f"Takes {_tensors(network.inputs)}"
+    yield f"Layers: {', '.join(network.layers)}{', Softmax' if network.softmax else ''}"
+    yield f"Gives {_tensors(network.outputs)}"
+    yield from (f"Note: {note}" for note in network.notes)
+
+
+def _property(summary: "PropertySummary") -> Iterator[str]:
+    if summary.is_domain:
+        yield f"{summary.name}: a domain of {_count(summary.input_size, 'input')}"
+    else:
+        yield f"{summary.name}: a property of {_sizes(summary.input_size, summary.output_size)}"
+    for network in summary.networks:
+        hidden = f", has {_tensors(network.hidden)} inside" if network.hidden else ""
+        same = f". It is the same file as {network.equal_to}" if network.equal_to else ""
+        ends = f"takes {_tensors(network.inputs)}{hidden} and gives {_tensors(network.outputs)}"
+        yield f"Network {network.name} {ends}{same}"
+    yield summary.description
+    if summary.vacuous:
+        yield f"Vacuous: it holds for any network, because {summary.vacuous}."
+
+
+def _fit(fit: "Fit") -> str:
+    networks = " and ".join(fit.networks)
+    return (
+        f"{fit.property} fits {networks}"
+        if fit.fits
+        else f"{fit.property} does not fit {networks}: {fit.reason}"
+    )
+
+
+def _tensors(tensors: Sequence["Tensor"]) -> str:
+    return ", ".join(f"{t.name} ({t.dtype} [{', '.join(map(str, t.shape))}])" for t in tensors)
+
+
+def _sizes(inputs: int, outputs: int) -> str:
+    return f"{_count(inputs, 'input')} and {_count(outputs, 'output')}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,168 @@
+"""Samples and instance lists."""
+
+import gzip
+import io
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from preshrunk.formats.instances import read_instances
+from preshrunk.formats.samples import read_samples
+from preshrunk.model.errors import InputError
+
+INPUTS, LABELS = [[0.5, -1.25], [2, 0.001]], [1, 0]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "file"
+
+    return save
+
+
+def dumped(save, *arrays, **named):
+    file = io.BytesIO()
+    save(file, *arrays, **named)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("0.5,-1.25\n2,1e-3", None),
+        ("\ufeff0.5, -1.25,\r\n\r\n,,\r\n# a note\r\n2, 1E-03,\r\n", None),
+        ("sep=;\nMesures, été\n\nx;y\n0,5;-1,25\n2;0,001\n", None),
+        ('"0,5","-1,25"\n"2","0,001"\n', None),
+        ("Run number 7\n  0.5   -1.25\n  2     0.001\n", None),
+        (",0,1\n0,0.5,-1.25\n1,2.0,0.001\n", None),
+        ("Label\ta\tb\n1\t0.5\t-1.25\n0\t2\t0.001\n", LABELS),
+        ("# a,b,y\n0.5,-1.25,1.0\n2,0.001,0.0\n", LABELS),
+        ("Samples, with labels, 2 of them\na,b,label\n0.5,-1.25,1\n2,0.001,0\n", LABELS),
+        ("id|a|b|class\nfirst|0.5|-1.25|1\nsecond|2|0.001|0\n", LABELS),
+        (gzip.compress(b"0.5,-1.25\n2,1e-3"), None),
+        (dumped(np.save, np.asfortranarray(INPUTS).reshape(2, 1, 2)), None),
+        (dumped(np.savez, INPUTS), None),
+        (dumped(np.savez_compressed, x=INPUTS, y=LABELS), LABELS),
+        (dumped(np.savez, X=INPUTS, y=np.eye(2)[LABELS]), LABELS),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_samples_as_people_save_them(saved, content, labels):
+    samples = read_samples(saved(content), 2)
+    assert samples.inputs.tolist() == INPUTS
+    assert labels == (None if samples.labels is None else samples.labels.tolist())
+
+
+def test_random_tables_read_back_exactly(saved):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        values = rng.normal(size=rng.integers(1, 6, 2)) * 10.0 ** rng.integers(-8, 8)
+        separator = rng.choice(list(",;\t| "))
+        header = [[f"input_{n}" for n in range(values.shape[1])]] * rng.integers(2)
+        text = "\n".join(separator.join(map(str, row)) for row in header + values.tolist())
+        assert (read_samples(saved(text), values.shape[1]).inputs == values).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ("0.5,O.3\n1,2", 1, "'O.3' in column 2"),
+        ("1,2\n\n3,nan", 3, "'nan' in column 2"),
+        ("1,2\n#N/A,4", 2, "'#N/A' in column 1"),
+        ("1,2\n1_0,4", 2, "'1_0' in column 1"),
+        ("1,2\n,4", 2, "column 1 is empty"),
+        ("1,2\n3", 2, "has 1 values"),
+        ("1,2,0\n3,4,1", 1, "call it 'label' in a header"),
+        ("a,label\n3,1", 2, "1 columns of inputs"),
+        ("1,250;2\n3;4", 1, "decimals or thousands"),
+        ("0.5;2\n3;4,5", 2, "decimals or thousands"),
+        ("0,1\n0.5,0.25", 1, "a header or a sample"),
+        ("a,b,label\n1,2,0.5", None, "the label 0.5"),
+        ("a,b", None, "no rows of numbers"),
+        (dumped(np.save, np.zeros((2, 3))), None, "shape [2, 3]"),
+        (dumped(np.save, [[0, 0], [0, np.inf]]), None, "sample 1"),
+        (dumped(np.save, np.zeros((0, 2))), None, "no samples"),
+        (dumped(np.save, np.array([[{}, {}]])), None, "holds object values"),
+        (dumped(np.save, np.zeros((2, 2)))[:-1], None, "cut short"),
+        (dumped(np.save, np.zeros((2, 2))).replace(b"2), }" + b" " * 9, b"9999999999), }"), None, "limit"),
+        (dumped(np.savez, a=INPUTS, b=LABELS), None, "holds 'a', 'b'"),
+        (dumped(np.savez, x=INPUTS, y=[1]), None, "labels of the shape [1]"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_broken_or_ambiguous_samples(saved, content, line, cause):
+    with pytest.raises(InputError, match=re.escape(cause)) as caught:
+        read_samples(saved(content), 2)
+    assert caught.value.line == line
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "my nets/a.onnx,/p.vnnlib,1.5\nb.onnx,q.vnnlib",
+        "\ufeffRuns of b.onnx, 2024\r\n\r\nonnx;vnnlib;timeout\r\n"
+        "my nets\\a.onnx;/p.vnnlib;1,5\r\n;;\r\nb.onnx;q.vnnlib;",
+        '# c.onnx,r.vnnlib,9\n"my nets/a.onnx", "/p.vnnlib", 1.5\n#c.onnx,r.vnnlib,9\nb.onnx , q.vnnlib\n',
+        "Property\tExpected\tTimeout (s)\tNetwork\n/p.vnnlib\tsat\t1.5\tmy nets/a.onnx\nq.vnnlib\t\t\tb.onnx",
+    ],
+)
+def test_instance_lists_as_people_save_them(saved, tmp_path, text):
+    assert [(each.network, each.spec, each.timeout) for each in read_instances(saved(text))] == [
+        (tmp_path / "my nets" / "a.onnx", Path("/p.vnnlib"), 1.5),
+        (tmp_path / "b.onnx", tmp_path / "q.vnnlib", None),
+    ]
+
+
+def test_an_instance_keeps_its_text_and_its_line(saved, tmp_path):
+    networks = "[('f', 'a.onnx'), ('g', 'b.onnx')]"
+    (instance,) = read_instances(saved(f'onnx,vnnlib\n\n"{networks}",./p.vnnlib'))
+    assert (instance.onnx, instance.vnnlib, instance.line) == (networks, "./p.vnnlib", 3)
+    assert instance.network == {"f": tmp_path / "a.onnx", "g": tmp_path / "b.onnx"}
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("a.onnx\nb.onnx,q.vnnlib,5", 1, "property is missing"),
+        ("a.onnx,p.vnnlib,5\n,q.vnnlib,5", 2, "network is missing"),
+        ("a.onnx,p.vnnlib,soon", 1, "'soon' is not a positive number"),
+        ("a.onnx,p.vnnlib,0", 1, "'0' is not a positive number"),
+        ("a.onnx,p.vnnlib,1,5", 1, "has 4 cells"),
+        ("onnx,vnnlib,timeout\na.onnx,p.vnnlib,1,5", 2, "has 4 cells"),
+        ("a.onnx;p.vnnlib;1,200", 1, "decimals or thousands"),
+        ("onnx,vnnlib,timeout", None, "no row names a network"),
+    ],
+)
+def test_broken_instance_lists(saved, text, line, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        read_instances(saved(text))
+    assert caught.value.line == line
+
+
+@pytest.mark.parametrize(
+    ("read", "content"),
+    [
+        (lambda path: read_samples(path, 2), b'title\nid;a;b;label\n7;"0,5";-1e3;1\n8;2;0,25;0\n'),
+        (lambda path: read_samples(path, 2), dumped(np.save, INPUTS)),
+        (lambda path: read_samples(path, 2), dumped(np.savez_compressed, x=INPUTS, y=LABELS)),
+        (read_instances, b"onnx,vnnlib,timeout\na.onnx,p.vnnlib,5\n\"[('f','a.onnx')]\",q.vnnlib,1.5\n"),
+    ],
+    ids=["csv", "npy", "npz", "instances"],
+)
+def test_mutated_files_are_read_or_refused(saved, read, content):
+    rng, refused = random.Random(0), 0
+    for _ in range(600):
+        mutated = bytearray(content)
+        for _ in range(rng.randint(1, 3)):
+            start = rng.randrange(len(mutated))
+            mutated[start : start + rng.randint(0, 2)] = [rng.choice([rng.randrange(256), *content[:80:7]])]
+        try:
+            read(saved(bytes(mutated)))
+        except InputError:
+            refused += 1
+    assert 0 < refused < 600
