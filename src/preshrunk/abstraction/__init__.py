@@ -1,0 +1,29 @@
+"""Removing neurons from a network, with no training."""
+
+from preshrunk.abstraction.abstractor import Abstraction, Abstractor, Method, abstract_network
+from preshrunk.abstraction.clusters import Bisimulation, DeepAbstract
+from preshrunk.abstraction.linear import (
+    GreedyAdding,
+    GreedyPruning,
+    LinearCombination,
+    LinearProgram,
+    Projection,
+    Variance,
+)
+from preshrunk.abstraction.refit import Refit
+
+__all__ = [
+    "Abstraction",
+    "Abstractor",
+    "Bisimulation",
+    "DeepAbstract",
+    "GreedyAdding",
+    "GreedyPruning",
+    "LinearCombination",
+    "LinearProgram",
+    "Method",
+    "Projection",
+    "Refit",
+    "Variance",
+    "abstract_network",
+]

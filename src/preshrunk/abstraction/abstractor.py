@@ -1,0 +1,92 @@
+"""One network and one method, at any size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from preshrunk.abstraction.blocks import Bases, Replacement, replace_units
+from preshrunk.abstraction.clusters import Bisimulation, DeepAbstract
+from preshrunk.abstraction.linear import LinearCombination
+from preshrunk.abstraction.plan import Subject
+from preshrunk.abstraction.refit import Refit
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+
+Method = Refit | LinearCombination | DeepAbstract | Bisimulation
+
+
+@dataclass(frozen=True, eq=False)
+class Abstraction:
+    """A network with fewer units, and how it came from the original."""
+
+    network: Network
+    replacements: tuple[Replacement, ...] = field(repr=False)
+    """One for each of the subject's blocks."""
+    abstractor: "Abstractor" = field(repr=False)
+
+    @property
+    def kept(self) -> Bases:
+        return tuple(replacement.kept for replacement in self.replacements)
+
+
+class Abstractor:
+    """Studies the network once. After that, each further size costs little."""
+
+    def __init__(
+        self,
+        network: Network,
+        inputs: Floats | None,
+        *,
+        method: Method | None = None,
+        decision: Decision | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.subject = Subject.of(network, inputs, decision, seed)
+        self.plan = (method or Refit()).plan(self.subject)
+        self._latest: dict[int, Replacement] = {}
+
+    def within(self, neurons: int) -> Abstraction:
+        """The abstraction with at most that many hidden neurons."""
+        if neurons < (fewest := self.subject.fewest_neurons):
+            raise InputError(
+                f"{neurons} hidden neurons would leave a layer empty. Abstraction keeps at least {fewest} of "
+                f"this network's {self.subject.network.hidden_neurons}: ask for that many or more."
+            )
+        return self.keeping(self.plan.choose(neurons))
+
+    def keeping(self, bases: Bases) -> Abstraction:
+        for index, kept in enumerate(bases):
+            if index not in self._latest or not np.array_equal(self._latest[index].kept, kept):
+                self._latest[index] = self.plan.replace(index, kept)
+        replacements = tuple(self._latest.values())
+        network = replace_units(self.subject.network, self.subject.blocks, replacements)
+        if self.plan.refit:
+            network = self.plan.refit(network, replacements)
+        return Abstraction(network, replacements, self)
+
+    def smallest(self, is_enough: Callable[[Network], bool]) -> int:
+        """The fewest hidden neurons that are enough, by bisection. All of them are taken to be."""
+        too_few, enough = self.subject.fewest_neurons - 1, self.subject.network.hidden_neurons
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            if is_enough(self.within(middle).network):
+                enough = middle
+            else:
+                too_few = middle
+        return enough
+
+
+def abstract_network(
+    network: Network,
+    inputs: Floats | None,
+    *,
+    neurons: int,
+    method: Method | None = None,
+    decision: Decision | None = None,
+    seed: int = 0,
+) -> Abstraction:
+    """The network with at most `neurons` hidden neurons, fitted on `inputs`. The default method is Refit."""
+    return Abstractor(network, inputs, method=method, decision=decision, seed=seed).within(neurons)
