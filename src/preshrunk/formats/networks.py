@@ -57,7 +57,7 @@ class NetworkFile:
 
 
 def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
-    """Read an ONNX or .nnet file, gzipped or not. The ONNX tensors named in `hidden` become the first outputs."""
+    """Read an ONNX or .nnet file, gzipped or not. The tensors named in `hidden` become the first outputs."""
     content = read_bytes(path)
     read = _load_nnet if Path(path).name.lower().endswith((".nnet", ".nnet.gz")) else _load_onnx
     try:

@@ -11,12 +11,13 @@ from preshrunk.formats.onnx.maps import Kernel, Map, Matrix, Pick, Scaling, coun
 from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
+from preshrunk.model.linear import LinearMap
 from preshrunk.model.network import Layer, Term
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The output of a layer or, with no argument, the network's input. It is deeper than all that it reads."""
+    """The output of a layer or, with no argument, the network's input. It is deeper than what it reads."""
 
     size: int
     depth: int = 0
@@ -109,31 +110,33 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
     ordered = sorted(arguments, key=lambda source: source.depth)
     numbers = {source: number for number, source in enumerate([network_input, *ordered])}
 
+    maps = [linear for argument in arguments.values() for _, linear in argument.terms]
+    has_windows = any(isinstance(linear, Kernel) for linear in maps) or any(
+        isinstance(source.activation, MaxPool) for source in ordered
+    )
+
+    def finished(linear: Map) -> LinearMap:
+        # A dense network stays all dense, the form that every engine is fastest on.
+        return (linear if has_windows else linear.as_matrix() or linear).finished()
+
     def layer(argument: Affine, activation: Activation) -> Layer:
         nothing = Pick(Ball(np.zeros(argument.size)), np.zeros(argument.size, np.int64), network_input.size)
-        terms = tuple(
-            # Small networks stay all dense, which is the form that every engine is fastest on.
-            Term(
-                numbers[read],
-                (linear if isinstance(activation, MaxPool) else linear.as_matrix() or linear).finished(),
-            )
-            for read, linear in argument.terms or [(network_input, nothing)]
-        )
+        reads = argument.terms or [(network_input, nothing)]
+        terms = tuple(Term(numbers[source], finished(linear)) for source, linear in reads)
         return Layer(terms, argument.bias.mid, activation, argument.bias.radius)
 
     return tuple(layer(arguments[source], source.activation) for source in ordered)
 
 
 def _merged(terms: Iterable[tuple[Source, Map]]) -> tuple[tuple[Source, Map], ...]:
-    merged: list[tuple[Source, Map]] = []
+    by_source: dict[Source, list[Map]] = {}
     for source, linear in terms:
-        for index, (earlier_source, earlier) in enumerate(merged):
-            if earlier_source is source and (total := exact_sum(earlier, linear)):
-                merged[index] = (source, total)
-                break
+        maps = by_source.setdefault(source, [])
+        if maps and (total := exact_sum(maps[-1], linear)):
+            maps[-1] = total
         else:
-            merged.append((source, linear))
-    return tuple(merged)
+            maps.append(linear)
+    return tuple((source, linear) for source, maps in by_source.items() for linear in maps)
 
 
 def _limits(activation: Activation) -> tuple[Floats | float, Floats | float] | None:

@@ -152,7 +152,7 @@ def _refuse_unsupported(graph: proto.GraphProto) -> None:
     listed = []
     for name, nodes in labels.items():
         more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
-        listed.append(f"{repr(name).strip(chr(39))} (at {', '.join(nodes[:_NAMES_SHOWN])}{more})")
+        listed.append(f"{name} (at {', '.join(nodes[:_NAMES_SHOWN])}{more})")
     advice = [_ADVICE[name] for name in labels if name in _ADVICE]
     advice.append("`preshrunk supports --onnx-operators` lists the supported ones.")
     raise InputError(f"unsupported operators: {'; '.join(listed)}. {' '.join(advice)}")

@@ -35,7 +35,7 @@ def decode_tensor(tensor: proto.TensorProto) -> NDArray[Any]:
         content = np.array(listed).astype("<u2" if name == "float16" else dtype).tobytes()
     if len(content) != math.prod(shape) * dtype.itemsize:
         raise InputError(
-            f"tensor {tensor.name!r} has {len(content)} bytes of data, which does not fit {name} {list(shape)}."
+            f"tensor {tensor.name!r} has {len(content)} bytes, which does not fit {name} {list(shape)}."
         )
     return np.frombuffer(content, dtype).reshape(shape)
 

@@ -132,7 +132,7 @@ def concatenate(parts: Sequence[Real], axis: int) -> Real:
     padded = [moved(part, partial(placed, index)) for index, part in enumerate(parts) if 0 not in part.shape]
     variables = [part for part in padded if isinstance(part, Variable)]
     if not variables:
-        return reduce(add, padded, Ball(np.zeros(owners.shape)))
+        return reduce(add, padded) if padded else Ball(np.zeros(owners.shape))
     numbers = [part.softmax for part in variables if part.softmax is not None]
     if all(isinstance(part, Variable) and part.affine is variables[0].affine for part in padded):
         joined = Variable(variables[0].affine, reduce(np.maximum, (part.rows for part in variables)))

@@ -41,6 +41,7 @@ def _shape(node: Node) -> Value:
 
 
 def _range(node: Node) -> Value:
+    node.ignore("stash_type")  # it concerns 16-bit floats only
     steps = range(*(node.indices(position).item() for position in range(3)))
     check_size([len(steps)])
     return np.array(steps, np.int64)

@@ -57,7 +57,7 @@ def _absorb_padding(images: Variable, window: Window) -> tuple[Variable, Window]
         return images, window
     where = np.argwhere(filled)
     starts, ends = where.min(axis=0), where.max(axis=0) + 1
-    inner = (..., *map(slice, starts, ends))
+    inner = (slice(None), slice(None), *map(slice, starts, ends))
     return images.moved(lambda array: array[inner]), replace(
         window,
         input_shape=tuple((ends - starts).tolist()),
@@ -131,7 +131,7 @@ def _conv(node: Node) -> Real:
     fits = len(weight.shape) == len(images.shape) and weight.shape[1] * groups == images.shape[1]
     if not fits or weight.shape[0] % groups or node.integers("kernel_shape", kernel) != kernel:
         raise InputError(
-            f"weights of shape {list(weight.shape)} in {groups} groups do not fit an input of {list(images.shape)}."
+            f"weights {list(weight.shape)} in {groups} groups do not fit the input {list(images.shape)}."
         )
     result = convolve(images, weight, _checked(_window(node, images, kernel)), groups)
     return (
