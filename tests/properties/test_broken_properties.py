@@ -50,6 +50,7 @@ BROKEN = [
     (V1 + "(declare-const X_1 Real)\n(assert (>= X_1 X_0))", 3, "X_1 has no upper bound"),
     (V1 + "(declare-const X_1 Real)(assert (or (<= 0 X_1 1) (<= X_1 -5)))", 3, "lower bound in one alt"),
     (V1 + f"(declare-network g {ENDS})", 3, "can't be mixed"),
+    (V1.encode("utf-16").decode(errors="replace"), 1, "not UTF-8"),
     ("; nothing", None, "no input is declared"),
     ("(vnnlib-version <3.0>)", 1, "not supported"),
     (V2 + "(assert (<= P[2] 0))", 3, "does not fit the shape [2]"),

@@ -3,7 +3,9 @@
 import random
 from fractions import Fraction
 
+import numpy as np
 import pytest
+from scipy.optimize import linprog
 from vnnlib_oracle import (
     as_file,
     declare,
@@ -21,10 +23,10 @@ from preshrunk.model.query import Box, Constraint, Or, constraints_of
 UNIT = "(assert (>= X_0 0)) (assert (<= X_0 1))"
 
 
-@pytest.mark.parametrize("max_bounds", [cases.MAX_BOUNDS, 3], ids=["expanded", "kept in the formula"])
-def test_query_and_its_written_form_agree_with_evaluating_the_text(max_bounds, monkeypatch):
-    monkeypatch.setattr(cases, "MAX_BOUNDS", max_bounds)
-    rng, outcomes = random.Random(max_bounds), []
+@pytest.mark.parametrize("extra_cases", [cases.MAX_EXTRA_CASES, -1000], ids=["expanded", "in the formula"])
+def test_query_and_its_written_form_agree_with_evaluating_the_text(extra_cases, monkeypatch):
+    monkeypatch.setattr(cases, "MAX_EXTRA_CASES", extra_cases)
+    rng, outcomes = random.Random(extra_cases), []
     for _ in range(250):
         assertions = random_assertions(rng)
         query = parse_query(as_file(assertions))
@@ -118,6 +120,25 @@ def test_missing_bounds_follow_from_a_long_chain_of_equalities():
 def test_missing_bounds_follow_from_linear_constraints(constraints, expected):
     query = parse_query(f"{declare(2, 0)} (assert (and {constraints}))")
     assert [case.box for case in query.cases] == expected
+
+
+def test_bounds_of_random_polytopes_agree_with_a_linear_program():
+    rng, bounded = np.random.default_rng(0), 0
+    for _ in range(60):
+        rows, limits = rng.integers(-3, 4, (9, 4)), rng.integers(0, 4, 9)
+        sums = [" ".join(f"(* {c} X_{i})" for i, c in enumerate(row)) for row in rows]
+        text = declare(4, 0) + "".join(
+            f"(assert (<= (+ {s}) {b}))" for s, b in zip(sums, limits, strict=True)
+        )
+        optima = [linprog(goal, rows, limits, bounds=(None, None)) for goal in [*np.eye(4), *-np.eye(4)]]
+        if all(optimum.success for optimum in optima):
+            bounded += 1
+            lower, upper = parse_query(text).cases[0].box.outer
+            assert [*lower, *-upper] == pytest.approx([optimum.fun for optimum in optima])
+        else:
+            with pytest.raises(InputError, match=r"has no \w+ bound"):
+                parse_query(text)
+    assert 10 < bounded < 50
 
 
 TWO_NETWORKS = """(vnnlib-version <2.0>)

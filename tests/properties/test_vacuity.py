@@ -49,15 +49,27 @@ def test_a_property_with_a_witness_is_never_vacuous():
     assert vacuous > 20
 
 
-def test_linear_systems_agree_with_a_linear_program():
+@pytest.mark.parametrize("strict", [False, True])
+def test_linear_systems_agree_with_a_linear_program(strict):
+    """Small integers make many systems degenerate, with a margin of 0 or far above the tolerance."""
     rng, names, empty = np.random.default_rng(0), ["X_0", "X_1", "Y_0", "Y_1", "Y_2"], []
-    for _ in range(150):
-        rows, bounds = rng.integers(-3, 4, (8, 5)), rng.integers(-3, 3, 8)
+    for _ in range(200):
+        rows, limits = rng.integers(-2, 3, (8, 5)), rng.integers(-1, 2, 8)
         sums = [" ".join(f"(* {c} {name})" for c, name in zip(row, names, strict=True)) for row in rows]
-        text = " ".join(f"(assert (<= (+ {terms}) {b}))" for terms, b in zip(sums, bounds, strict=True))
-        empty.append(linprog(np.zeros(5), rows, bounds, bounds=[(0, 1)] * 2 + [(None, None)] * 3).status == 2)
+        operator = "<" if strict else "<="
+        text = " ".join(f"(assert ({operator} (+ {s}) {b}))" for s, b in zip(sums, limits, strict=True))
+        ranges = [(0, 1)] * 2 + [(None, None)] * 3 + [(None, 1)]
+        margin = -linprog([0, 0, 0, 0, 0, -1], np.c_[rows, np.ones(8)], limits, bounds=ranges).fun
+        empty.append(margin < (1e-7 if strict else -1e-7))
         assert bool(why_vacuous(parse_query(declare(2, 3) + SQUARE + text))) == empty[-1]
     assert 0.2 < np.mean(empty) < 0.9
+
+
+def test_one_constraint_on_a_whole_image():
+    text = declare(784, 1) + "".join(f"(assert (<= 0 X_{i} 0.1))" for i in range(784))
+    total = f"(+ {' '.join(f'X_{i}' for i in range(784))})"
+    assert "region is empty" in why_vacuous(parse_query(f"{text} (assert (> {total} 78.4))"))
+    assert why_vacuous(parse_query(f"{text} (assert (>= {total} 78.4))")) is None
 
 
 def test_a_hard_question_is_left_open():

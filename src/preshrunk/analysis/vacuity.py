@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from preshrunk.model.elimination import Effort, OutOfEffort, contradictory
+from preshrunk.model.polyhedron import Effort, OutOfEffort, Polyhedron
 from preshrunk.model.query import Box, Constraint, Formula, Or, Query, conjuncts, constraints_of
 
 _STEPS = 30_000
@@ -21,7 +21,7 @@ def why_vacuous(query: Query) -> str | None:
         return None
     if _region_is_empty(query):
         return "the input region is empty: no input meets all of the conditions on the inputs"
-    return "the unsafe conditions contradict each other, whatever the network computes"
+    return "the unsafe conditions contradict each other"
 
 
 def _region_is_empty(query: Query) -> bool:
@@ -47,9 +47,10 @@ def _possible(box: Box, conditions: Sequence[Constraint | Or], effort: Effort) -
     effort.spend(len(conditions) + 1)
     # The outputs go first and alone, so that thousands of tied inputs can't hide a plain contradiction.
     on_outputs = [constraint for constraint in constraints if not constraint.inputs]
-    if contradictory(on_outputs, effort):
+    if Polyhedron(on_outputs, effort).is_empty:
         return False
-    if len(on_outputs) < len(constraints) and contradictory(constraints + _bounds(box, constraints), effort):
+    sides = _sides(box, constraints, effort)
+    if sides and Polyhedron(constraints + sides, effort).is_empty:
         return False
     if not choices:
         return True
@@ -62,7 +63,8 @@ def _possible(box: Box, conditions: Sequence[Constraint | Or], effort: Effort) -
     )
 
 
-def _bounds(box: Box, constraints: Sequence[Constraint]) -> list[Constraint]:
+def _sides(box: Box, constraints: Sequence[Constraint], effort: Effort) -> list[Constraint]:
     """The sides of the box that can conflict with the constraints."""
     sides = {(index, c < 0) for constraint in constraints for index, c in constraint.inputs}
+    effort.spend(len(sides))
     return [box.bounds_on(index)[upper] for index, upper in sorted(sides)]

@@ -113,7 +113,7 @@ def _layer_in_words(layer: Layer) -> str:
     maps = [term.map for term in layer.terms]
     is_dense = any(isinstance(each, Dense) for each in maps)
     kind = (
-        "convolution" if any(isinstance(m, Convolution) for m in maps) else "dense" if is_dense else "sparse"
+        "convolution" if any(isinstance(m, Convolution) for m in maps) else "dense" if is_dense else "linear"
     )
     match layer.activation:
         case Identity():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from preshrunk.formats.files import PathLike, read_text
-from preshrunk.formats.tables import Row, column_names, is_number, parse_table
+from preshrunk.formats.tables import Row, Table, column_names, is_number, parse_table
 from preshrunk.model.errors import InputError
 
 MAX_LIST_BYTES = 2**26
@@ -34,7 +34,7 @@ def read_instances(path: PathLike) -> tuple[Instance, ...]:
     """The rows of the list. Paths are absolute or relative to it, and are not checked for existence."""
     table = parse_table(read_text(path, MAX_LIST_BYTES), path, _is_instance)
     columns, width = _layout(table.above)
-    instances = tuple(_instance(row, columns, width, Path(path)) for row in table.rows)
+    instances = tuple(_instance(row, table, columns, width, Path(path)) for row in table.rows)
     if not instances:
         raise InputError(f"no row names a network (.onnx) and a property (.vnnlib). {_LAYOUT}", path)
     return instances
@@ -66,7 +66,7 @@ def _layout(above: Sequence[Row]) -> tuple[Sequence[int | None], int]:
     return range(3), 3
 
 
-def _instance(row: Row, columns: Sequence[int | None], width: int, path: Path) -> Instance:
+def _instance(row: Row, table: Table, columns: Sequence[int | None], width: int, path: Path) -> Instance:
     if len(row.cells) > width:
         cause = f"has {len(row.cells)} cells. {_LAYOUT} Any other column needs a name in a header."
         raise InputError(cause, path, row.line)
@@ -77,15 +77,15 @@ def _instance(row: Row, columns: Sequence[int | None], width: int, path: Path) -
         if not onnx or not vnnlib:
             raise InputError(f"the {'property' if onnx else 'network'} is missing. {_LAYOUT}")
         network, spec = parse_networks(onnx, path.parent), _resolve(vnnlib, path.parent)
-        seconds = _seconds(timeout) if timeout else None
+        seconds = _seconds(timeout, table) if timeout else None
     except InputError as error:
         raise InputError(error.cause, path, row.line) from None
     return Instance(onnx=onnx, vnnlib=vnnlib, network=network, spec=spec, timeout=seconds, line=row.line)
 
 
-def _seconds(cell: str) -> float:
-    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", cell):
-        raise InputError(f"in the timeout {cell} the comma could mark decimals or thousands. Leave it out.")
+def _seconds(cell: str, table: Table) -> float:
+    if table.may_have_thousands(cell):
+        raise InputError(f"the timeout {cell} could have decimals or thousands. Write whole seconds.")
     seconds = float(cell.replace(",", ".")) if is_number(cell) else math.nan
     if not 0 < seconds < math.inf:
         raise InputError(f"the timeout {cell[:40]!r} is not a positive number of seconds.")

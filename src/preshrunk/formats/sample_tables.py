@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from preshrunk.formats.files import PathLike
-from preshrunk.formats.tables import Row, column_names, is_number, parse_table
+from preshrunk.formats.tables import Row, Table, column_names, is_number, parse_table
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 
@@ -17,17 +17,19 @@ _INDEX_NAMES = ("", "id", "index", "unnamed: 0")
 _SURE_HEADER_WIDTH = 4
 """From this width on, a first row of 0, 1, 2, 3... is a header and no sample."""
 _PLAIN = re.compile(r"[-+0-9.,eE ]*")
-_SURE_DECIMAL_COMMA = re.compile(r"(?<![^ ])(?![+-]?[1-9][0-9]{0,2},[0-9]{3}(?![^ ]))[+-]?[0-9]*,")
+_NUMBERED_INPUT = re.compile(r"x_?([0-9]{1,9})")
 
 
 def parse_sample_table(text: str, path: PathLike, input_size: int) -> tuple[Floats, Floats | None]:
     """The inputs as [samples, input_size], and the labels if the header names a column of them."""
-    table = parse_table(text, path, lambda cells: _is_sample(cells, input_size))
+    table = parse_table(
+        text.replace("\N{MINUS SIGN}", "-"), path, lambda cells: _is_sample(cells, input_size)
+    )
     first = next(table.rows, None)
     if first is None:
         raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
     inputs, label = _columns(first, table.above, path, input_size)
-    numbers = _Numbers(path, len(first.cells), inputs if label is None else [*inputs, label])
+    numbers = _Numbers(table, path, len(first.cells), inputs if label is None else [*inputs, label])
     values = np.array([numbers.read(row) for row in chain([first], table.rows)])
     numbers.check_decimal_marks()
     return values[:, :input_size], None if label is None else values[:, input_size]
@@ -50,9 +52,9 @@ def _counts_up(cells: list[str], start: int) -> bool:
 
 
 def _columns(first: Row, above: Sequence[Row], path: PathLike, size: int) -> tuple[list[int], int | None]:
-    """Which columns hold the inputs, and which the labels."""
+    """Which columns hold the inputs, and which the labels. Names such as X_0 give the order."""
     width = len(first.cells)
-    headers = [names for names in map(column_names, above) if len(names) == width]
+    headers = [names[:width] for names in map(column_names, above) if len(names) >= width]
     names = max(headers, key=lambda names: any(name in names for name in _LABEL_NAMES), default=[])
     if not names and width > 1 and _counts_up(first.cells, 0):
         raise InputError(
@@ -72,16 +74,17 @@ def _columns(first: Row, above: Sequence[Row], path: PathLike, size: int) -> tup
         hint = " If one of them holds labels, call it 'label' in a header." if len(inputs) > size else ""
         cause = f"has {len(inputs)} columns of inputs, but the network takes {size}.{hint}"
         raise InputError(cause, path, first.line)
-    return inputs, label
+    numbers = {n: int(match[1]) for n in inputs if names and (match := _NUMBERED_INPUT.fullmatch(names[n]))}
+    return sorted(inputs, key=numbers.__getitem__) if len(numbers) == size else inputs, label
 
 
 class _Numbers:
-    """Reads the chosen columns of each row, and keeps track of what the file's commas can mean."""
+    """Reads the chosen columns of each row, and keeps track of what points and commas can mean."""
 
-    def __init__(self, path: PathLike, width: int, columns: list[int]) -> None:
-        self._path, self._width, self._columns = path, width, columns
-        self._first_comma: tuple[int, str] | None = None
-        self._has_point = self._has_sure_decimal_comma = False
+    def __init__(self, table: Table, path: PathLike, width: int, columns: list[int]) -> None:
+        self._table, self._path, self._width, self._columns = table, path, width, columns
+        self._first_use: dict[str, tuple[int, str]] = {}
+        self._decimal_marks: set[str] = set()
 
     def read(self, row: Row) -> Floats:
         if len(row.cells) != self._width:
@@ -89,10 +92,12 @@ class _Numbers:
             raise InputError(cause, self._path, row.line)
         cells = [row.cells[column] for column in self._columns]
         text = " ".join(cells)
-        self._has_point |= "." in text
-        if "," in text:
-            self._first_comma = self._first_comma or (row.line, next(c for c in cells if "," in c))
-            self._has_sure_decimal_comma |= _SURE_DECIMAL_COMMA.search(text) is not None
+        for mark in ".,":
+            if mark not in self._decimal_marks and mark in text:
+                marked = [cell for cell in cells if mark in cell]
+                self._first_use.setdefault(mark, (row.line, marked[0]))
+                if not all(map(self._table.may_have_thousands, marked)):
+                    self._decimal_marks.add(mark)
         with suppress(ValueError):
             values = np.array([c.replace(",", ".") for c in cells] if "," in text else cells, np.float64)
             if _PLAIN.fullmatch(text) and np.isfinite(values).all():
@@ -103,11 +108,11 @@ class _Numbers:
         raise InputError(cause if cell else f"column {column + 1} is empty.", self._path, row.line)
 
     def check_decimal_marks(self) -> None:
-        if self._first_comma and (self._has_point or not self._has_sure_decimal_comma):
-            line, cell = self._first_comma
+        if len(self._first_use) > 1 or self._first_use.keys() != self._decimal_marks:
+            line, cell = max(self._first_use.values())
             raise InputError(
-                f"it is unclear whether the comma in {cell[:40]} marks decimals or thousands. Use decimal "
-                "points throughout, and no separator for thousands.",
+                f"it is unclear whether {cell[:40]} has decimals or thousands. Put commas between cells, "
+                "use decimal points, and leave thousands unmarked.",
                 self._path,
                 line,
             )

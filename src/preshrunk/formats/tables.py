@@ -12,7 +12,7 @@ from preshrunk.model.errors import InputError
 
 _SEPARATORS = "\t;|, "
 _ROWS_TO_COMPARE = 20
-_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+[.,]?[0-9]*+|[.,][0-9]+)(?:e[+-]?[0-9]+)?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:e[+-]?[0-9]++)?|nan|inf)", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -28,6 +28,12 @@ class Table:
 
     above: tuple[Row, ...]
     rows: Iterator[Row]
+    separator: str
+
+    def may_have_thousands(self, cell: str) -> bool:
+        """1,200 may be over a thousand. So may 1.200 in the locales that end a cell with a semicolon."""
+        marks = ",." if self.separator == ";" else ","
+        return re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}[{marks}][0-9]{{3}}", cell) is not None
 
 
 def parse_table(text: str, path: PathLike, is_data: Callable[[list[str]], bool]) -> Table:
@@ -44,9 +50,10 @@ def parse_table(text: str, path: PathLike, is_data: Callable[[list[str]], bool])
     above: list[Row] = []
     for row in rows:
         if not _is_comment(row) and is_data(row.cells):
-            return Table(tuple(above), chain([row], (later for later in rows if not _is_comment(later))))
+            data = chain([row], (later for later in rows if not _is_comment(later)))
+            return Table(tuple(above), data, separator)
         above.append(row)
-    return Table(tuple(above), iter(()))
+    return Table(tuple(above), iter(()), separator)
 
 
 def is_number(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """A safety property, stated as its unsafe case. Every number is exact."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -186,7 +187,8 @@ def _always_holds(formula: Formula) -> bool:
 def _entry_name(tensors: Sequence[Tensor], index: int) -> str:
     for tensor in tensors:
         if index < tensor.size:
-            position = ",".join(map(str, np.unravel_index(index, tensor.fixed_shape)))
-            return f"{tensor.name}[{position}]" if position else tensor.name
+            shape = tensor.fixed_shape
+            position = [index // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(len(shape))]
+            return f"{tensor.name}[{','.join(map(str, position))}]" if shape else tensor.name
         index -= tensor.size
     raise IndexError("the query has no such variable")

@@ -1,20 +1,20 @@
 """From everything that a file asserts to cases with one box each."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 from preshrunk.formats.vnnlib.conjunction import Bound, Conjunction, merge_equal_boxes
 from preshrunk.formats.vnnlib.missing_bounds import derive_missing_bounds
-from preshrunk.model.elimination import Effort
+from preshrunk.model.polyhedron import Effort
 from preshrunk.model.query import Box, Case, all_of, any_of
 
 MAX_EXTRA_CASES = 1024
 """How many more cases there may be than the file has alternatives."""
-MAX_BOUNDS = 2_000_000
-"""The limit on cases times inputs."""
+MAX_EXTRA_BOUNDS = 500_000
+"""How many more bounds the cases may have than those alternatives spell out."""
 
-_DERIVATION_STEPS = 2_000_000
+_DERIVATION_STEPS = 500_000
 
 
 class Unbounded(Exception):
@@ -26,14 +26,19 @@ class Unbounded(Exception):
 
 def split_into_cases(asserted: Conjunction, input_size: int) -> tuple[Case, ...]:
     """The cases whose union is `asserted`, without those whose box is empty."""
-    _fold_choices(asserted, min(MAX_EXTRA_CASES + _alternatives(asserted), MAX_BOUNDS // input_size))
+    written = [len(alternative.lower) + len(alternative.upper) for alternative in _alternatives(asserted)]
+    max_bounds = MAX_EXTRA_BOUNDS + sum(written)
+    _fold_choices(asserted, min(MAX_EXTRA_CASES + len(written), max_bounds // (2 * input_size)))
     effort = Effort(_DERIVATION_STEPS)
     cases = (_case(region, input_size, effort) for region in merge_equal_boxes(_expand(asserted)))
     return tuple(case for case in cases if case is not None)
 
 
-def _alternatives(conjunction: Conjunction) -> int:
-    return sum(1 + _alternatives(each) for choice in conjunction.choices for each in choice)
+def _alternatives(conjunction: Conjunction) -> Iterator[Conjunction]:
+    for choice in conjunction.choices:
+        for alternative in choice:
+            yield alternative
+            yield from _alternatives(alternative)
 
 
 def _combinations(choice: list[Conjunction]) -> int:

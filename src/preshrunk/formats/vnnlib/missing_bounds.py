@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 
 from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.numbers import in_range
-from preshrunk.model.elimination import Effort, OutOfEffort, contradictory, implied_bounds
+from preshrunk.model.polyhedron import Effort, OutOfEffort, Polyhedron
 from preshrunk.model.query import Constraint, all_of, conjuncts
 
 
@@ -13,16 +13,25 @@ def derive_missing_bounds(region: Conjunction, effort: Effort) -> bool:
     constraints = [part for part in conjuncts(all_of(region.parts)) if isinstance(part, Constraint)]
     constraints = [constraint for constraint in constraints if not constraint.outputs]
     _propagate(region, constraints)
-    mentioned = {index for constraint in constraints for index, _ in constraint.inputs}
     try:
-        for index in sorted(mentioned - (region.lower.keys() & region.upper.keys())):
-            known = constraints + region.bounds()
-            if contradictory(known, effort):
-                return False
-            for bound in implied_bounds(known, index, effort):
-                region.require(bound)
+        return _optimise(region, constraints, effort)
     except OutOfEffort:
-        pass  # The caller names the bound that is still missing, and the user can write it down.
+        return True  # The caller names the bound that is still missing, and the user can write it down.
+
+
+def _optimise(region: Conjunction, constraints: list[Constraint], effort: Effort) -> bool:
+    """The bounds that only several constraints together give, as in a tilted box."""
+    mentioned = {index for constraint in constraints for index, _ in constraint.inputs}
+    unbounded = mentioned - (region.lower.keys() & region.upper.keys())
+    if not unbounded:
+        return True
+    polyhedron = Polyhedron(constraints + region.bounds(), effort, watched=unbounded)
+    if polyhedron.is_empty:
+        return False
+    for index in sorted(unbounded):
+        for upper, bounds in ((False, region.lower), (True, region.upper)):
+            if index not in bounds and (value := polyhedron.extreme(index, upper)) is not None:
+                region.bound(index, in_range(value), upper, strict=False)
     return True
 
 

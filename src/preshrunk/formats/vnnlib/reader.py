@@ -12,7 +12,7 @@ from preshrunk.formats.vnnlib.syntax import Form, Malformed, Source, show
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box, Query
 
-MAX_TEXT_BYTES = 2**28
+MAX_TEXT_BYTES = 2**27
 
 _HARMLESS = ("set-logic", "set-info", "set-option", "get-info", "get-model", "get-value", "echo")
 

@@ -108,4 +108,6 @@ def _make_plain(match: re.Match[str]) -> str:
 def _stray(token: str) -> str:
     if token == ")":
         return "this ')' closes nothing. There is one too many, here or earlier."
+    if "\N{REPLACEMENT CHARACTER}" in token or "\0" in token:
+        return "this is not UTF-8 text. If it is a property, save it as UTF-8."
     return f"{show(token)} stands outside any bracket. Is this VNN-LIB? Its comments start with ';'."
