@@ -133,6 +133,7 @@ def test_an_instance_keeps_its_text_and_its_line(saved, tmp_path):
     [
         ("a.onnx\nb.onnx,q.vnnlib,5", 1, "property is missing"),
         ("a.onnx,p.vnnlib,5\n,q.vnnlib,5", 2, "network is missing"),
+        (",p.vnnlib\nb.onnx,q.vnnlib", 1, "network is missing"),
         ("a.onnx,p.vnnlib,soon", 1, "'soon' is not a positive number"),
         ("a.onnx,p.vnnlib,0", 1, "'0' is not a positive number"),
         ("a.onnx,p.vnnlib,1,5", 1, "has 4 cells"),

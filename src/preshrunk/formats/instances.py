@@ -54,7 +54,7 @@ def _is_instance(cells: list[str]) -> bool:
     """A title may mention a file, but only among other words."""
     files = [cell for cell in cells if _FILE.search(cell)]
     has_timeout = len(cells) == 3 and is_number(cells[2]) and not any(" " in cell for cell in cells)
-    return has_timeout or len(files) > 1 or any(cell == cells[0] and " " not in cell for cell in files)
+    return has_timeout or len(files) > 1 or any(" " not in cell for cell in files)
 
 
 def _layout(above: Sequence[Row]) -> tuple[Sequence[int | None], int]:
