@@ -80,7 +80,13 @@ def measure_fidelity(
     labels: Indices | None = None,
 ) -> Fidelity:
     """Compare the networks on `inputs`. The intervals hold if those are independent and were not fitted."""
-    wanted, got = in_chunks(original, inputs), in_chunks(small, inputs)
+    return compare_outputs(in_chunks(original, inputs), in_chunks(small, inputs), decision, labels)
+
+
+def compare_outputs(
+    wanted: Floats, got: Floats, decision: Decision | None, labels: Indices | None = None
+) -> Fidelity:
+    """The same, from the original's outputs and the small network's."""
     squares = np.square(got - wanted).mean(axis=1)
     variance = float((wanted - wanted[0]).var(axis=0).mean())
     agreement = accuracy = original_accuracy = None
@@ -88,11 +94,11 @@ def measure_fidelity(
     if decision is not None:
         before, after = decision.of(wanted), decision.of(got)
         agreement = Estimate.share(before == after)
-        recalls = tuple(_recall(choice, before, after) for choice in range(original.output_size))
+        recalls = tuple(_recall(choice, before, after) for choice in range(wanted.shape[1]))
         if labels is not None:
             accuracy, original_accuracy = Estimate.share(after == labels), Estimate.share(before == labels)
     return Fidelity(
-        samples=len(inputs),
+        samples=len(wanted),
         rms_error=Estimate.root_mean(squares),
         relative_error=Estimate.root_mean(squares / variance) if variance else None,
         largest_error=float(np.abs(got - wanted).max()),

@@ -24,47 +24,50 @@ class _Units:
     centre: Floats
     spread: Floats
     gain: Floats
+    """A number, or a matrix that also mixes the outputs."""
 
 
 class Trainable:
     """A network whose dense and convolution weights can move. Sparse maps are wiring, and stay.
 
     Parameters start at zero and have no units, so one learning rate suits every network. `inputs` is a
-    sample of what the network will see, and `output_scale` is the spread that each output should reach.
+    sample of what the network will see, and the rows of `output_units` are natural moves of its outputs.
     """
 
-    def __init__(self, network: Network, inputs: Floats, output_scale: Floats) -> None:
+    def __init__(self, network: Network, inputs: Floats, output_units: Floats) -> None:
         self._start = network
         self._units: dict[tuple[int, int], _Units] = {}
         values = network.values(inputs)
         for index, layer in enumerate(network.layers):
             is_output = layer is network.layers[-1] and layer.activation == Identity()
-            gain = output_scale if is_output else shared_scale(layer.affine(values))
+            gain = shared_scale(layer.affine(values))[0]
             for place, term in enumerate(layer.terms):
                 read = values[term.source]
                 if isinstance(term.map, Dense):
                     spread = input_scale(read) if term.source == 0 else shared_scale(read)
-                    self._units[index, place] = _Units(read.mean(axis=0), spread, gain)
+                    self._units[index, place] = _Units(
+                        read.mean(axis=0), spread, output_units if is_output else gain
+                    )
                 elif isinstance(term.map, Convolution):
                     fan_in = np.ones(term.map.weight[0].size)
-                    gains = np.full(term.map.output_channels, gain.mean())
-                    self._units[index, place] = _Units(0 * fan_in, shared_scale(read)[0] * fan_in, gains)
+                    self._units[index, place] = _Units(0 * fan_in, shared_scale(read)[0] * fan_in, gain)
 
-    def start(self) -> Parameters:
-        shapes = {key: (len(units.spread) + 1, len(units.gain)) for key, units in self._units.items()}
-        return jax.device_put({key: np.zeros(shape, np.float32) for key, shape in shapes.items()})
+    def parameters(self, network: Network | None = None) -> Parameters:
+        """Those of the start, or of a network with the same graph. A layer's first map takes its bias."""
+        parameters = {}
+        for (index, place), units in self._units.items():
+            old, new = self._start.layers[index], (network or self._start).layers[index]
+            moved = new.terms[place].map.weight - old.terms[place].map.weight
+            slopes = moved.reshape(len(moved), -1).T
+            shift = (new.bias - old.bias).reshape(len(moved), -1)[:, 0] * (place == 0)
+            change = np.vstack([slopes * units.spread[:, None], shift + units.centre @ slopes])
+            inverse = np.linalg.inv(units.gain) if units.gain.ndim else 1 / units.gain
+            parameters[index, place] = change.dot(inverse).astype(np.float32)
+        return jax.device_put(parameters)
 
     def logits(self, parameters: Parameters, inputs: jax.Array) -> jax.Array:
-        values = [inputs]
-        for index, layer in enumerate(self._start.layers):
-            weights, bias = self._moved(index, parameters)
-            products = (
-                _apply(term.map, weight, values[term.source])
-                for term, weight in zip(layer.terms, weights, strict=True)
-            )
-            total = sum(products, jnp.broadcast_to(bias, (len(inputs), len(bias))))
-            values.append(_activate(layer.activation, total))
-        return values[-1]
+        layers = range(len(self._start.layers))
+        return _run(self._start, [self._moved(index, parameters) for index in layers], inputs)
 
     def network(self, parameters: Parameters) -> Network:
         """The network that the parameters stand for. It is a new one, so its weights carry no radius."""
@@ -85,12 +88,29 @@ class Trainable:
         weights, bias = [term.map.weight for term in layer.terms], layer.bias
         for place, weight in enumerate(weights):
             if units := self._units.get((index, place)):
-                change = parameters[index, place] * units.gain
+                change = parameters[index, place].dot(units.gain)
                 slopes = change[:-1] / units.spread[:, None]
                 weights[place] = slopes.T.reshape(weight.shape) + weight
                 shift = change[-1] - (slopes * units.centre[:, None]).sum(axis=0)
                 bias = shift.repeat(len(bias) // len(shift)) + bias  # a channel's positions share a bias
         return weights, bias
+
+
+def logits_of(network: Network, inputs: jax.Array) -> jax.Array:
+    """`network.logits` in JAX."""
+    numbers = [([term.map.weight for term in layer.terms], layer.bias) for layer in network.layers]
+    return _run(network, numbers, inputs)
+
+
+def _run(graph: Network, numbers: list[tuple[list[Any], Any]], inputs: jax.Array) -> jax.Array:
+    """The graph's logits with other weights and biases."""
+    values = [inputs]
+    for layer, (weights, bias) in zip(graph.layers, numbers, strict=True):
+        total = jnp.broadcast_to(bias, (len(inputs), len(bias)))
+        for term, weight in zip(layer.terms, weights, strict=True):
+            total += _apply(term.map, weight, values[term.source])
+        values.append(_activate(layer.activation, total))
+    return values[-1]
 
 
 def _apply(linear: LinearMap, weight: Any, values: jax.Array) -> jax.Array:

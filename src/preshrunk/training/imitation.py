@@ -1,22 +1,25 @@
 """The objective of following the teacher."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.training.forward import logits_of
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.losses import Loss
 from preshrunk.training.sampling import Sampler, in_chunks
 
-_MOST_ROWS = 2**20
-_MOST_NUMBERS = 2**25
+_DRAWN_AT_ONCE = 2**13
+_MOST_NUMBERS = 4 * 10**7
 _MOST_LABELLING_WORK = 10**11  # multiplications
-_LESSON_ROWS = 2**16
+_LESSON_ROWS = 2**18
 _RARE_SHARE = 0.01
 _RARITY_POWER = 0.3
 _EASY_ROW_CHANCE = 0.2
@@ -31,20 +34,28 @@ class TransferSet:
     weights: np.ndarray
 
     @staticmethod
-    def label(teacher: Network, inputs: Floats, decision: Decision | None) -> "TransferSet":
-        """Rare decisions count for more, or a student would do well by never taking them."""
-        logits = in_chunks(teacher.logits, inputs)
+    def draw(
+        teacher: Network, sampler: Sampler, rows: int, decision: Decision | None, random: np.random.Generator
+    ) -> "TransferSet":
+        """At least that many rows. Rare decisions count for more, or a student would do well without them."""
+        batches = range(math.ceil(rows / _DRAWN_AT_ONCE))
+        inputs = np.concatenate([sampler(random, _DRAWN_AT_ONCE).astype(np.float32) for _ in batches])
+        logits = in_chunks(jax.jit(partial(logits_of, teacher)), inputs)
+        if not np.isfinite(logits).all():
+            raise InputError("the network's outputs overflow float32 on its inputs, so it cannot be learnt.")
         weights = np.ones(len(inputs))
         if decision is not None:
             choices = decision.of(logits)
-            weights = np.maximum(np.bincount(choices) / len(choices), _RARE_SHARE)[choices] ** -_RARITY_POWER
-        return TransferSet(*(part.astype(np.float32) for part in (inputs, logits, weights / weights.mean())))
+            weights = (np.maximum(np.bincount(choices) / len(choices), _RARE_SHARE) ** -_RARITY_POWER)[
+                choices
+            ]
+        return TransferSet(inputs, logits, (weights / weights.mean()).astype(np.float32))
 
 
-def draw_for(teacher: Network, sampler: Sampler, wanted: int, random: np.random.Generator) -> Floats:
-    """`wanted` inputs, or as many as memory and the teacher's cost allow."""
-    limit = min(_MOST_ROWS, _MOST_NUMBERS // teacher.input_size, _MOST_LABELLING_WORK // work_of(teacher))
-    return sampler(random, max(1024, min(wanted, limit)))
+def affordable_rows(teacher: Network) -> int:
+    """How many inputs memory and the teacher's cost allow for."""
+    numbers = teacher.input_size + teacher.output_size
+    return max(_DRAWN_AT_ONCE, min(_MOST_NUMBERS // numbers, _MOST_LABELLING_WORK // work_of(teacher)))
 
 
 def work_of(network: Network) -> int:

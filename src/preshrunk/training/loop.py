@@ -1,7 +1,7 @@
 """The training loop. What is learnt, and on which inputs, is up to its objectives."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.training.forward import Parameters, Trainable
 from preshrunk.training.optimizer import Soap
@@ -19,6 +20,13 @@ _LONGEST_LESSON = 25  # bursts
 _WARM_UP = 0.02
 _DECAY = 0.8
 _ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
+
+Hurry = Callable[[float], float]
+"""Given the share of the steps that are done, how far along the schedule to be. A time limit skips ahead."""
+
+
+def no_hurry(done: float) -> float:
+    return done
 
 
 class Lesson(NamedTuple):
@@ -45,31 +53,44 @@ class Trainer:
     def __init__(self, student: Trainable, objectives: Sequence[Objective], seed: int) -> None:
         self.random = np.random.default_rng(seed)
         self._student, self._objectives = student, objectives
-        self._parameters = student.start()
+        self._parameters = student.parameters()
         self._optimizer = {key: Soap.start(matrix.shape) for key, matrix in self._parameters.items()}
         self._logits = jax.jit(student.logits)
         self._burst = jax.jit(self._take_steps)
+        self._probe = jax.jit(self._logit_gradients)
         self._attack = jax.jit(self._descend_inputs)
 
-    def train(self, steps: int, rate: float) -> Iterator[float]:
-        """Warm up to `rate` and decay to zero. It yields the share done, and the caller may stop there."""
+    def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
+        """Warm up to `rate` and decay to zero, yielding the share of the schedule that is done."""
         bursts = math.ceil(steps / _BURST)
-        done = (np.arange(bursts * _BURST).reshape(bursts, _BURST) + 0.5) / (bursts * _BURST)
-        rates = rate * np.minimum(1, np.minimum(done / _WARM_UP, (1 - done) / _DECAY))
         length = min(_LONGEST_LESSON, math.ceil(bursts / _FEWEST_LESSONS))
-        for first in range(0, bursts, length):
-            lessons = [objective.lesson(self, length * _BURST) for objective in self._objectives]
-            tables = jax.device_put([(lesson.inputs, lesson.targets) for lesson in lessons])
-            for index, burst_rates in enumerate(rates[first : first + length]):
-                picks = [lesson.picks[index * _BURST : (index + 1) * _BURST] for lesson in lessons]
-                moved = self._burst(self._parameters, self._optimizer, tables, picks, burst_rates)
-                if not moved[2]:
-                    raise FloatingPointError("training diverged")
-                self._parameters, self._optimizer, _ = moved
-                yield (first + index + 1) / bursts
+        for burst in range(bursts):
+            if burst % length == 0:
+                self._lessons = [objective.lesson(self, length * _BURST) for objective in self._objectives]
+                self._tables = jax.device_put([(lesson.inputs, lesson.targets) for lesson in self._lessons])
+            picks = [lesson.picks.reshape(length, _BURST, -1)[burst % length] for lesson in self._lessons]
+            done = hurry(burst / bursts) + (np.arange(_BURST) + 0.5) / (bursts * _BURST)
+            if done[0] >= 1:
+                return
+            rates = rate * np.minimum(done / _WARM_UP, (1 - done) / _DECAY).clip(0, 1)
+            *state, finite = self._burst(self._parameters, self._optimizer, self._tables, picks, rates)
+            if not finite:
+                raise InputError("training diverged: the network's values are too large for float32.")
+            self._parameters, self._optimizer = state
+            yield float(done[-1])
 
     def network(self) -> Network:
         return self._student.network(self._parameters)
+
+    def continue_from(self, network: Network) -> None:
+        """Take over the weights of a network with the student's graph."""
+        self._parameters = self._student.parameters(network)
+
+    def loss_gradients(self, steps: int) -> tuple[Floats, Floats]:
+        """The inputs of some of the latest steps, and the loss's gradient with respect to their logits."""
+        picks = [lesson.picks[:steps].ravel() for lesson in self._lessons]
+        inputs, gradients = self._probe(self._parameters, self._tables, picks)
+        return np.asarray(inputs, np.float64), np.asarray(gradients, np.float64)
 
     def logits(self, inputs: Floats) -> Floats:
         return np.asarray(self._logits(self._parameters, inputs))
@@ -83,7 +104,7 @@ class Trainer:
     ) -> tuple[Parameters, dict, jax.Array]:
         def step(state: tuple[Parameters, dict], plan: tuple[list, jax.Array]) -> tuple[tuple, None]:
             (matrices, soaps), (rows, rate) = state, plan
-            gradients = jax.grad(self._loss)(matrices, list(map(_take_rows, tables, rows)))
+            gradients = jax.grad(self._loss)(matrices, tables, rows)
             moves = {key: soaps[key].step(gradient) for key, gradient in gradients.items()}
             matrices = {key: matrices[key] - rate * direction for key, (direction, _) in moves.items()}
             return (matrices, {key: soap for key, (_, soap) in moves.items()}), None
@@ -92,12 +113,24 @@ class Trainer:
         finite = jnp.isfinite(sum(matrix.sum() for matrix in parameters.values()))
         return parameters, {key: soap.rebased() for key, soap in optimizer.items()}, finite
 
-    def _loss(self, parameters: Parameters, batches: list) -> jax.Array:
-        inputs, targets = zip(*batches, strict=True)
-        logits = self._student.logits(parameters, jnp.concatenate(inputs))
-        parts = jnp.split(logits, np.cumsum([len(rows) for rows in inputs])[:-1])
-        each = zip(self._objectives, parts, targets, strict=True)
-        return jnp.stack([objective.loss(part, wanted) for objective, part, wanted in each]).sum()
+    def _loss(self, parameters: Parameters, tables: list, picks: list) -> jax.Array:
+        inputs, loss = self._batch(tables, picks)
+        return loss(self._student.logits(parameters, inputs))
+
+    def _logit_gradients(self, parameters: Parameters, tables: list, picks: list) -> tuple[jax.Array, ...]:
+        inputs, loss = self._batch(tables, picks)
+        return inputs, jax.grad(loss)(self._student.logits(parameters, inputs))
+
+    def _batch(self, tables: list, picks: list) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+        """All objectives' inputs as one batch, and the loss as a function of its logits."""
+        inputs, targets = zip(*map(_take_rows, tables, picks), strict=True)
+
+        def loss(logits: jax.Array) -> jax.Array:
+            parts = jnp.split(logits, np.cumsum([len(rows) for rows in picks])[:-1])
+            each = zip(self._objectives, parts, targets, strict=True)
+            return jnp.stack([objective.loss(part, wanted) for objective, part, wanted in each]).sum()
+
+        return jnp.concatenate(inputs), loss
 
     def _descend_inputs(
         self, parameters: Parameters, points: jax.Array, directions: jax.Array, lower: Any, upper: Any

@@ -11,8 +11,8 @@ from preshrunk.model.decision import Decision
 from preshrunk.training.scales import own_scale, shared_scale
 
 _TEMPERATURE = 0.2  # as a share of the teacher's usual lead of its first choice over its second
-_SHARPENING = 4.0
-_VALUE_WEIGHT = 2.0
+_SHARPENING = 8.0
+_VALUE_WEIGHT = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +21,33 @@ class ValueLoss:
 
     scale: Floats
 
+    @property
+    def output_units(self) -> Floats:
+        return np.diag(self.scale)
+
     def __call__(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
-        return _VALUE_WEIGHT * jnp.square((logits - wanted) / self.scale).mean(axis=1)
+        return jnp.square((logits - wanted) / self.scale).mean(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class DecisionLoss:
-    """Cross-entropy with the teacher's sharpened choice, plus squared error so that outputs keep their units."""
+    """Cross-entropy with the teacher's sharpened choice, and squared error to keep the outputs' units."""
 
     scale: Floats
     decision: Decision
     temperature: float
 
+    @property
+    def output_units(self) -> Floats:
+        """The outputs may move far together, while a tiny move between them changes the decision."""
+        size = len(self.scale)
+        return min(3 * self.temperature, self.scale[0]) * np.eye(size) + self.scale[0] / size
+
     def __call__(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
         coldness = self.decision.sign / self.temperature
         choice = jax.nn.softmax(_SHARPENING * coldness * wanted)
         cross_entropy = -(choice * jax.nn.log_softmax(coldness * logits)).sum(axis=1)
-        return cross_entropy + ValueLoss(self.scale)(logits, wanted)
+        return cross_entropy + _VALUE_WEIGHT * ValueLoss(self.scale)(logits, wanted)
 
 
 Loss = ValueLoss | DecisionLoss

@@ -11,7 +11,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.training.forward import Trainable
-from preshrunk.training.imitation import Imitation, TransferSet, draw_for
+from preshrunk.training.imitation import Imitation, TransferSet, affordable_rows
 from preshrunk.training.loop import Objective, Trainer
 from preshrunk.training.losses import loss_for
 from preshrunk.training.sampling import Sampler, mixes
@@ -32,7 +32,7 @@ def fresh_student(teacher: Network, widths: Sequence[int], transfer: TransferSet
     biases = [random.normal(0, 0.1, gives) for gives in widths]
     weights[0] *= (np.ptp(inputs, axis=0) > 0) / input_scale(inputs)
     biases[0] -= weights[0] @ inputs.mean(axis=0)
-    weights[-1] *= 0.01 * own_scale(logits)[:, None]
+    weights[-1] *= 0.001 * own_scale(logits)[:, None]
     return replace(teacher, layers=Network.dense(weights, [*biases, logits.mean(axis=0)]).layers)
 
 
@@ -48,7 +48,9 @@ def trainer_for(
     """A trainer that takes the student towards the transfer set, and towards any other objectives."""
     inputs, logits = _sample_of(transfer)
     loss = loss_for(logits, decision)
-    return Trainer(Trainable(student, inputs, loss.scale), [Imitation(transfer, loss, batch), *also], seed)
+    return Trainer(
+        Trainable(student, inputs, loss.output_units), [Imitation(transfer, loss, batch), *also], seed
+    )
 
 
 def fine_tune(
@@ -65,8 +67,8 @@ def fine_tune(
 ) -> Network:
     """The student, of any shape, trained to follow the teacher on the sampler or on mixes of the inputs."""
     sampler = inputs if callable(inputs) else mixes(inputs)
-    drawn = draw_for(teacher, sampler, steps * batch // 2, np.random.default_rng(seed))
-    transfer = TransferSet.label(teacher, drawn, decision)
+    rows = min(steps * batch, affordable_rows(teacher))
+    transfer = TransferSet.draw(teacher, sampler, rows, decision, np.random.default_rng(seed))
     trainer = trainer_for(student, transfer, decision, batch=batch, seed=seed)
     for done in trainer.train(steps, rate):
         progress("Distilling", done)
