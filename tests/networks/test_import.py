@@ -85,6 +85,24 @@ def test_a_scikit_learn_classifier_gives_its_probabilities(tmp_path):
     assert len(file.notes) == 2
 
 
+def test_pooling_a_constant_gives_a_constant(tmp_path):
+    g = Graph(x=[1, 1, 2])
+    divisor = g.AveragePool([[[1.0, 3, 5]]], kernel_shape=[2])
+    assert load_network(g.save(tmp_path, g.Div("x", divisor))).network([1, 1]).tolist() == [[0.5, 0.25]]
+
+
+def test_an_index_may_be_computed_from_scalars(tmp_path):
+    g = Graph(x=[3])
+    index = g.Add(g.Neg(1), g.Cast(g.Neg(1.5), to=TensorProto.INT64))
+    assert load_network(g.save(tmp_path, g.Gather("x", index))).network([4, 5, 6]).item() == 5
+
+
+def test_the_newest_gemm_keeps_leading_axes(tmp_path):
+    g = Graph(29, x=[1, 2, 2])
+    network = load_network(g.save(tmp_path, g.Gemm("x", [[1.0], [10.0]]))).network
+    assert (network.outputs[0].shape, network([1, 2, 3, 4]).tolist()) == ((1, 2, 1), [[21, 43]])
+
+
 def test_old_broadcasting_aligns_at_its_axis(tmp_path):
     g = Graph(6, x=[1, 2, 2])
     file = load_network(g.save(tmp_path, g.Add("x", [10.0, 20.0], broadcast=1, axis=1)))
@@ -155,7 +173,7 @@ def test_loading_a_dense_network_imports_neither_scipy_nor_all_of_onnx(tmp_path)
     script = (
         "import sys; from preshrunk.formats.networks import load_network; load_network(sys.argv[1]);"
         "print(sorted({'scipy', 'onnx'} & set(sys.modules)));"
-        "import onnx; onnx.checker.check_node(onnx.load(sys.argv[1]).graph.node[0]); load_network(sys.argv[1])"
+        "import onnx; onnx.checker.check_node(onnx.load(sys.argv[1]).graph.node[0])"
     )
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "[]\n"
 

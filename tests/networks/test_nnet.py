@@ -61,7 +61,7 @@ def test_limits_and_normalisation_apply_however_the_text_is_saved(content, tmp_p
 
 def test_lone_zeros_mean_no_limits_and_no_normalisation(tmp_path):
     file = load(tmp_path, "1,2,1,2\n2,1,1\n0\n0\n0\n0\n0\n3,4\n5\n")
-    assert (outline(file.network), file.notes, file.run([-100, 1]).item()) == ("Dense:Identity", (), -291)
+    assert (outline(file.network), file.run([-100, 1]).item()) == ("Dense:Identity", -291)
 
 
 def test_limits_survive_writing(tmp_path):

@@ -67,6 +67,8 @@ def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
         return read(Path(path), content, hidden)
     except InputError as error:
         raise InputError(error.cause, path, error.line) from error
+    except MemoryError as error:
+        raise InputError("the network does not fit in memory.", path) from error
 
 
 def encode_network(network: Network) -> bytes:
@@ -102,5 +104,6 @@ def _load_nnet(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile
     if hidden:
         raise InputError(f"a .nnet file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
     network, notes = parse_nnet(decode_text(content))
+    notes += ("onnxruntime does not run .nnet files, so preshrunk evaluates this one itself, in float32.",)
     digest = hashlib.sha256(content).hexdigest()
     return NetworkFile(path, digest, network, notes, partial(run_in_own_precision, network))

@@ -90,8 +90,8 @@ def parse_nnet(text: str) -> tuple[Network, tuple[str, ...]]:
             raise InputError("the weights overflow when the normalisation is applied.")
         term = Term(len(layers), Dense(weight.mid, weight.radius))
         layers.append(Layer((term,), bias.mid, Relu() if index < depth - 1 else Identity(), bias.radius))
-    ends = Tensor("input", ("batch", inputs), "float64"), Tensor("output", ("batch", outputs), "float64")
-    return Network(tuple(layers), ends[:1], ends[1:]), tuple(notes)
+    ends = (Tensor("input", ("batch", inputs)),), (Tensor("output", ("batch", outputs)),)
+    return Network(tuple(layers), *ends), tuple(notes)
 
 
 def _read_scaling(rows: _Rows, inputs: int) -> tuple[Clip, Floats, Floats] | None:

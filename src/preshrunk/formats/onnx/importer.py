@@ -8,7 +8,7 @@ import numpy as np
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.affine import Source, layers_of
 from preshrunk.formats.onnx.container import Container
-from preshrunk.formats.onnx.limits import MAX_ELEMENTS_IN_ALL, check_size
+from preshrunk.formats.onnx.limits import MAX_ELEMENTS_IN_ALL, MAX_WIDTH
 from preshrunk.formats.onnx.node import Node, constant_value
 from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_SOFTMAX, OPERATORS
 from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
@@ -54,7 +54,7 @@ class _Walk:
         if len({tensor.name for tensor in self.inputs}) < max(len(self.inputs), 1):
             raise InputError("the graph has no input, or two of the same name.")
         self.source = Source(sum(tensor.size for tensor in self.inputs))
-        check_size([self.source.size])
+        _check_width("inputs", self.source.size)
         whole, start = self.source.read(), 0
         for tensor in self.inputs:
             rows = np.arange(start, start := start + tensor.size).reshape(tensor.fixed_shape)
@@ -84,8 +84,11 @@ class _Walk:
         result = OPERATORS[operator](node)
         if node.attributes:
             raise InputError(f"attribute {', '.join(map(str, node.attributes))} is not supported.")
-        if stored.doc_string == LAYER_END and isinstance(result, Variable):
-            result = Variable(result.affine.settled, result.rows, result.softmax)
+        if isinstance(result, Variable) and result.softmax is None:
+            if not result.affine.terms:
+                result = result.flat().bias.reshape(*result.shape)
+            elif stored.doc_string == LAYER_END:
+                result = Variable.of(result.flat().settled, result.shape)
         for name, value in zip(writes, result if isinstance(result, list) else [result], strict=False):
             self.values[name], self.dtypes[name] = value, node.dtype
             self.elements += math.prod(value.shape)
@@ -117,6 +120,7 @@ class _Walk:
             parts.append(reshaped(as_variable(value), [-1]))
             shape = _output_shape(_declared_shape(output), value.shape, self.inputs[0])
             tensors.append(Tensor(output.name, shape, self.dtypes[output.name]))
+        _check_width("outputs", sum(tensor.size for tensor in tensors))
         joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
         layers = layers_of(joined.flat(), self.source)
         return Network(layers, self.inputs, tuple(tensors), self._softmax_outputs(joined))
@@ -132,6 +136,11 @@ class _Walk:
         if any(len(found) != 1 for group in groups for found in group):
             raise InputError("the outputs must hold each value of a Softmax exactly once. Export all of it.")
         return tuple(sorted(tuple(sorted(found[0] for found in group)) for group in groups))
+
+
+def _check_width(side: str, size: int) -> None:
+    if size > MAX_WIDTH:
+        raise InputError(f"the network has {size:,} {side}, more than the limit of {MAX_WIDTH:,}.")
 
 
 def _operator_name(node: proto.NodeProto) -> str:

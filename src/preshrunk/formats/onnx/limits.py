@@ -7,6 +7,7 @@ from preshrunk.model.errors import InputError
 
 MAX_NODES = 100_000
 MAX_WEIGHTS = 2**27
+MAX_WIDTH = 2**22
 MAX_ELEMENTS = 2**24
 MAX_ELEMENTS_IN_ALL = 2**28
 

@@ -121,4 +121,4 @@ def checked_axis(axis: int, rank: int) -> int:
 def constant_value(array: NDArray[Any]) -> Value:
     if array.dtype.kind == "f":
         return Ball.exact(array)
-    return array if array.dtype.kind == "b" else array.astype(np.int64)
+    return np.asarray(array, bool if array.dtype.kind == "b" else np.int64)

@@ -46,7 +46,7 @@ def _truncated_quotient(left: Indices, right: Indices) -> Indices:
 
 def _negate(node: Node) -> Value:
     value = node.value(0)
-    return -value if isinstance(value, np.ndarray) else negate(value)
+    return np.asarray(-value) if isinstance(value, np.ndarray) else negate(value)
 
 
 def _batch_normalization(node: Node) -> Real:

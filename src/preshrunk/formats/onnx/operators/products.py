@@ -69,9 +69,10 @@ def _gemm(node: Node) -> Real:
 
     def operand(position: int, flag: str) -> Real:
         value = node.real(position)
-        if len(value.shape) > 2:  # old MATLAB exports leave the flattening implicit
+        any_rank = position == 0 and node.opset >= 29
+        if len(value.shape) > 2 and not any_rank:  # old MATLAB exports leave the flattening implicit
             value = reshaped(value, (value.shape[0], -1))
-        if len(value.shape) < 2:
+        if len(value.shape) < 2 and not any_rank:
             raise InputError(f"input {position} must be a matrix, but has shape {list(value.shape)}.")
         return _transposed(value) if node.integer(flag, 0) else value
 
