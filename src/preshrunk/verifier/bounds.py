@@ -1,0 +1,243 @@
+"""Bounds on every variable of a circuit, by intervals and by back-substitution (CROWN).
+
+Rounding is paid for in advance. A pass that multiplies a row by m errs by at most |m| * rounding * size, where
+size is the row's sum of |weight * value|. That is in the row's slack, and the slack is in its lines.
+"""
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.verifier import relaxations
+from preshrunk.verifier.circuit import (
+    CONDITION,
+    LARGEST,
+    PINNED,
+    TINY,
+    Circuit,
+    Record,
+    first_condition,
+    group_end,
+    refute_group,
+    rounding,
+)
+from preshrunk.verifier.jit import inlined, kernel
+from preshrunk.verifier.passes import Pair, load_pair, push_back, store_pair, zero_pair
+from preshrunk.verifier.simd import (
+    LANES,
+    absolute,
+    all_zero,
+    item,
+    lane,
+    load,
+    multiply_add,
+    spread,
+    where_less,
+)
+from preshrunk.verifier.workspace import Workspace
+
+OPEN, REFUTED, OVERFLOW = range(3)
+
+
+@inlined
+def is_kept(variable: Record) -> bool:
+    """Whether condensing keeps it as a variable."""
+    if variable.kind == CONDITION:
+        return variable.lower <= 0
+    return variable.imposed or not variable.settled
+
+
+@inlined
+def _set_range(variable: Record, low: float, high: float, margin: float) -> None:
+    variable.centre = (low + high) / 2
+    variable.radius = (high - low) / 2 + margin * (abs(low) + abs(high))
+
+
+@inlined
+def _set_lines(variable: Record, low: tuple[float, float], high: tuple[float, float], margin: float) -> None:
+    """Restate two (slope, offset) lines in z as lines in the weighted sum, which lacks bias and error."""
+    variable.low_slope, variable.high_slope = low[0], high[0]
+    variable.low_offset = (
+        low[0] * variable.bias + low[1] - (abs(low[0]) * variable.slack + margin * abs(low[1]))
+    )
+    variable.high_offset = (
+        high[0] * variable.bias + high[1] + (abs(high[0]) * variable.slack + margin * abs(high[1]))
+    )
+
+
+@inlined
+def _relax_input(variable: Record, margin: float) -> None:
+    _set_range(variable, variable.lower, variable.upper, margin)
+    _set_lines(variable, (0.0, variable.lower), (0.0, variable.upper), margin)
+    variable.settled = variable.kind == PINNED
+
+
+@inlined
+def _relax(variable: Record, margin: float, knobs: Floats) -> None:
+    kind, lower, upper = variable.kind, variable.lower, variable.upper
+    low, high = relaxations.value_range(kind, lower, upper)
+    _set_range(variable, low, high, margin)
+    if relaxations.is_linear(kind, lower, upper):
+        slope = relaxations.derivative(kind, upper)
+        _set_lines(variable, (slope, 0.0), (slope, 0.0), margin)
+        variable.settled = True
+        return
+    low_slope, high_slope = relaxations.slopes(kind, lower, upper)
+    if knobs[0] == 1:
+        low_slope = high_slope
+    elif knobs[0] > 1:
+        low_slope = min(1.0, max(0.0, 0.5 + (high_slope - 0.5) * knobs[0]))
+    # A neuron whose range is all rounding error, as after two ties, is not worth a variable.
+    variable.settled = upper - lower <= 4 * variable.slack
+    if variable.settled:
+        low_slope = high_slope
+    low = relaxations.lowest(kind, lower, upper, 1.0, low_slope)
+    high = -relaxations.lowest(kind, lower, upper, -1.0, -high_slope)
+    _set_lines(variable, (low_slope, low), (high_slope, high), margin)
+
+
+@inlined
+def _narrow(variable: Record, lower: float, upper: float) -> None:
+    # An overflow on the way leaves an infinity or a NaN, and neither passes these tests.
+    if variable.lower < lower < np.inf:
+        variable.lower = lower
+    if -np.inf < upper < variable.upper:
+        variable.upper = upper
+
+
+@inlined
+def _bound_by_intervals(circuit: Circuit, block: Record, radii: Floats) -> bool:
+    """Also sets each row's slack. False if a row is too large to bound."""
+    centre = radius = size = error = spread(0.0)
+    for entry in range(block.start, block.stop):
+        source = circuit.variables[item(circuit.columns, entry)]
+        weights, reach = load(circuit.weights, (entry, 0)), abs(source.centre) + source.radius
+        centre = multiply_add(weights, source.centre, centre)
+        radius = multiply_add(absolute(weights), source.radius, radius)
+        size = multiply_add(absolute(weights), reach, size)
+        if len(radii):
+            error = multiply_add(load(radii, (entry, 0)), reach, error)
+    margin = rounding(circuit)
+    for row in range(block.rows):
+        variable = circuit.variables[block.first + row]
+        row_size, row_error = lane(size, row) + abs(variable.bias), lane(error, row) + variable.error
+        if not row_size + row_error < LARGEST:
+            return False
+        variable.slack = row_error + margin * (row_size + row_error) + TINY
+        middle, reach = lane(centre, row) + variable.bias, lane(radius, row) + variable.slack
+        _narrow(variable, middle - reach, middle + reach)
+    return True
+
+
+@inlined
+def _replace_by_lines(variable: Record, coefficients: Pair, constant: Pair) -> tuple[Pair, Pair]:
+    """Bound coefficient * value from below: the multipliers of the variable's row, and the new constant."""
+    a, b = coefficients
+    low, high = variable.low_offset, variable.high_offset
+    constant = (
+        multiply_add(a, where_less(a, 0.0, high, low), constant[0]),
+        multiply_add(b, where_less(b, 0.0, high, low), constant[1]),
+    )
+    low, high = variable.low_slope, variable.high_slope
+    return (a * where_less(a, 0.0, high, low), b * where_less(b, 0.0, high, low)), constant
+
+
+@kernel
+def substitute(circuit: Circuit, blocks: int, work: Workspace, spare_kept: bool) -> Pair:
+    """Lower bounds on the sixteen linear forms in `work.coefficients`, which read the first `blocks` blocks.
+
+    With `spare_kept`, the terms of kept variables stay in `work.coefficients` and out of the bounds.
+    """
+    table, constant = work.coefficients, zero_pair()
+    for index in range(blocks - 1, -1, -1):
+        block, activity = circuit.blocks[index], spread(0.0)
+        for row in range(LANES):
+            multipliers, place = zero_pair(), np.uint64(block.first + row)
+            if row < block.rows and not (spare_kept and is_kept(circuit.variables[place])):
+                multipliers, constant = _replace_by_lines(
+                    circuit.variables[place], load_pair(table, place), constant
+                )
+                store_pair(table, place, zero_pair())
+                activity = activity + (absolute(multipliers[0]) + absolute(multipliers[1]))
+            store_pair(work.rows, row, multipliers)
+        if not all_zero(activity):
+            push_back(circuit, block, work.rows, table)
+    for index in range(circuit.inputs):
+        if not (spare_kept and is_kept(circuit.variables[index])):
+            _, constant = _replace_by_lines(circuit.variables[index], load_pair(table, index), constant)
+            store_pair(table, index, zero_pair())
+    return constant
+
+
+@inlined
+def row_bounds(variable: Record, constant: Pair, row: int) -> tuple[float, float]:
+    """Bounds on z, from `substitute` on its row and on the negative of it."""
+    low, high = lane(constant[0], row), -lane(constant[1], row)
+    return low + variable.bias - variable.slack, high + variable.bias + variable.slack
+
+
+@inlined
+def _bound_by_substitution(circuit: Circuit, index: int, work: Workspace) -> None:
+    block = circuit.blocks[index]
+    for entry in range(block.start, block.stop):
+        weights = load(circuit.weights, (entry, 0))
+        store_pair(work.coefficients, item(circuit.columns, entry), (weights, 0.0 - weights))
+    while index > 0 and circuit.blocks[index - 1].level == block.level:
+        index -= 1
+    constant = substitute(circuit, index, work, np.bool_(False))
+    for row in range(block.rows):
+        variable = circuit.variables[block.first + row]
+        lower, upper = row_bounds(variable, constant, row)
+        _narrow(variable, lower, upper)
+
+
+@inlined
+def _is_undecided(circuit: Circuit, block: Record) -> bool:
+    for index in range(block.first, block.first + block.rows):
+        variable = circuit.variables[index]
+        if variable.kind == CONDITION and variable.lower <= 0:
+            return True
+        if not relaxations.is_linear(variable.kind, variable.lower, variable.upper):
+            return True
+    return False
+
+
+@inlined
+def _any_group_is_open(circuit: Circuit) -> bool:
+    """Also marks the groups in which one condition cannot hold."""
+    first, any_open = first_condition(circuit), False
+    while first < len(circuit.variables):
+        end, is_open = group_end(circuit, first), True
+        for index in range(first, end):
+            is_open &= not circuit.variables[index].lower > 0
+        if not is_open:
+            refute_group(circuit, first, end)
+        first, any_open = end, any_open or is_open
+    return any_open
+
+
+@kernel
+def tighten(circuit: Circuit, radii: Floats, work: Workspace, thorough: bool) -> int:
+    """Narrow every variable's bounds and set its lines. `radii` is shaped like the weights, or is empty."""
+    margin = rounding(circuit)
+    for index in range(circuit.inputs):
+        if not max(-circuit.variables[index].lower, circuit.variables[index].upper) < LARGEST:
+            return OVERFLOW
+        _relax_input(circuit.variables[index], margin)
+    for index in range(len(circuit.blocks)):
+        block = circuit.blocks[index]
+        if not _bound_by_intervals(circuit, block, radii):
+            return OVERFLOW
+        if (
+            thorough
+            and not work.stop[0]
+            and block.level != circuit.blocks[0].level
+            and _is_undecided(circuit, block)
+        ):
+            _bound_by_substitution(circuit, index, work)
+        for place in range(block.first, block.first + block.rows):
+            variable = circuit.variables[place]
+            if variable.kind != CONDITION:
+                if variable.lower > variable.upper:
+                    return REFUTED
+                _relax(variable, margin, work.knobs)
+    return OPEN if _any_group_is_open(circuit) else REFUTED

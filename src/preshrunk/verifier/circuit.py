@@ -1,0 +1,97 @@
+"""The one form in which the kernels see a network together with its unsafe condition.
+
+A circuit is a list of variables, the inputs first. Every other variable has a row: its argument is
+`z = weights · (earlier values) + bias ± error`, and its value is `f(z)` for the f that its kind names. The
+last variables are conditions. The unsafe case is that all conditions of some group have `z <= 0`.
+
+Rows are stored in blocks of up to eight that share a list of columns, so dense layers, convolutions and skip
+connections all run through the same vector code.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
+from preshrunk.verifier.jit import inlined
+
+Record = Any
+Records = Any
+
+INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID = range(6)
+
+# Bounds past LARGEST are refused. That keeps the total effect of underflow in any pass below TINY.
+LARGEST = 1e100
+TINY = 1e-150
+
+VARIABLE = np.dtype(
+    [
+        ("lower", "f8"),  # bounds on z; a condition whose group is refuted has lower = +inf
+        ("upper", "f8"),
+        ("bias", "f8"),
+        ("error", "f8"),
+        ("slack", "f8"),  # the error, plus the rounding of any one pass through this row
+        ("low_slope", "f8"),  # value >= low_slope * (weights · earlier values) + low_offset
+        ("low_offset", "f8"),
+        ("high_slope", "f8"),  # and the same from above
+        ("high_offset", "f8"),
+        ("centre", "f8"),  # the value lies within centre ± radius
+        ("radius", "f8"),
+        ("origin", "i4"),  # the index in the full circuit
+        ("group", "i4"),
+        ("kind", "u1"),
+        ("imposed", "?"),  # a split set its bounds, so they are constraints that the rest does not imply
+        ("settled", "?"),  # its two lines coincide, up to rounding
+    ],
+    align=True,
+)
+
+LIMITS = np.dtype([("lower", "f8"), ("upper", "f8"), ("imposed", "?")])
+
+BLOCK = np.dtype(
+    [
+        ("first", "i8"),  # variables first, first + 1, ...
+        ("rows", "i8"),
+        ("start", "i8"),  # entries start to stop
+        ("stop", "i8"),
+        ("level", "i8"),  # rows of one level do not read each other
+    ]
+)
+
+
+class Circuit(NamedTuple):
+    inputs: int
+    variables: Records
+    blocks: Records
+    columns: NDArray[np.uint32]  # [entry]: the variable that it reads
+    weights: Floats  # [entry, row in the block], zero past the block's rows
+
+
+@inlined
+def rounding(circuit: Circuit) -> float:
+    """Bounds the relative error of any sum in a pass, twice over: none has more terms than 3 per variable."""
+    return (6 * len(circuit.variables) + 32) * UNIT_ROUNDOFF
+
+
+@inlined
+def first_condition(circuit: Circuit) -> int:
+    first = len(circuit.variables)
+    while first > 0 and circuit.variables[first - 1].kind == CONDITION:
+        first -= 1
+    return first
+
+
+@inlined
+def group_end(circuit: Circuit, first: int) -> int:
+    """One past the last condition in the group that starts at `first`."""
+    end = first + 1
+    while end < len(circuit.variables) and circuit.variables[end].group == circuit.variables[first].group:
+        end += 1
+    return end
+
+
+@inlined
+def refute_group(circuit: Circuit, first: int, end: int) -> None:
+    for index in range(first, end):
+        circuit.variables[index].lower = np.inf

@@ -1,0 +1,81 @@
+"""Fold the neurons that a region makes linear into the rows that read them.
+
+Deep in the search few neurons are left, so every later pass runs on a circuit a fraction of the size.
+"""
+
+import numpy as np
+
+from preshrunk.model.arrays import UNIT_ROUNDOFF
+from preshrunk.verifier.bounds import is_kept, row_bounds, substitute
+from preshrunk.verifier.circuit import Circuit, Record
+from preshrunk.verifier.jit import inlined, kernel
+from preshrunk.verifier.passes import store_pair, zero_pair
+from preshrunk.verifier.simd import LANES, all_zero, item, load, store
+from preshrunk.verifier.workspace import Workspace
+
+
+@inlined
+def _load_row(circuit: Circuit, block: Record, row: int, work: Workspace, slot: int) -> None:
+    for entry in range(block.start, block.stop):
+        work.coefficients[item(circuit.columns, entry), slot] = item(circuit.weights, (entry, row))
+
+
+@inlined
+def _finish_block(
+    circuit: Circuit, earlier_blocks: int, work: Workspace, into: Circuit, block: Record
+) -> None:
+    """Turn the rows in `work.coefficients` into `block`, whose columns are the kept variables before it."""
+    table = work.coefficients
+    for index in range(circuit.blocks[earlier_blocks].first):
+        weights = load(table, (index, 0))
+        store(table, (index, LANES), 0.0 - weights)
+    constant = substitute(circuit, earlier_blocks, work, np.bool_(True))
+    for row in range(block.rows):
+        variable = into.variables[block.first + row]
+        low, high = row_bounds(variable, constant, row)
+        variable.bias = (low + high) / 2
+        variable.error = (high - low) / 2 + 4 * UNIT_ROUNDOFF * (abs(low) + abs(high))
+    entry = block.start
+    for column in range(block.first):
+        weights = load(table, (work.indices[column], 0))
+        store_pair(table, work.indices[column], zero_pair())
+        if not all_zero(weights):
+            into.columns[np.uint64(entry)] = column
+            store(into.weights, (entry, 0), weights)
+            entry += 1
+    block.stop = entry
+
+
+@kernel
+def condense(circuit: Circuit, work: Workspace, into: Circuit) -> Circuit:
+    """The kept variables of a tightened circuit, written to the front of the arrays in `into`."""
+    kept = inputs = 0
+    for index in range(len(circuit.variables)):
+        if is_kept(circuit.variables[index]):
+            into.variables[kept] = circuit.variables[index]
+            work.indices[kept] = index
+            kept += 1
+            inputs += index < circuit.inputs
+
+    placed, blocks, entries, source, level_start = inputs, 0, 0, 0, 0
+    while placed < kept:
+        block = into.blocks[blocks]
+        block.first, block.rows, block.start = placed, 0, entries
+        while placed < kept and block.rows < LANES:
+            old = circuit.blocks[source]
+            if work.indices[placed] >= old.first + old.rows:
+                if circuit.blocks[source + 1].level != old.level:
+                    if block.rows:
+                        break
+                    level_start = source + 1
+                source += 1
+                continue
+            _load_row(circuit, old, work.indices[placed] - old.first, work, block.rows)
+            block.rows += 1
+            placed += 1
+        block.level = circuit.blocks[source].level
+        _finish_block(circuit, level_start, work, into, block)
+        blocks, entries = blocks + 1, block.stop
+    return Circuit(
+        inputs, into.variables[:kept], into.blocks[:blocks], into.columns[:entries], into.weights[:entries]
+    )

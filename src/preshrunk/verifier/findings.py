@@ -1,0 +1,58 @@
+"""What the threads of one search have found so far."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.verifier.problem import Problem
+from preshrunk.verifier.witness import Candidate
+
+# Once a proof is out of reach, the search goes on for a counterexample until it has met this many dead ends.
+_MOST_DEAD_ENDS = 400
+
+OVERFLOW_REASON = "the network's values grow past 1e100 in this region, too far to bound"
+ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
+
+
+@dataclass
+class Findings:
+    """Threads write single fields without a lock. A lost update costs a little work, and never the verdict."""
+
+    counterexample: Candidate | None = None
+    runtime_violation: Candidate | None = None
+    closest: tuple[float, Problem, Floats] | None = None
+    doubts: list[str] = field(default_factory=list)  # one for each region that was left unsettled
+    rejection: str | None = None
+    dead_ends: int = 0
+
+    @property
+    def are_final(self) -> bool:
+        return self.counterexample is not None or (
+            self.dead_ends > _MOST_DEAD_ENDS and self.reason is not None
+        )
+
+    @property
+    def reason(self) -> str | None:
+        """Why there can be no proof, if there cannot."""
+        return self.rejection or (self.doubts[0] if self.doubts else None)
+
+    def meet(self, margin: float, problem: Problem, point: Floats) -> None:
+        if margin < (self.closest[0] if self.closest else np.inf):
+            self.closest = margin, problem, point.copy()
+
+    def record(self, candidate: Candidate) -> None:
+        if candidate.is_counterexample:
+            self.counterexample = self.counterexample or candidate
+            return
+        self.dead_ends += 1
+        if candidate.at_runtime:
+            self.runtime_violation = self.runtime_violation or candidate
+        if candidate.over_reals and not candidate.moved_pins:
+            self.rejection = (
+                "the property is violated over the reals, but by so little that it holds when the file is run"
+            )
+
+    def give_up(self, reason: str) -> None:
+        self.doubts.append(reason)
+        self.dead_ends += 1

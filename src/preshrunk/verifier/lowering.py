@@ -1,0 +1,145 @@
+"""Networks and unsafe conditions as circuits, in which every activation is a ReLU or a sigmoid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Tanh
+from preshrunk.model.arrays import Floats, Indices, round_up
+from preshrunk.model.linear import Dense
+from preshrunk.model.network import Layer, Network
+from preshrunk.model.query import And, Constraint, Formula, Or
+from preshrunk.verifier.building import Builder, Reading, diagonal
+from preshrunk.verifier.circuit import CONDITION, IDENTITY, RELU, SIGMOID, Circuit
+
+# Multiplying out `or`s stops at this many conditions. The rest become minima inside the circuit.
+_MOST_CONDITIONS = 256
+
+
+@dataclass(frozen=True)
+class LoweredNetwork:
+    builder: Builder
+    outputs: Indices
+
+
+def lower_network(network: Network) -> LoweredNetwork:
+    builder = Builder(network.input_size)
+    values = [np.arange(network.input_size)]
+    for layer in network.layers:
+        values.append(_lower_layer(builder, layer, values))
+    return LoweredNetwork(builder, values[-1])
+
+
+def lower_formula(lowered: LoweredNetwork, unsafe: Formula) -> tuple[Circuit, Floats]:
+    """The circuit and its weights' radii. Strict comparisons are read as loose ones, which adds unsafe points."""
+    builder = lowered.builder.copy()
+    groups = [group or [_ALWAYS] for group in _groups(unsafe) or [[_NEVER]]]
+    _add_rows(builder, CONDITION, [part for group in groups for part in group], lowered.outputs)
+    circuit, radii = builder.build()
+    numbers = [number for number, group in enumerate(groups) for _ in group]
+    circuit.variables["group"][-len(numbers) :] = numbers
+    return circuit, radii
+
+
+def _nearest(exact: Fraction) -> tuple[float, float]:
+    """The nearest float, and a bound on its distance."""
+    value = exact.numerator / exact.denominator
+    if value.as_integer_ratio() == (exact.numerator, exact.denominator):
+        return value, 0.0
+    return value, round_up(abs(exact - Fraction(value)))
+
+
+def _lower_layer(builder: Builder, layer: Layer, values: Sequence[Indices]) -> Indices:
+    readings: list[Reading] = []
+    for number, term in enumerate(layer.terms):
+        sources = values[term.source]
+        if any(earlier.source == term.source for earlier in layer.terms[:number]):
+            sources = builder.add(IDENTITY, [diagonal(sources)])
+        readings.append((term.map, sources))
+    readings = readings or [(Dense(np.zeros((len(layer.bias), 1))), values[0][:1])]
+    direct = {Identity(): IDENTITY, Relu(): RELU, Sigmoid(): SIGMOID}.get(layer.activation)
+    result = builder.add(direct or IDENTITY, readings, layer.bias, layer.bias_radius)
+    return result if direct else _lower_activation(builder, layer.activation, result)
+
+
+def _lower_activation(builder: Builder, activation: Activation, z: Indices) -> Indices:
+    match activation:
+        case Relu(leak):
+            positive = builder.add(RELU, [diagonal(z)])
+            return builder.add(
+                IDENTITY, [diagonal(z, leak), diagonal(positive, *_nearest(1 - Fraction(leak)))]
+            )
+        case Tanh():
+            return builder.add(IDENTITY, [diagonal(builder.add(SIGMOID, [diagonal(z, 2)]), 2)], -1.0)
+        case Clip(lower, upper):
+            return _limit(builder, _limit(builder, z, lower, 1), upper, -1)
+        case MaxPool(window):
+            images = z.reshape(-1, window.input_positions)
+            taps = -np.sort(-window.taps, axis=1)  # the padding comes last
+            return _largest(builder, np.where(taps < 0, -1, images[:, taps]).reshape(-1, taps.shape[1]))
+    raise TypeError(f"the verifier has no rule for {activation}")
+
+
+def _limit(builder: Builder, z: Indices, limits: Floats, sign: float) -> Indices:
+    """max(z, limits), or with a sign of -1 the minimum."""
+    result, finite = z.copy(), np.isfinite(limits)
+    if finite.any():
+        excess = builder.add(RELU, [diagonal(z[finite], sign)], -sign * limits[finite])
+        result[finite] = builder.add(IDENTITY, [diagonal(excess, sign)], limits[finite])
+    return result
+
+
+def _largest(builder: Builder, table: Indices, sign: float = 1.0) -> Indices:
+    """The maximum of each row of variables, by a tournament. Rows may end in -1s, which are left out."""
+    while table.shape[1] > 1:
+        winners, rivals = table[:, ::2].copy(), table[:, 1::2]
+        paired = np.nonzero(rivals >= 0)
+        if len(paired[0]):
+            winners[paired] = builder.maximum(winners[paired], rivals[paired], sign)
+        table = winners
+    return table[:, 0]
+
+
+_ALWAYS = Constraint((), (), Fraction(1))
+_NEVER = replace(_ALWAYS, bound=Fraction(-1))
+
+
+def _groups(formula: Formula) -> list[list[Formula]]:
+    """The formula as an `or` of `and`s."""
+    if isinstance(formula, Constraint):
+        return [[formula]]
+    if isinstance(formula, Or):
+        return [group for part in formula.parts for group in _groups(part)]
+    groups: list[list[Formula]] = [[]]
+    for part in formula.parts:
+        choices = _groups(part)
+        before, added = sum(map(len, groups)), sum(map(len, choices))
+        if len(choices) * before + len(groups) * added > max(_MOST_CONDITIONS, 3 * (before + added)):
+            choices = [[part]]
+        groups = [group + choice for group in groups for choice in choices]
+    return groups
+
+
+def _add_rows(builder: Builder, kind: int, formulas: Sequence[Formula], outputs: Indices) -> Indices:
+    """For each formula, a variable that is at most 0 where it holds."""
+    places: dict[int, int] = {0: 0}
+    entries, biases = [], []
+    for row, formula in enumerate(formulas):
+        if isinstance(formula, Constraint):
+            terms = [*formula.inputs, *((int(outputs[index]), weight) for index, weight in formula.outputs)]
+            biases.append(_nearest(-formula.bound))
+        else:
+            parts = formula.parts or [_ALWAYS if isinstance(formula, And) else _NEVER]
+            table = _add_rows(builder, IDENTITY, parts, outputs)[None]
+            terms = [(int(_largest(builder, table, 1 if isinstance(formula, And) else -1)[0]), Fraction(1))]
+            biases.append((0.0, 0.0))
+        entries += [(row, places.setdefault(variable, len(places)), weight) for variable, weight in terms]
+    weights, radii = np.zeros((2, len(formulas), len(places)))
+    for row, column, weight in entries:
+        weights[row, column], radii[row, column] = _nearest(weight)
+    bias, error = np.array(biases).T
+    return builder.add(
+        kind, [(Dense(weights, radii if radii.any() else None), np.array(list(places)))], bias, error
+    )

@@ -1,0 +1,96 @@
+"""From a network and a query to a verdict."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.query import Query
+from preshrunk.model.verification import Point, Verdict, Verification
+from preshrunk.verifier.lowering import lower_network
+from preshrunk.verifier.search import Search
+from preshrunk.verifier.ties import merge_tied_inputs
+from preshrunk.verifier.witness import Candidate, Examiner
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def solve(
+    network: Network,
+    query: Query,
+    *,
+    timeout: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    replay: Callable[[Floats], bool] | None = None,
+    max_branches: int | None = None,
+    progress: Progress = quiet,
+) -> Verification:
+    """Decide a query on the network's logits. Sound, and complete up to rounding.
+
+    `replay` says whether the user's own file violates the property at an input; a counterexample must pass it.
+    With one thread, and `max_branches` in place of a timeout, the result is always the same.
+    """
+    if (query.input_size, query.output_size) != (network.input_size, network.output_size):
+        raise ValueError("the query does not fit the network")
+    started = time.monotonic()
+    merged_network, query, merged = merge_tied_inputs(network, query)
+    examiner = Examiner(
+        merged_network, lower_network(merged_network), replay and (lambda x: replay(x[merged]))
+    )
+    search = Search(examiner, query.cases, threads or available_cores(), seed, max_branches)
+    if timeout is None or timeout > 0:
+        search.run(math.inf if timeout is None else started + timeout, progress)
+
+    findings, closest = search.findings, None
+    if findings.closest and not findings.counterexample:
+        _, problem, inputs = findings.closest
+        closest = examiner.examine(problem, inputs, search.explorers[0].workspace(problem))
+        if not (closest.moved_pins and search.exhausted):
+            findings.record(closest)
+
+    def point(candidate: Candidate | None) -> Point | None:
+        if candidate is None:
+            return None
+        inputs = candidate.inputs[merged]
+        return Point(tuple(inputs.tolist()), tuple(network.logits(inputs)[0].tolist()))
+
+    verdict = _verdict(search)
+    global STATS
+    STATS = sum(e.stats for e in search.explorers)
+    return Verification(
+        verdict=verdict,
+        counterexample=point(findings.counterexample),
+        reason=findings.reason if verdict is Verdict.UNKNOWN else None,
+        closest=point(closest) if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT) else None,
+        runtime_violation=point(findings.runtime_violation),
+        notes=_pin_notes(findings.counterexample, merged),
+        branches=search.branches,
+        seconds=time.monotonic() - started,
+    )
+
+
+def _verdict(search: Search) -> Verdict:
+    findings = search.findings
+    if findings.counterexample:
+        return Verdict.SAT
+    if findings.are_final or (search.exhausted and findings.reason):
+        return Verdict.UNKNOWN
+    return Verdict.UNSAT if search.exhausted else Verdict.TIMED_OUT
+
+
+def _pin_notes(counterexample: Candidate | None, merged: Indices) -> tuple[str, ...]:
+    if counterexample is None or not counterexample.moved_pins:
+        return ()
+    moved = set(counterexample.moved_pins)
+    names = [f"X_{old}" for old, new in enumerate(merged.tolist()) if new in moved]
+    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return (
+        f"The property pins {listed} to a number that the network's input type cannot hold. "
+        "The counterexample takes the nearest that it can.",
+    )
