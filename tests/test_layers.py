@@ -35,9 +35,9 @@ def imported_names(path):
 
 
 def libraries_loaded(*arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "preshrunk", *map(str, arguments)]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
+    script = "import sys, preshrunk.cli.main as m; m.main(standalone_mode=False); print(*sys.modules)"
+    command = [sys.executable, "-c", script, *arguments]
+    return set(subprocess.check_output(command, text=True).splitlines()[-1].split())
 
 
 def test_imports_point_down():
@@ -59,7 +59,7 @@ def test_verify_loads_only_what_it_needs(tmp_path):
     network = write_chain(tmp_path / "net.onnx", *DIFFERENCE)
     loaded = libraries_loaded("verify", network, write_property(tmp_path / "p.vnnlib", "(>= Y_0 0.5)"))
     assert "numba" in loaded
-    assert not loaded & {"jax", "matplotlib", "scipy.linalg", "scipy.sparse", "highspy", "rich", "jinja2"}
+    assert not loaded & {"jax", "matplotlib", "onnx", "scipy.linalg", "scipy.sparse", "highspy", "rich"}
 
 
 def test_the_typed_exports_are_the_lazy_ones():

@@ -3,8 +3,9 @@ import json
 import os
 import shutil
 
+import onnx
 import pytest
-from command_files import SUM, cli, write_chain, write_property
+from command_files import DIFFERENCE, SUM, cli, write_chain, write_property
 
 import preshrunk
 from preshrunk import Verdict, Verification
@@ -137,3 +138,17 @@ def test_vacuous_rows_are_counted_also_after_resuming(listed, out, holds):
     assert "VACUOUS" in cli("batch", listed, "-o", out).stdout
     summary = json.loads(cli("batch", listed, "-o", out, "--json").stdout)
     assert (summary["resumed"], summary["vacuous"], summary["verdicts"]["unsat"]) == (2, 1, 1)
+
+
+def test_changed_external_weights_are_verified_again(listed, out, net):
+    def save(weights):
+        net.with_name("weights").unlink(missing_ok=True)
+        model = onnx.load(write_chain(net, *weights))
+        onnx.save(model, net, save_as_external_data=True, location="weights", size_threshold=0)
+        return net.read_bytes()
+
+    graph = save(DIFFERENCE)
+    assert [preshrunk.batch(listed, out).resumed for _ in range(2)] == [0, 2]
+    assert save(SUM) == graph
+    assert preshrunk.batch(listed, out).resumed == 0
+    assert verdicts(out) == ["sat", "sat"]

@@ -37,9 +37,12 @@ class Problem:
     sources: tuple[Runnable, ...]
 
     @property
+    def files(self) -> list[NetworkFile]:
+        return [source for source in self.sources if isinstance(source, NetworkFile)]
+
+    @property
     def notes(self) -> tuple[str, ...]:
-        files = (source for source in self.sources if isinstance(source, NetworkFile))
-        return tuple(dict.fromkeys(note for file in files for note in file.notes))
+        return tuple(dict.fromkeys(note for file in self.files for note in file.notes))
 
     def run(self, inputs: ArrayLike) -> Floats:
         """The outputs of the user's own files at one flat input."""

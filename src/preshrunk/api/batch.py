@@ -6,20 +6,22 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from preshrunk.analysis.binding import Arithmetic
-from preshrunk.api.verify import check_limits, load_verifier, log_warning, verify
+from preshrunk.api.verify import Answer, check_limits, load_verifier, log_warning, verify
 from preshrunk.formats.answers import answer_record
-from preshrunk.formats.files import PathLike, refuse_overwrite
+from preshrunk.formats.files import PathLike, read_bytes, refuse_overwrite
 from preshrunk.formats.instances import Instance, read_instances
+from preshrunk.formats.networks import load_network
 from preshrunk.formats.results import ERROR, ResultsFile, Row, cell
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.model.verification import Verdict, Verification
+from preshrunk.model.verification import Verdict
+
+_Hasher = Callable[[Path], str | None]
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,18 @@ class _Job:
         return cell(self.instance.onnx), cell(self.instance.vnnlib)
 
     @property
-    def files(self) -> list[Path]:
+    def networks(self) -> list[Path]:
         network = self.instance.network
-        return [*(network.values() if isinstance(network, Mapping) else [network]), self.instance.spec]
+        return list(network.values()) if isinstance(network, Mapping) else [network]
 
-    def question(self) -> dict[str, Any]:
+    @property
+    def files(self) -> list[Path]:
+        return [*self.networks, self.instance.spec]
+
+    def question(self, spec_hash: str | None, network_hash: _Hasher) -> dict[str, Any]:
         """All that the verdict depends on."""
-        return {"sha256": [_sha256(path) for path in self.files], "arithmetic": self.arithmetic}
+        networks = [network_hash(path) for path in self.networks]
+        return {"onnx_sha256": networks, "vnnlib_sha256": spec_hash, "arithmetic": self.arithmetic}
 
 
 def batch(
@@ -78,7 +85,6 @@ def batch(
     resumed = len(rows)
     results.replace([*unlisted, *rows.values()])
     if resumed < len(jobs):
-        import_module("onnxruntime")  # so that the first row's clock measures the same work as the others'
         load_verifier(announce)
     settle = partial(verify, threads=threads, seed=seed, announce=announce)
     for index, job in enumerate(jobs):
@@ -99,26 +105,27 @@ def _resume(jobs: Sequence[_Job], results: ResultsFile) -> tuple[dict[int, Row],
     earlier: dict[tuple[str, str], deque[Row]] = defaultdict(deque)
     for row in results.read():
         earlier[row.onnx, row.vnnlib].append(row)
-    standing = {}
+    standing, network_hash = {}, cache(_network_hash)
     for index, job in enumerate(jobs):
-        if earlier[job.cells] and _still_stands(row := earlier[job.cells].popleft(), job, results.table):
+        row = earlier[job.cells].popleft() if earlier[job.cells] else None
+        if row and _still_stands(row, job, results.table, network_hash):
             standing[index] = row
     listed = {job.cells for job in jobs}
     return standing, [row for cells, rows in earlier.items() if cells not in listed for row in rows]
 
 
-def _still_stands(row: Row, job: _Job, table: Path) -> bool:
+def _still_stands(row: Row, job: _Job, table: Path, network_hash: _Hasher) -> bool:
     had_seconds = row.details.get("timeout") or row.seconds
     if row.verdict == ERROR or (row.verdict == Verdict.TIMED_OUT and (job.timeout or math.inf) > had_seconds):
         return False
     if row.details:
-        return row.details.get("question") == job.question()
+        return row.details.get("question") == job.question(_spec_hash(job.instance.spec), network_hash)
     # The table has come without its details, so only the files' dates can tell.
     return all(path.is_file() and path.stat().st_mtime <= table.stat().st_mtime for path in job.files)
 
 
-def _run(job: _Job, settle: Callable[..., Verification]) -> Row:
-    details: dict[str, Any] = {"question": job.question(), "timeout": job.timeout}
+def _run(job: _Job, settle: Callable[..., Answer]) -> Row:
+    spec_hash = _spec_hash(job.instance.spec)
     started = time.perf_counter()
     try:
         answer = settle(
@@ -126,16 +133,22 @@ def _run(job: _Job, settle: Callable[..., Verification]) -> Row:
         )
     except Exception as error:  # whatever it is, the other instances must still get their turn
         cause = str(error) if isinstance(error, InputError) else repr(error)
-        return Row(*job.cells, ERROR, round(time.perf_counter() - started, 6), details | {"error": cause})
+        return Row(*job.cells, ERROR, round(time.perf_counter() - started, 6), {"error": cause})
+    details = {"question": job.question(spec_hash, answer.sha256.get), "timeout": job.timeout}
     return Row(*job.cells, answer.verdict.value, round(answer.seconds, 6), details | answer_record(answer))
 
 
-def _sha256(path: Path) -> str | None:
+def _spec_hash(path: Path) -> str | None:
     """None for a file that cannot be read, which the instance's own error will explain."""
     try:
-        if not path.is_file():
-            return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
+        return hashlib.sha256(read_bytes(path)).hexdigest() if path.is_file() else None
+    except (InputError, OSError):
+        return None
+
+
+def _network_hash(path: Path) -> str | None:
+    """It takes loading, because retraining may change only the weights in the network's external data."""
+    try:
+        return load_network(path).sha256
+    except InputError:
         return None

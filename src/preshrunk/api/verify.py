@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -24,14 +24,19 @@ from preshrunk.model.verification import Verdict, Verification
 
 Result = TypeVar("Result")
 
+_STILL_READING = "The time ran out while the files were being read."
+
 log_warning: Callable[[str], None] = logging.getLogger("preshrunk").warning
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(Verification):
-    """A verification, with the VNN-LIB 2 declarations that give names and shapes to its flat points."""
+    """A verification, and what it is about."""
 
     declared: tuple[DeclaredNetwork, ...] = ()
+    """The VNN-LIB 2 declarations, which give names and shapes to the flat points."""
+    sha256: Mapping[Path, str] = field(default_factory=dict, hash=False)
+    """The hash of each network file that was read, with its external data."""
 
 
 def verify(
@@ -67,28 +72,21 @@ def verify(
 
     started = time.perf_counter()
     problem, vacuous = _within(timeout, read) or (None, None)
+    reading = time.perf_counter() - started
     if problem is None:
-        found = Verification(verdict=Verdict.TIMED_OUT, notes=("The time ran out while reading the files.",))
-    elif vacuous is not None:
-        found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous, notes=problem.notes)
+        answer = Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=reading)
     else:
-        reading = time.perf_counter() - started
-        load_verifier(announce)  # only now, so that a bad file is refused without that wait
-        from preshrunk.verifier import solve
-
-        started = time.perf_counter() - reading
-        found = solve(
-            problem.network,
-            problem.query,
-            timeout=None if timeout is None else max(0.0, timeout - reading),
-            threads=threads,
-            seed=seed,
-            replay=problem.replay,
-            progress=progress,
+        if vacuous is None:
+            load_verifier(announce)  # only now, so that a bad file is refused without that wait
+            left = None if timeout is None else max(0.0, timeout - reading)
+            found = _solve(problem, left, threads, seed, progress)
+        else:
+            found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous, notes=problem.notes)
+        answer = Answer(
+            **vars(found) | {"seconds": reading + found.seconds},
+            declared=problem.stated.networks,
+            sha256={file.path: file.sha256 for file in problem.files},
         )
-        found = problem.as_run(found)
-    found = replace(found, seconds=time.perf_counter() - started)
-    answer = Answer(**vars(found), declared=problem.stated.networks if problem else ())
     _write(answer, serialise_assignments, result_file, inputs)
     return answer
 
@@ -114,6 +112,24 @@ def check_limits(timeout: float | None, threads: int | None, seed: int) -> None:
         raise InputError(f"threads must be at least 1, not {threads}.")
     if not 0 <= seed < 2**32:
         raise InputError(f"seed must be between 0 and {2**32 - 1}, not {seed}.")
+
+
+def _solve(
+    problem: Problem, timeout: float | None, threads: int | None, seed: int, progress: Progress
+) -> Verification:
+    from preshrunk.verifier import solve
+
+    started = time.perf_counter()
+    found = solve(
+        problem.network,
+        problem.query,
+        timeout=timeout,
+        threads=threads,
+        seed=seed,
+        replay=problem.replay,
+        progress=progress,
+    )
+    return replace(problem.as_run(found), seconds=time.perf_counter() - started)
 
 
 def _within(timeout: float | None, work: Callable[[], Result]) -> Result | None:

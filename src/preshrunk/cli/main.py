@@ -16,8 +16,11 @@ from preshrunk.model.errors import InputError
 
 # Each is the click command named `command` in cli/<name>.py, which is imported only when it is asked for.
 COMMANDS = {
+    "shrink": "Make a small network that follows the original, and prove it safe.",
+    "demo": "Run shrink on a built-in example.",
     "verify": "Prove that a network meets a property, or find a counterexample.",
     "batch": "Verify every instance of a VNN-COMP list.",
+    "abstract": "Remove hidden neurons from a network, with no training.",
     "inspect": "Say what networks and properties hold, and whether they fit each other.",
     "supports": "Answer the VNN-LIB standard's questions about this verifier.",
 }

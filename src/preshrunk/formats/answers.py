@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from preshrunk.formats.onnx.tensors import encode_tensor
 from preshrunk.model.network import Tensor
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.verification import Point, Verdict, Verification
@@ -60,12 +61,10 @@ def competition_answer(answer: Verification, declared: Sequence[DeclaredNetwork]
 
 def serialised_assignments(point: Point, declared: Sequence[DeclaredNetwork]) -> dict[str, bytes]:
     """A TensorProto for each variable, by file name. Variables declared `real` are stored as float64."""
-    from onnx import numpy_helper
-
     files = {}
     for tensor, values in _assignments(point, declared):
         array = np.array(values, "float64" if tensor.dtype == "real" else tensor.dtype)
-        proto = numpy_helper.from_array(array.reshape(tensor.fixed_shape), tensor.name)
+        proto = encode_tensor(tensor.name, array.reshape(tensor.fixed_shape))
         files[f"{tensor.name}.pb"] = proto.SerializeToString()
     return files
 
