@@ -13,7 +13,10 @@ _EXPORTS = {
     "Query": "model.query",
     "Verdict": "model.verification",
     "Verification": "model.verification",
+    "abstract": "api.abstract",
+    "refine": "api.abstract",
     "batch": "api.batch",
+    "demo": "api.demo",
     "always_decides": "model.properties",
     "box": "model.properties",
     "inspect": "api.inspect",
@@ -24,13 +27,18 @@ _EXPORTS = {
     "save_query": "formats.vnnlib",
     "read_query": "formats.vnnlib",
     "save_network": "formats.networks",
+    "shrink": "api.shrink",
     "supports": "api.supports",
     "verify": "api.verify",
 }
 
 if TYPE_CHECKING:
+    from preshrunk.api.abstract import abstract as abstract
+    from preshrunk.api.abstract import refine as refine
     from preshrunk.api.batch import batch as batch
+    from preshrunk.api.demo import demo as demo
     from preshrunk.api.inspect import inspect as inspect
+    from preshrunk.api.shrink import shrink as shrink
     from preshrunk.api.supports import supports as supports
     from preshrunk.api.verify import verify as verify
     from preshrunk.formats.networks import load_network as load_network

@@ -2,6 +2,7 @@
 
 from preshrunk.abstraction.abstractor import Abstraction, Abstractor, Method, abstract_network
 from preshrunk.abstraction.clusters import Bisimulation, DeepAbstract
+from preshrunk.abstraction.exact import ExactRemoval
 from preshrunk.abstraction.linear import (
     GreedyAdding,
     GreedyPruning,
@@ -10,6 +11,7 @@ from preshrunk.abstraction.linear import (
     Projection,
     Variance,
 )
+from preshrunk.abstraction.refinement import Difference, Gradient, LookAhead
 from preshrunk.abstraction.refit import Refit
 
 __all__ = [
@@ -17,10 +19,14 @@ __all__ = [
     "Abstractor",
     "Bisimulation",
     "DeepAbstract",
+    "Difference",
+    "ExactRemoval",
+    "Gradient",
     "GreedyAdding",
     "GreedyPruning",
     "LinearCombination",
     "LinearProgram",
+    "LookAhead",
     "Method",
     "Projection",
     "Refit",

@@ -1,6 +1,5 @@
 """One network and one method, at any size."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +29,15 @@ class Abstraction:
     @property
     def kept(self) -> Bases:
         return tuple(replacement.kept for replacement in self.replacements)
+
+    def activation_errors(self, inputs: Floats) -> list[Floats]:
+        """For each block, what stands for its value in the small network, less the true value."""
+        subject = self.abstractor.subject
+        true, small = subject.network.values(inputs), self.network.values(inputs)
+        return [
+            replacement.restore(small[block.value]) - true[block.value]
+            for block, replacement in zip(subject.blocks, self.replacements, strict=True)
+        ]
 
 
 class Abstractor:
@@ -66,17 +74,6 @@ class Abstractor:
         if self.plan.refit:
             network = self.plan.refit(network, replacements)
         return Abstraction(network, replacements, self)
-
-    def smallest(self, is_enough: Callable[[Network], bool]) -> int:
-        """The fewest hidden neurons that are enough, by bisection. All of them are taken to be."""
-        too_few, enough = self.subject.fewest_neurons - 1, self.subject.network.hidden_neurons
-        while enough - too_few > 1:
-            middle = (too_few + enough) // 2
-            if is_enough(self.within(middle).network):
-                enough = middle
-            else:
-                too_few = middle
-        return enough
 
 
 def abstract_network(

@@ -31,6 +31,11 @@ class Block:
         """The value that the rest of the network reads."""
         return self.layers[-1] + 1
 
+    @property
+    def is_neurons(self) -> bool:
+        """Whether it is one layer of single neurons."""
+        return len(self.layers) == self.cost == 1
+
 
 @dataclass(frozen=True, eq=False)
 class Replacement:

@@ -15,6 +15,8 @@ _MOST_ROUNDS = 50
 class DeepAbstract:
     """k-means on the activations (Ashok, Hashemi, Křetínský and Mohr). Every layer keeps the same share."""
 
+    needs_inputs = True
+
     def plan(self, subject: Subject) -> Plan:
         distances = [_squared_distances(columns) for columns in subject.activations]
 
@@ -35,6 +37,8 @@ class Bisimulation:
 
     δ is the same for all layers, and as small as the size allows.
     """
+
+    needs_inputs = False
 
     def plan(self, subject: Subject) -> Plan:
         from scipy.cluster.hierarchy import linkage

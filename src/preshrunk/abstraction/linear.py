@@ -81,6 +81,11 @@ class LinearProgram:
         return coefficients * scales[:, None] / np.where(scales > 0, scales, np.inf)[kept]
 
 
+Basis = GreedyPruning | GreedyAdding | Variance
+Coefficients = Projection | LinearProgram
+Information = Literal["semantic", "syntactic"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class LinearCombination:
     """LiNNA (Chau, Křetínský and Mohr). Kept units stay as they are, and the error theorem applies.
@@ -89,16 +94,22 @@ class LinearCombination:
     biases: it needs no inputs, and is far less faithful.
     """
 
-    basis: GreedyPruning | GreedyAdding | Variance = field(default_factory=GreedyPruning)
-    coefficients: Projection | LinearProgram = field(default_factory=Projection)
-    information: Literal["semantic", "syntactic"] = "semantic"
+    basis: Basis = field(default_factory=GreedyPruning)
+    coefficients: Coefficients = field(default_factory=Projection)
+    information: Information = "semantic"
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.basis, Basis) and isinstance(self.coefficients, Coefficients)):
+            raise InputError("give values, as in basis=Variance(), coefficients=LinearProgram().")
         if self.information not in ("semantic", "syntactic"):
             raise InputError(f"the information must be semantic or syntactic, not {self.information!r}.")
 
+    @property
+    def needs_inputs(self) -> bool:
+        return self.information == "semantic"
+
     def plan(self, subject: Subject) -> Plan:
-        columns = subject.activations if self.information == "semantic" else subject.parameters
+        columns = subject.activations if self.needs_inputs else subject.parameters
         rankings = [self.basis.rank(block) for block in columns]
         return Plan(
             lambda neurons: subject.choose(neurons, rankings),

@@ -32,6 +32,8 @@ class Refit:
     they can of the removed ones.
     """
 
+    needs_inputs = True
+
     def plan(self, subject: Subject) -> Plan:
         fit = _Fit(subject)
         rankings = []

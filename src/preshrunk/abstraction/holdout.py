@@ -1,0 +1,87 @@
+"""Which inputs are fitted, and which are kept back to choose and to measure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.abstraction.plan import inputs_used
+from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.network import Network
+from preshrunk.model.query import Box
+from preshrunk.training.sampling import Sampler, evenly, mixes, uniform
+
+FOLDS = 5
+CROSS_VALIDATED = "held-out rows of the inputs, for twins of the same size fitted without them"
+
+_FRESH_PER_FITTED = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Samples for a twin fitted without `fold` of the inputs. With no fold they are new to the result itself."""
+
+    samples: Samples
+    fold: int | None = None
+
+
+Trials = dict[str, list[Trial]]
+"""By what they are, in words. Those under one name are pooled."""
+
+
+class Holdout:
+    """A small file of inputs is fitted whole, as every row helps, so twins must be measured in its place."""
+
+    def __init__(
+        self,
+        network: Network,
+        domain: Sequence[Box],
+        given: Samples | None,
+        test: Samples | None,
+        *,
+        is_fitted: bool,
+        seed: int,
+    ) -> None:
+        random, most = np.random.default_rng([seed, 1]), inputs_used(network)
+        self._domain = [uniform(domain)] if domain else []
+        self._rows, self._folds = np.empty((0, network.input_size)), np.empty(0, np.int64)
+        self.choosing: Trials = {}
+        if given:
+            self._rows, self._folds = given.inputs, _folds(given.inputs, random)
+            if not is_fitted:
+                self.choosing["the inputs"] = [Trial(given)]
+            elif (rest := self._folds != 0).sum() >= most:
+                self.choosing["held-out rows of the inputs"] = [Trial(_part(given, ~rest))]
+                self._rows, self._folds = self._rows[rest], self._folds[rest]
+            elif len(np.unique(self._folds)) == FOLDS:
+                trials = [Trial(_part(given, self._folds == fold), fold) for fold in range(FOLDS)]
+                self.choosing[CROSS_VALIDATED] = trials
+        self.measuring: Trials = {"the test inputs": [Trial(test)]} if test else dict(self.choosing)
+        self._drawn = []
+        for draw in self._domain:
+            self._drawn.append(draw(random, max(len(self._rows), most // 2) if given else most))
+            for trials in (self.choosing, self.measuring):
+                fresh = Samples(draw(random, _FRESH_PER_FITTED * most))
+                trials["fresh uniform samples of the domain"] = [Trial(fresh)]
+
+    def fitted(self, fold: int | None) -> Floats:
+        return np.concatenate([self._real(fold), *self._drawn])
+
+    def sampler(self, fold: int | None) -> Sampler:
+        """For training."""
+        return evenly([mixes(self._real(fold))] * bool(len(self._rows)) + self._domain)
+
+    def _real(self, fold: int | None) -> Floats:
+        return self._rows if fold is None else self._rows[self._folds != fold]
+
+
+def _folds(rows: Floats, random: np.random.Generator) -> Indices:
+    """Copies of a row stay together, or the held-out ones would not be new."""
+    first: dict[bytes, int] = {}
+    kinds = [first.setdefault(row.tobytes(), len(first)) for row in rows]
+    return random.permutation(len(first))[kinds] % FOLDS
+
+
+def _part(samples: Samples, rows: np.ndarray) -> Samples:
+    return Samples(samples.inputs[rows], None if samples.labels is None else samples.labels[rows])

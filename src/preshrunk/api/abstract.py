@@ -1,0 +1,273 @@
+"""Removing neurons with no training, and restoring those that matter."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from preshrunk.abstraction import Abstraction, ExactRemoval, Method
+from preshrunk.abstraction.exact import StableNeurons
+from preshrunk.abstraction.holdout import FOLDS, Holdout
+from preshrunk.abstraction.names import METHODS, STRATEGIES, look_up
+from preshrunk.abstraction.refinement import Strategy, refine_until, restore
+from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
+from preshrunk.analysis.binding import Arithmetic, network_of
+from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.api.abstract_goals import Goals
+from preshrunk.api.abstract_job import Job
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
+from preshrunk.api.verify import check_limits, load_verifier, log_warning, verify
+from preshrunk.formats.files import PathLike, refuse_overwrite
+from preshrunk.formats.networks import NetworkFile, save_network
+from preshrunk.model.decision import decision_for
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.verification import Verification
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Abstracted:
+    """A network with fewer neurons, and how close it is to the original."""
+
+    network: Network = field(repr=False)
+    original: Network = field(repr=False)
+    method: Method | ExactRemoval
+    measurements: Mapping[str, Fidelity]
+    """By what they were measured on. No network is measured on inputs that it was fitted to."""
+    kept: tuple[tuple[int, ...], ...] | None = None
+    """For each layer that can shrink, which of the original's neurons or channels remain."""
+    sampled_error_bound: SampledErrorBound | None = None
+    """For the methods that leave kept neurons as they are. It covers the sampled inputs only."""
+    stable: StableNeurons | None = None
+    """After exact removal."""
+    distilled: bool | None = None
+    """Whether the distillation was kept, if one was asked for."""
+    restored: int = 0
+    """Hidden neurons that refinement brought back."""
+    properties: tuple[tuple[str, Verification], ...] = ()
+    failure: str | None = None
+    """Why refinement did not reach its goal. No file is then written."""
+    path: Path | None = None
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+    _job: Job = field(repr=False)
+    _abstraction: Abstraction | None = field(default=None, repr=False)
+
+    @property
+    def fidelity(self) -> Fidelity | None:
+        """The first measurement: on real inputs if there are any, and else on the domain."""
+        return next(iter(self.measurements.values()), None)
+
+
+def abstract(
+    network: NetworkSource,
+    output: PathLike | None = None,
+    *,
+    inputs: SampleSource | None = None,
+    domain: DomainSource | None = None,
+    test_inputs: SampleSource | None = None,
+    reduce: float | None = None,
+    neurons: int | None = None,
+    min_agreement: float | None = None,
+    method: Method | ExactRemoval | str = "refit",
+    decision: str | None = None,
+    distill: bool = False,
+    agree_on: SampleSource | None = None,
+    tolerance: float | None = None,
+    properties: Sequence[QuerySource] = (),
+    refine_by: Strategy | str = "gradient",
+    arithmetic: Arithmetic = None,
+    timeout: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Abstracted:
+    """Remove hidden neurons, and write the result to `output` if that is given.
+
+    The size is one of `reduce` (the share to remove), `neurons` and `min_agreement`. With `agree_on` or
+    `properties`, neurons are then restored until the result agrees on those inputs (to within `tolerance`, if
+    given) and is proved to meet those properties. `timeout` limits that loop, and exact removal. Raises
+    InputError for a file or an option that cannot be used.
+    """
+    started = time.monotonic()
+    chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
+    specs = list(properties) if isinstance(properties, Sequence) and not path_of(properties) else [properties]
+    refines = agree_on is not None or bool(specs)
+    check_limits(timeout, threads, seed)
+    _check_size(chosen, reduce, neurons, min_agreement)
+    _check_steps(chosen, domain is not None, distill, refines)
+    if output is not None:
+        sources = [network, inputs, domain, test_inputs, agree_on, *specs]
+        refuse_overwrite(output, filter(None, map(path_of, sources)))
+
+    source = open_network(network)
+    original = network_of(source)
+    rule = decision_for(original, decision)
+    boxes = () if domain is None else open_domain(domain, original.input_size)
+    given, test, to_agree = (
+        None if rows is None else open_samples(rows, original.input_size)
+        for rows in (inputs, test_inputs, agree_on)
+    )
+    _check_tolerance(tolerance, to_agree is not None, rule is not None)
+    goals = Goals(
+        original=original,
+        decision=rule,
+        agree_on=to_agree.inputs if to_agree else None,
+        tolerance=tolerance,
+        properties=[
+            (str(path_of(spec) or f"property {number}"), open_problem(source, spec, arithmetic))
+            for number, spec in enumerate(specs, 1)
+        ],
+        verify=partial(verify, threads=threads, seed=seed, arithmetic=arithmetic, announce=announce),
+        suffix=Path(output or "").suffix,
+        deadline=None if timeout is None else started + timeout,
+        progress=progress,
+    )
+    holdout = Holdout(original, boxes, given, test, is_fitted=chosen.needs_inputs or distill, seed=seed)
+    job = Job(original, chosen, holdout, rule, seed)
+
+    if isinstance(chosen, ExactRemoval):
+        load_verifier(announce)
+        small, stable = chosen.apply(original, boxes, timeout=timeout, seed=seed, progress=progress)
+        result = replace(_measured(job, small, lambda fold: small), stable=stable)
+    else:
+        progress("Abstracting", None)
+        size = _size(job, reduce, neurons, min_agreement, progress)
+        result = _reduced(
+            job, size, goals if refines else None, strategy, 1 if min_agreement is None else FOLDS
+        )
+        if distill:
+            result = _distilled(result, size, progress)
+    path = None if output is None or result.failure else Path(output)
+    if path:
+        save_network(result.network, path)
+    notes = (source.notes if isinstance(source, NetworkFile) else ()) + _notes(result, min_agreement)
+    return replace(result, path=path, notes=notes, seconds=time.monotonic() - started)
+
+
+def refine(
+    abstracted: Abstracted,
+    counterexamples: SampleSource,
+    *,
+    neurons: int = 1,
+    by: Strategy | str = "gradient",
+) -> Abstracted:
+    """Restore the `neurons` neurons (or channels) that matter most at the counterexamples. Writes no file."""
+    started, job = time.monotonic(), abstracted._job
+    if abstracted._abstraction is None:
+        raise InputError("a result of exact removal or of distillation has no neurons to restore.")
+    if neurons < 1:
+        raise InputError(f"restore at least 1 neuron, not {neurons}.")
+    points = open_samples(counterexamples, job.original.input_size).inputs
+    refined = restore(abstracted._abstraction, points, neurons, look_up(by, STRATEGIES))
+    restored = abstracted.restored + refined.network.hidden_neurons - abstracted.network.hidden_neurons
+    return replace(_described(job, refined), restored=restored, seconds=time.monotonic() - started)
+
+
+def _check_size(
+    method: Method | ExactRemoval, reduce: float | None, neurons: int | None, min_agreement: float | None
+) -> None:
+    sizes = sum(size is not None for size in (reduce, neurons, min_agreement))
+    if isinstance(method, ExactRemoval):
+        if sizes:
+            raise InputError("exact removal takes out what it can prove, and no more. Leave out the size.")
+    elif sizes != 1:
+        raise InputError("give exactly one size: --reduce, --neurons or --min-agreement.")
+    if reduce is not None and not 0 <= reduce < 1:
+        raise InputError(f"--reduce is a share from 0 up to but not including 1, such as 0.8, not {reduce}.")
+    if min_agreement is not None and not 0 < min_agreement <= 1:
+        raise InputError(f"--min-agreement is a share above 0 and at most 1, not {min_agreement}.")
+
+
+def _check_steps(method: Method | ExactRemoval, has_domain: bool, distill: bool, refines: bool) -> None:
+    if isinstance(method, ExactRemoval) and not has_domain:
+        raise InputError("exact removal proves neurons stable over a domain. Give --domain.")
+    if isinstance(method, ExactRemoval) and (distill or refines):
+        raise InputError("exact removal keeps the function, so there is nothing to distill or to refine.")
+    if distill and refines:
+        raise InputError(
+            "distilling and refining would undo each other. Use one, or `preshrunk shrink`, which trains "
+            "with properties."
+        )
+
+
+def _check_tolerance(tolerance: float | None, has_inputs: bool, has_decision: bool) -> None:
+    if tolerance is None:
+        if has_inputs and not has_decision:
+            raise InputError("--agree-on needs a meaning of agreeing. Give --decision or --tolerance.")
+    elif not has_inputs or not 0 < tolerance < math.inf:
+        raise InputError("--tolerance is a positive number, and goes with --agree-on.")
+
+
+def _size(
+    job: Job, reduce: float | None, neurons: int | None, min_agreement: float | None, progress: Progress
+) -> int:
+    if not job.abstractor().subject.blocks:
+        raise InputError("this network has no hidden layer from which neurons or channels can be removed.")
+    if min_agreement is not None:
+        return job.smallest_size(min_agreement, progress)
+    if reduce is not None:
+        # 300 * (1 - 0.8) is 59.99999999999999.
+        return math.floor(round(job.original.hidden_neurons * (1 - reduce), 6))
+    assert neurons is not None
+    return neurons
+
+
+def _reduced(job: Job, size: int, goals: Goals | None, strategy: Strategy, folds: int) -> Abstracted:
+    first = job.abstractor().within(size)
+    if goals is None:
+        return _described(job, first, folds)
+    refined = refine_until(first, goals.counterexamples, strategy)
+    return replace(
+        _described(job, refined, folds),
+        restored=refined.network.hidden_neurons - first.network.hidden_neurons,
+        properties=tuple(goals.answers),
+        failure=goals.failure,
+    )
+
+
+def _distilled(result: Abstracted, size: int, progress: Progress) -> Abstracted:
+    job = result._job
+    tuned = job.distilled(job.of_size(size), progress)
+    if tuned is None:
+        return replace(result, distilled=False)
+    return replace(_measured(job, tuned(None), tuned), kept=result.kept, distilled=True)
+
+
+def _described(job: Job, abstraction: Abstraction, folds: int = 1) -> Abstracted:
+    small = abstraction.network
+    return replace(
+        _measured(job, small, job.of_size(small.hidden_neurons), folds),
+        kept=tuple(tuple(kept.tolist()) for kept in abstraction.kept),
+        sampled_error_bound=sampled_error_bound(abstraction),
+        _abstraction=abstraction,
+    )
+
+
+def _measured(job: Job, small: Network, twins: Callable[[int], Network], folds: int = 1) -> Abstracted:
+    measurements = job.measure(
+        lambda fold: small if fold is None else twins(fold), job.holdout.measuring, folds
+    )
+    return Abstracted(
+        network=small, original=job.original, method=job.method, measurements=measurements, _job=job
+    )
+
+
+def _notes(result: Abstracted, min_agreement: float | None) -> tuple[str, ...]:
+    notes, fidelity = [], result.fidelity
+    if fidelity is None:
+        notes.append(
+            f"Nothing was measured. That needs --domain, --test-inputs, or {FOLDS} or more different --inputs."
+        )
+    elif fidelity.agreement is None and result.original.output_size > 1:
+        notes.append("The outputs were read as values. For agreement and accuracy, give --decision.")
+    elif fidelity.agreement and min_agreement is not None and fidelity.agreement.low < min_agreement:
+        notes.append(
+            f"These {fidelity.samples:,} samples do not establish an agreement of {min_agreement:g}."
+        )
+    return tuple(notes)

@@ -1,0 +1,103 @@
+"""The decisions of `abstract` that rest on measuring: the size, and whether distilling helps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from preshrunk.abstraction import Abstractor, ExactRemoval, Method
+from preshrunk.abstraction.holdout import FOLDS, Holdout, Trials
+from preshrunk.analysis.fidelity import Fidelity, compare_outputs
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress
+from preshrunk.training.sampling import in_chunks
+
+Networks = Callable[[int | None], Network]
+"""The result for None, and for a fold the twin that was fitted without it."""
+
+_DISTILLING_STEPS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    original: Network
+    method: Method | ExactRemoval
+    holdout: Holdout
+    decision: Decision | None
+    seed: int
+    _abstractors: dict[int | None, Abstractor] = field(default_factory=dict)
+
+    def abstractor(self, fold: int | None = None) -> Abstractor:
+        assert not isinstance(self.method, ExactRemoval)
+        if fold not in self._abstractors:
+            self._abstractors[fold] = Abstractor(
+                self.original,
+                self.holdout.fitted(fold),
+                method=self.method,
+                decision=self.decision,
+                seed=self.seed,
+            )
+        return self._abstractors[fold]
+
+    def of_size(self, neurons: int) -> Networks:
+        return cache(lambda fold: self.abstractor(fold).within(neurons).network)
+
+    def measure(self, networks: Networks, trials: Trials, folds: int = 1) -> dict[str, Fidelity]:
+        measured = {}
+        for name, group in trials.items():
+            parts = [trial.samples for trial in group[:folds]]
+            wanted = [in_chunks(self.original, part.inputs) for part in parts]
+            got = [in_chunks(networks(trial.fold), trial.samples.inputs) for trial in group[:folds]]
+            labels = [part.labels for part in parts if part.labels is not None]
+            measured[name] = compare_outputs(
+                np.concatenate(wanted),
+                np.concatenate(got),
+                self.decision,
+                np.concatenate(labels) if labels else None,
+            )
+        return measured
+
+    def smallest_size(self, agreement: float, progress: Progress) -> int:
+        """The fewest neurons whose whole confidence interval reaches `agreement`, or that never disagree."""
+        if self.decision is None:
+            raise InputError("--min-agreement needs decisions to agree on. Give --decision argmax or argmin.")
+        trials = self._choosing("--min-agreement")
+        too_few, enough = self.abstractor().subject.fewest_neurons - 1, self.original.hidden_neurons
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            progress(f"Trying {middle} neurons", None)
+            shares = [found.agreement for found in self.measure(self.of_size(middle), trials, FOLDS).values()]
+            if all(share and (share.low >= agreement or share.value == 1) for share in shares):
+                enough = middle
+            else:
+                too_few = middle
+        return enough
+
+    def distilled(self, networks: Networks, progress: Progress) -> Networks | None:
+        """The networks after a short distillation, or None unless held-out inputs say that it helps."""
+        trials = self._choosing("--distill")
+        from preshrunk.training.students import fine_tune
+
+        @cache
+        def tuned(fold: int | None) -> Network:
+            sampler, steps = self.holdout.sampler(fold), _DISTILLING_STEPS
+            return fine_tune(
+                networks(fold), self.original, sampler, self.decision, steps, self.seed, progress=progress
+            )
+
+        def merit(candidates: Networks) -> tuple[float, float]:
+            found = self.measure(candidates, trials).values()
+            return sum(each.score for each in found), -sum(each.rms_error.value for each in found)
+
+        return tuned if merit(tuned) > merit(networks) else None
+
+    def _choosing(self, option: str) -> Trials:
+        if not self.holdout.choosing:
+            raise InputError(
+                f"{option} needs inputs to hold out. Give --domain, or --inputs with {FOLDS} or more "
+                "different rows."
+            )
+        return self.holdout.choosing

@@ -1,0 +1,43 @@
+"""Inputs and domains that may be paths or objects, turned into objects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from preshrunk.api.sources import path_of
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.samples import Samples, read_samples
+from preshrunk.formats.vnnlib import read_domain
+from preshrunk.model.errors import InputError
+from preshrunk.model.query import Box
+
+SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
+DomainSource = PathLike | Box | Sequence[Box]
+
+
+def open_samples(source: SampleSource, input_size: int) -> Samples:
+    """A file, one input, or an array with an input in each row."""
+    if path := path_of(source):
+        return read_samples(path, input_size)
+    given, labels = (source.inputs, source.labels) if isinstance(source, Samples) else (source, None)
+    try:
+        rows = np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the inputs are not an array of numbers: {error}") from error
+    if not rows.size or input_size not in (rows.size, np.prod(rows.shape[1:])):
+        raise InputError(f"the inputs have the shape {list(rows.shape)}, and not [samples, {input_size}].")
+    if not np.isfinite(rows).all():
+        raise InputError("the inputs have a NaN or an infinite value.")
+    return Samples(rows.reshape(-1, input_size), labels)
+
+
+def open_domain(source: DomainSource, input_size: int) -> tuple[Box, ...]:
+    if path := path_of(source):
+        return read_domain(path, input_size)
+    given = source if isinstance(source, Sequence) else [source]
+    boxes = tuple(box for box in given if isinstance(box, Box) and len(box.lower) == input_size)
+    if not boxes or len(boxes) < len(given):
+        raise InputError(
+            f"a domain is a VNN-LIB file, or one or more box(lower, upper) of {input_size} inputs."
+        )
+    return boxes
