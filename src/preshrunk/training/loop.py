@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.training.forward import Parameters, Trainable
@@ -35,7 +35,7 @@ class Lesson(NamedTuple):
     inputs: Any
     targets: Any
     """Any tree of arrays with one row for each input."""
-    picks: Indices
+    picks: np.ndarray
     """[steps, batch]: the rows that each step takes."""
 
 

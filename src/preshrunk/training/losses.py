@@ -12,7 +12,7 @@ from preshrunk.training.scales import own_scale, shared_scale
 
 _TEMPERATURE = 0.2  # as a share of the teacher's usual lead of its first choice over its second
 _SHARPENING = 8.0
-_VALUE_WEIGHT = 0.6
+_VALUE_WEIGHT = 0.3
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ class _Basis(NamedTuple):
 class Soap(NamedTuple):
     """The optimizer's state for one matrix. A side with no basis is not rotated."""
 
-    count: jax.Array
+    steps: jax.Array
     momentum: jax.Array
     variance: jax.Array
     left: _Basis | None
@@ -35,13 +35,13 @@ class Soap(NamedTuple):
     def step(self, gradient: jax.Array) -> tuple[jax.Array, "Soap"]:
         """The direction of ascent, with entries of size about one, and the next state."""
         left, right = (side and side.vectors for side in (self.left, self.right))
-        count = self.count + 1
+        steps = self.steps + 1
         momentum = _blend(self.momentum, gradient, _MOMENTUM)
         variance = _blend(self.variance, _rotate(left, gradient, right) ** 2, _MEMORY)
-        scaled = _rotate(left, momentum, right) / (jnp.sqrt(variance / (1 - _MEMORY**count)) + 1e-12)
+        scaled = _rotate(left, momentum, right) / (jnp.sqrt(variance / (1 - _MEMORY**steps)) + 1e-12)
         direction = _rotate(self.left and self.left.vectors.T, scaled, self.right and self.right.vectors.T)
         sides = _observe(self.left, gradient), _observe(self.right, gradient.T)
-        return direction, Soap(count, momentum, variance, *sides)
+        return direction, Soap(steps, momentum, variance, *sides)
 
     def rebased(self) -> "Soap":
         """With fresh eigenvectors, and the variance carried over to them."""

@@ -62,7 +62,7 @@ def evenly(samplers: Sequence[Sampler]) -> Sampler:
 
 def inside(points: Floats, lower: Floats, upper: Floats) -> np.ndarray:
     """Which of the points lie in the closed box."""
-    return ((points >= lower) & (points <= upper)).all(axis=1)
+    return np.all((points >= lower) & (points <= upper), axis=1)
 
 
 def in_chunks(function: Callable[[Floats], Floats], inputs: Floats) -> Floats:

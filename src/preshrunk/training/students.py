@@ -31,7 +31,10 @@ def fresh_student(teacher: Network, widths: Sequence[int], transfer: TransferSet
     weights = [random.normal(0, np.sqrt(2 / reads), (gives, reads)) for reads, gives in pairwise(sizes)]
     biases = [random.normal(0, 0.1, gives) for gives in widths]
     weights[0] *= (np.ptp(inputs, axis=0) > 0) / input_scale(inputs)
-    biases[0] -= weights[0] @ inputs.mean(axis=0)
+    # Each first neuron bends at an input, mostly one with a rare decision, which is where detail is needed.
+    rarity = transfer.weights[: len(inputs)].astype(float)
+    chance = rarity - 0.999 * rarity.min()
+    biases[0] = -(weights[0] * random.choice(inputs, widths[0], p=chance / chance.sum())).sum(axis=1)
     weights[-1] *= 0.001 * own_scale(logits)[:, None]
     return replace(teacher, layers=Network.dense(weights, [*biases, logits.mean(axis=0)]).layers)
 

@@ -1,0 +1,171 @@
+"""The main job."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from preshrunk.analysis.binding import Arithmetic, Runnable, bind, network_of
+from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
+from preshrunk.api.verify import check_limits, log_warning
+from preshrunk.formats import run_folder
+from preshrunk.formats.files import PathLike, write_atomically
+from preshrunk.formats.json_lines import json_line
+from preshrunk.formats.samples import read_samples
+from preshrunk.formats.vnnlib import read_domain
+from preshrunk.model.decision import decision_for
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.report.page import report_page
+from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.job import Job, Property
+from preshrunk.shrinking.record import result_record
+from preshrunk.shrinking.result import InputFile, Settings, Shrunk
+from preshrunk.shrinking.run import run
+from preshrunk.shrinking.usage import usage_of
+from preshrunk.verifier import available_cores, prepare
+
+DEFAULT_STEPS = 45_000
+DEFAULT_ORIGINAL_TIMEOUT = 10.0
+
+_MOST_NEURONS = 20_000
+_SECONDS_FOR_THE_REPORT = 2.0
+
+
+def shrink(
+    network: NetworkSource,
+    specs: QuerySource | Sequence[QuerySource],
+    output: PathLike,
+    *,
+    domain: PathLike | None = None,
+    inputs: PathLike | None = None,
+    decision: str | None = None,
+    neurons: int | None = None,
+    hidden: Sequence[int] | None = None,
+    min_agreement: float | None = None,
+    steps: int | None = None,
+    timeout: float | None = None,
+    original_timeout: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    arithmetic: Arithmetic = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Shrunk:
+    """Make a small network that follows `network` on `domain` or `inputs`, and prove `specs` on it.
+
+    The folder `output` gets result.json, report.html and, only if every property is proved, model.onnx. Give
+    at most one of `neurons`, `hidden` and `min_agreement`. Raises InputError for a file or an option that
+    cannot be used, and then leaves the folder as it was.
+    """
+    started = time.monotonic()
+    check_limits(timeout, threads, seed)
+    check_limits(original_timeout, None, seed)
+    if domain is None and inputs is None:
+        raise InputError(
+            "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE "
+            "(real inputs). The properties' own regions are usually only a sliver of that."
+        )
+    original = open_network(network)
+    teacher = network_of(original)
+    specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
+    rule = decision_for(teacher, decision)
+    settings = Settings(
+        decision=rule,
+        neurons=neurons,
+        hidden=None if hidden is None else tuple(hidden),
+        min_agreement=min_agreement,
+        steps=DEFAULT_STEPS if steps is None else steps,
+        seed=seed,
+        threads=threads or available_cores(),
+        timeout=timeout,
+        original_timeout=original_timeout or DEFAULT_ORIGINAL_TIMEOUT,
+    )
+    _check(settings)
+    boxes = () if domain is None else read_domain(domain, teacher.input_size)
+    samples = None if inputs is None else read_samples(inputs, teacher.input_size)
+    job = Job(
+        teacher=teacher,
+        properties=_properties(original, specs, arithmetic),
+        usage=usage_of(teacher, boxes, samples, seed),
+        decision=rule,
+        steps=settings.steps,
+        seed=seed,
+        threads=settings.threads,
+        progress=progress,
+    )
+    roles = [
+        ("network", network),
+        *(("property", spec) for spec in specs),
+        ("domain", domain),
+        ("inputs", inputs),
+    ]
+    files = tuple(_input_file(role, path) for role, source in roles if (path := path_of(source)))
+    reading = time.monotonic() - started
+    with run_folder.claim(output, [Path(file.path) for file in files]) as earlier:
+        if earlier:
+            announce(f"An earlier run's files were moved to {earlier}.")
+        prepare(announce)
+        started = time.monotonic() - reading
+        clock = Clock(timeout and max(0.0, timeout - reading - _SECONDS_FOR_THE_REPORT))
+        result, content = run(job, settings, files, Path(output), clock)
+        return _write(job, result, content, started)
+
+
+def _check(settings: Settings) -> None:
+    sizes = (settings.neurons, settings.hidden, settings.min_agreement)
+    if sum(size is not None for size in sizes) > 1:
+        raise InputError("--neurons, --hidden and --min-agreement each set the size. Give one of them.")
+    widths = settings.hidden if settings.neurons is None else (settings.neurons,)
+    if widths is not None and not (widths and min(widths) >= 1 and sum(widths) <= _MOST_NEURONS):
+        raise InputError(
+            f"the small network needs 1 to {_MOST_NEURONS:,} hidden neurons, and no empty layer."
+        )
+    if settings.min_agreement is not None:
+        if not 0 < settings.min_agreement <= 1:
+            raise InputError(f"--min-agreement is a share, such as 0.97, not {settings.min_agreement}.")
+        if settings.decision is None:
+            raise InputError("--min-agreement is about decisions. Give --decision, or a size with --neurons.")
+    if settings.steps < 1:
+        raise InputError(f"--steps must be at least 1, not {settings.steps}.")
+
+
+def _properties(
+    original: Runnable, specs: Sequence[QuerySource], arithmetic: Arithmetic
+) -> tuple[Property, ...]:
+    if not specs:
+        raise InputError("give at least one property to prove.")
+    paths = [path_of(spec) for spec in specs]
+    names = [path.name if path else f"property {number}" for number, path in enumerate(paths, 1)]
+    properties = []
+    for spec, path, name in zip(specs, paths, names, strict=True):
+        query = open_query(spec)
+        if len(query.networks) > 1 or any(declared.hidden for declared in query.networks):
+            raise InputError(
+                "only properties of one network's inputs and outputs can be kept by shrinking.", path
+            )
+        problem = bind(query, original, arithmetic=arithmetic, place=path)
+        unique_name = name if names.count(name) == 1 else str(path)
+        properties.append(Property(unique_name, problem, why_vacuous(problem.query)))
+    return tuple(properties)
+
+
+def _input_file(role: str, path: Path) -> InputFile:
+    try:
+        with path.open("rb") as file:
+            return InputFile(role, str(path), hashlib.file_digest(file, "sha256").hexdigest())
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.", path) from error
+
+
+def _write(job: Job, result: Shrunk, content: bytes, started: float) -> Shrunk:
+    """The network comes last, so that it never stands without the record of its proof."""
+    job.progress("Writing the report", None)
+    write_atomically(result.folder / run_folder.REPORT, report_page(result, job).encode(errors="replace"))
+    result = replace(result, seconds=time.monotonic() - started)
+    write_atomically(result.folder / run_folder.RESULT, json_line(result_record(result)).encode())
+    if result.path:
+        write_atomically(result.path, content)
+    return result

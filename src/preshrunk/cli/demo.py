@@ -1,0 +1,26 @@
+"""`preshrunk demo`."""
+
+from typing import Any
+
+import click
+
+from preshrunk.cli import options
+from preshrunk.cli.shrink import run_and_show
+
+
+@click.command("demo")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    default="preshrunk-demo",
+    show_default=True,
+    metavar="DIR",
+    help="The folder for the example, the small network and the report.",
+)
+@options.threads
+@options.seed
+@options.as_json
+def command(as_json: bool, **settings: Any) -> None:
+    """Train an oversized network on XOR, shrink it, and prove a property on the small one. Needs no files."""
+    run_and_show("demo", as_json, settings)

@@ -1,0 +1,101 @@
+"""`preshrunk shrink`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import preshrunk
+from preshrunk.cli import options
+from preshrunk.cli.terminal import notice, print_json, printable, progress
+
+if TYPE_CHECKING:
+    from preshrunk.shrinking.result import Shrunk
+
+_NOT_ACHIEVED = 1
+
+
+@click.command("shrink")
+@click.argument("network", type=options.PATH, metavar="NET")
+@click.argument("specs", nargs=-1, required=True, type=options.PATH, metavar="SPEC...")
+@options.output("DIR", "The folder for model.onnx, result.json and report.html.")
+@options.domain
+@options.inputs
+@options.decision
+@options.neurons
+@options.hidden
+@options.min_agreement
+@click.option(
+    "--steps", type=click.IntRange(min=1), metavar="N", help="Train each student for at most N steps."
+)
+@options.timeout
+@click.option(
+    "--original-timeout",
+    type=options.FiniteRange(min=0, min_open=True),
+    metavar="S",
+    help="Seconds for verifying each property on the original.",
+)
+@options.threads
+@options.seed
+@options.arithmetic
+@options.as_json
+def command(as_json: bool, **settings: Any) -> None:
+    """Make a small network that follows NET, and prove that it meets every SPEC.
+
+    DIR/model.onnx is written only if every property is proved on that very file. Otherwise the exit status is
+    1, and the best attempt is DIR/unproved.onnx. The proofs are about the small network, not about NET.
+
+    \b
+    Example:
+      preshrunk shrink net.onnx prop_*.vnnlib --domain domain.vnnlib \\
+          --decision argmin --neurons 100 -o out
+    """
+    run_and_show("shrink", as_json, settings)
+
+
+def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None:
+    """Call `shrink` or `demo`. They are imported only now, because `--help` should not wait for JAX."""
+    if settings["threads"]:
+        # JAX and BLAS size their thread pools once, from the environment.
+        os.environ.update(dict.fromkeys(("PJRT_NPROC", "OPENBLAS_NUM_THREADS"), str(settings["threads"])))
+    from preshrunk.shrinking.record import result_record
+
+    with progress() as report:
+        result = getattr(preshrunk, function)(progress=report, announce=notice, **settings)
+    if as_json:
+        print_json(result_record(result))
+    else:
+        for line in _lines(result):
+            click.echo(printable(line))
+    if result.outcome != "proved":
+        raise click.exceptions.Exit(_NOT_ACHIEVED)
+
+
+def _lines(result: "Shrunk") -> Iterator[str]:
+    from preshrunk.formats.run_folder import REPORT
+    from preshrunk.report import tables
+
+    yield result.summary
+    if result.contradiction:
+        yield f"No output is safe at the input {tables.numbers(result.contradiction.inputs)}."
+    else:
+        yield "The proofs are about the small network, not the original."
+        yield from _aligned(tables.verdicts(result))
+    for on, fidelity in result.measurements.items():
+        heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
+        yield from _aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])
+    if result.trials:
+        yield from _aligned(tables.trials(result))
+    yield ""
+    yield from (f"note: {note}" for note in result.notes)
+    if result.path:
+        yield f"network: {result.path}"
+    yield f"report:  {result.folder / REPORT}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield ""
+    for row in rows:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()

@@ -1,0 +1,32 @@
+"""report.html: one file that works offline and prints well."""
+
+from dataclasses import asdict
+
+import jinja2
+
+from preshrunk import __version__
+from preshrunk.report import tables
+from preshrunk.shrinking.job import Job
+from preshrunk.shrinking.record import FORMAT_VERSION
+from preshrunk.shrinking.result import Shrunk
+
+
+def report_page(result: Shrunk, job: Job) -> str:
+    from preshrunk.report import pictures  # matplotlib is slow to load, and bad input should not wait for it
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("preshrunk.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        result=result,
+        tables=tables,
+        networks=result.network and pictures.both_networks(job, result.network),
+        sizes=len(result.trials) > 1 and pictures.size_against_closeness(result),
+        settings={name: value for name, value in asdict(result.settings).items() if value is not None},
+        version=__version__,
+        format_version=FORMAT_VERSION,
+    )

@@ -1,0 +1,126 @@
+"""The report's pictures."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.network import Network
+from preshrunk.report.planes import Plane, liveliest_plane
+from preshrunk.shrinking.job import Job
+from preshrunk.shrinking.result import Shrunk
+from preshrunk.training.imitation import affordable_rows
+from preshrunk.training.sampling import in_chunks
+
+_MOST_PIXELS = 240
+_MOST_CURVES = 4
+_BLUE, _RED = "#2463a5", "#c0182b"
+_TITLES = ("Original", "Small network")
+
+
+@dataclass(frozen=True)
+class Picture:
+    uri: str
+    caption: str
+
+
+def both_networks(job: Job, small: Network) -> Picture:
+    """Their decisions or values side by side, and where they differ."""
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    inputs = job.usage.choosing
+    if len(free := np.flatnonzero(np.ptp(inputs, axis=0))) == 1:
+        _draw_curves(figure, job.teacher, small, inputs, int(free[0]))
+        return Picture(_as_uri(figure), "The outputs of both networks.")
+    plane = liveliest_plane(job)
+    pixels = min(_MOST_PIXELS, int(np.sqrt(affordable_rows(job.teacher) / 4)))
+    before, after = (in_chunks(network, plane.points(pixels)) for network in (job.teacher, small))
+    panels = figure.subplots(1, 3, sharex=True, sharey=True)
+    if job.decision:
+        _draw_decisions(figure, plane, job.decision, before, after)
+    else:
+        _draw_values(figure, plane, before, after)
+    for panel in panels:
+        panel.set_xlabel(plane.labels[0])
+    panels[0].set_ylabel(plane.labels[1])
+    subject = "Decision regions" if job.decision else "The output that differs most"
+    why = " It was picked because the original varies most on it." if plane.caption else ""
+    return Picture(_as_uri(figure), f"{subject}. {plane.caption}{why}")
+
+
+def size_against_closeness(result: Shrunk) -> Picture:
+    figure = Figure(figsize=(10, 2.8), layout="constrained")
+    panel = figure.subplots()
+    neurons = np.array([sum(trial.widths) for trial in result.trials])
+    scores = np.array([trial.fidelity.score for trial in result.trials]) * (
+        100 if result.settings.decision else -1
+    )
+    proved = np.array([trial.proved == len(result.properties) for trial in result.trials])
+    chosen = np.array([trial.chosen for trial in result.trials])
+    panel.plot(neurons[proved], scores[proved], "o-", color=_BLUE, label="proved")
+    panel.plot(neurons[~proved], scores[~proved], "x", color=_RED, label="not proved")
+    panel.plot(neurons[chosen], scores[chosen], "o", color="black", fillstyle="none", ms=13, label="chosen")
+    panel.set(xlabel="Hidden neurons", ylabel="Agreement (%)" if result.settings.decision else "RMS error")
+    panel.margins(y=0.15)
+    panel.grid(alpha=0.3)
+    panel.legend(frameon=False)
+    return Picture(_as_uri(figure), "Size against closeness.")
+
+
+def _draw_decisions(figure: Figure, plane: Plane, decision: Decision, before: Floats, after: Floats) -> None:
+    choices = decision.of(before), decision.of(after)
+    taken = np.union1d(*choices)
+    palette = colormaps["Set2" if len(taken) <= 8 else "tab20"]
+    colours = palette(np.arange(len(taken)) % palette.N)[:, :3]
+    images = [colours[np.searchsorted(taken, chosen)] for chosen in choices]
+    marked = np.where((choices[0] != choices[1])[:, None], 0, 0.7 + 0.3 * images[0])
+    for panel, image, title in zip(figure.axes, [*images, marked], [*_TITLES, "Disagreements"], strict=True):
+        panel.imshow(_square(image), **_placed(plane))
+        panel.set_title(title)
+    keys = [Patch(color=colour, label=f"Y_{index}") for index, colour in zip(taken, colours, strict=True)]
+    keys = [*keys[: palette.N], Patch(color="black", label="disagree")]
+    figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 9), frameon=False)
+
+
+def _draw_values(figure: Figure, plane: Plane, before: Floats, after: Floats) -> None:
+    output = np.square(after - before).mean(axis=0).argmax()
+    values, panels = np.array([before[:, output], after[:, output]]), figure.axes[:3]
+    for panel, own, title in zip(panels[:2], values, _TITLES, strict=True):
+        image = panel.imshow(_square(own), vmin=values.min(), vmax=values.max(), **_placed(plane))
+        panel.set_title(f"{title}, Y_{output}")
+    figure.colorbar(image, ax=panels[:2])
+    figure.colorbar(panels[2].imshow(_square(np.abs(values[1] - values[0])), cmap="Reds", **_placed(plane)))
+    panels[2].set_title("Difference")
+
+
+def _draw_curves(figure: Figure, original: Network, small: Network, inputs: Floats, axis: int) -> None:
+    line = np.linspace(inputs.min(axis=0), inputs.max(axis=0), 1000)
+    before, after = original(line)[:, :_MOST_CURVES], small(line)[:, :_MOST_CURVES]
+    values, errors = figure.subplots(1, 2)
+    for output in range(before.shape[1]):
+        values.plot(line[:, axis], before[:, output], color=f"C{output}", lw=4, alpha=0.35)
+        values.plot(line[:, axis], after[:, output], color=f"C{output}", lw=1, label=f"Y_{output}")
+    errors.plot(line[:, axis], after - before, lw=1)
+    values.set(title="Original (thick) and small network (thin)", xlabel=f"X_{axis}")
+    errors.set(title="Difference", xlabel=f"X_{axis}")
+    values.legend(frameon=False)
+
+
+def _square(rows: Floats) -> Floats:
+    side = round(len(rows) ** 0.5)
+    return rows.reshape(side, side, *rows.shape[1:])
+
+
+def _placed(plane: Plane) -> dict:
+    return {"extent": plane.limits.ravel(), "origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+
+
+def _as_uri(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=170, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,66 @@
+"""The result as rows of text, which the terminal and the page share."""
+
+from collections.abc import Sequence
+
+from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.shrinking.result import Shrunk
+
+Row = tuple[str, ...]
+
+_NUMBERS_SHOWN = 16
+
+
+def verdicts(result: Shrunk) -> list[Row]:
+    """With a header."""
+    return [
+        ("Property", "Original", "Small network"),
+        *((p.name, p.before, p.after) for p in result.properties),
+    ]
+
+
+def figures(fidelity: Fidelity) -> list[Row]:
+    rows = (
+        ("Agreement", fidelity.agreement, ".2%"),
+        ("Accuracy on the labels", fidelity.accuracy, ".2%"),
+        ("Accuracy of the original", fidelity.original_accuracy, ".2%"),
+        ("RMS output error", fidelity.rms_error, ".3g"),
+        ("RMS error / outputs' standard deviation", fidelity.relative_error, ".3g"),
+        ("Largest output error seen", fidelity.largest_error, ".3g"),
+    )
+    return [(label, format(value, style)) for label, value, style in rows if value is not None]
+
+
+def recalls(fidelity: Fidelity) -> list[Row]:
+    """Of the decisions that the original took."""
+    return [
+        (f"Recall of decision {kept.decision} (taken on {kept.share:.2%})", f"{kept.recall:.1%}")
+        for kept in fidelity.recalls
+        if kept.recall
+    ]
+
+
+def trials(result: Shrunk) -> list[Row]:
+    """Size against closeness, with a header."""
+    measure = "Agreement" if result.settings.decision else "RMS error"
+    header: Row = ("Neurons", "Widths", measure, "Proved", "Start", "Refinements", "")
+    return [header] + [
+        (
+            str(sum(trial.widths)),
+            ",".join(map(str, trial.widths)),
+            closeness(trial.fidelity),
+            f"{trial.proved} of {len(result.properties)}",
+            trial.start,
+            str(trial.rounds),
+            "chosen" if trial.chosen else "",
+        )
+        for trial in result.trials
+    ]
+
+
+def closeness(fidelity: Fidelity) -> str:
+    return f"{fidelity.agreement.value:.2%}" if fidelity.agreement else f"{fidelity.rms_error.value:.3g}"
+
+
+def numbers(values: Sequence[float]) -> str:
+    rest = f", … (result.json has all {len(values)})" if len(values) > _NUMBERS_SHOWN else ""
+    return f"[{', '.join(f'{value:.9g}' for value in values[:_NUMBERS_SHOWN])}{rest}]"

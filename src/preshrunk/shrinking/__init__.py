@@ -1,0 +1,1 @@
+"""The main job: train a small network, prove it, refine it, and choose its size."""

@@ -1,0 +1,103 @@
+"""The ways to get a student of one size: fresh, or from an abstraction of the original."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from preshrunk.abstraction import abstract_network
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.job import Job
+from preshrunk.training.imitation import work_of
+from preshrunk.training.loop import Trainer
+from preshrunk.training.pruning import Pruner
+from preshrunk.training.safety import Safety
+from preshrunk.training.students import FRESH_RATE, TUNING_RATE, fresh_student, trainer_for
+
+_BATCH = 512
+_SAFETY_BATCH = 64
+_MOST_WORK = 2 * 10**11  # multiplications in the forward passes of one student's training
+_WIDENING = 1.6
+_TUNING_SHARE = 0.1
+_ABSTRACTION_ROWS = 8192
+_DEPTH_FROM_NEURONS = (1, 6, 48, 240)
+
+
+class Start(StrEnum):
+    FRESH = "fresh student"
+    ABSTRACTION = "abstraction"
+    TUNED_ABSTRACTION = "trained abstraction"
+
+
+Size = int | tuple[int, ...]
+"""At most that many hidden neurons, or exactly these widths."""
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A student that can be trained further."""
+
+    trainer: Trainer
+    safety: Safety | None
+    steps: int
+    network: Callable[[], Network]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    start: Start
+    network: Network
+    training: Training | None = None
+
+
+def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candidate]:
+    """Students that are trained but not yet proved. `effort` is the share of the job's steps to spend."""
+    steps = math.ceil(job.steps * effort)
+    found = [_fresh(job, size, steps, clock.part(0.7))]
+    if isinstance(size, int) and not clock.is_up():
+        try:
+            inputs = job.transfer.inputs[:_ABSTRACTION_ROWS].astype(float)
+            job.progress(f"Abstracting to {size} neurons", None)
+            abstraction = abstract_network(
+                job.teacher, inputs, neurons=size, decision=job.decision, seed=job.seed
+            ).network
+        except InputError:  # the original's shape cannot get that small
+            return found
+        found += [Candidate(Start.ABSTRACTION, abstraction), _tuned(job, abstraction, steps, clock)]
+    return found
+
+
+def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
+    """It starts wider than it ends. Given only a total, pruning shares the neurons between the layers."""
+    if isinstance(size, int):
+        depth = sum(size >= neurons for neurons in _DEPTH_FROM_NEURONS)
+        neurons, widths = size, [size / depth] * depth
+        least = [math.ceil(width / 3) for width in widths]
+    else:
+        neurons, widths, least = sum(size), list(size), list(size)
+    wide = fresh_student(job.teacher, [math.ceil(_WIDENING * w) + 2 for w in widths], job.transfer, job.seed)
+    trainer, safety, steps = _prepare(job, wide, steps)
+    pruner = Pruner(trainer, neurons, least)
+    for done in trainer.train(steps, FRESH_RATE, clock.hurry):
+        pruner.keep_up(done)
+        job.progress(f"Training a fresh student of {neurons} neurons", done)
+    return Candidate(Start.FRESH, pruner.network(), Training(trainer, safety, steps, pruner.network))
+
+
+def _tuned(job: Job, abstraction: Network, steps: int, clock: Clock) -> Candidate:
+    trainer, safety, steps = _prepare(job, abstraction, math.ceil(steps * _TUNING_SHARE))
+    for done in trainer.train(steps, TUNING_RATE, clock.hurry):
+        job.progress(f"Training an abstraction of {abstraction.hidden_neurons} neurons", done)
+    return Candidate(
+        Start.TUNED_ABSTRACTION, trainer.network(), Training(trainer, safety, steps, trainer.network)
+    )
+
+
+def _prepare(job: Job, student: Network, steps: int) -> tuple[Trainer, Safety | None, int]:
+    """The trainer, its objective for the properties, and how many of the steps a student this large gets."""
+    safety = Safety(job.regions, job.margins, _SAFETY_BATCH) if job.regions else None
+    also = [safety] if safety else []
+    trainer = trainer_for(student, job.transfer, job.decision, batch=_BATCH, seed=job.seed, also=also)
+    return trainer, safety, min(steps, max(steps // 50, _MOST_WORK // (_BATCH * work_of(student)), 1))

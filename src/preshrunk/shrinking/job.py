@@ -1,0 +1,89 @@
+"""What stays the same while students come and go."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from preshrunk.analysis.binding import Problem
+from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress
+from preshrunk.shrinking.usage import Usage
+from preshrunk.training.imitation import TransferSet, affordable_rows
+from preshrunk.training.regions import Regions
+from preshrunk.training.sampling import Sampler, in_chunks
+
+_ROWS_PER_STEP = 100
+_REGION_ROWS = 0.005
+_MOST_REGION_TESTS = 2**29
+_PROBED_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Property:
+    name: str
+    problem: Problem
+    """Bound to the original."""
+    vacuous: str | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Job:
+    teacher: Network
+    properties: tuple[Property, ...]
+    usage: Usage
+    decision: Decision | None
+    steps: int
+    """The most that one student trains for, before any refinement."""
+    seed: int
+    threads: int
+    progress: Progress
+
+    def fidelity(self, student: Network) -> Fidelity:
+        """On the inputs that are set aside for choosing."""
+        return measure_fidelity(self.teacher, student, self.usage.choosing, self.decision)
+
+    @cached_property
+    def regions(self) -> Regions | None:
+        """None if no property demands anything."""
+        queries = {index: p.problem.query for index, p in enumerate(self.properties) if not p.vacuous}
+        return Regions(queries, in_chunks(self.teacher.logits, self._typical)) if queries else None
+
+    @cached_property
+    def margins(self) -> Floats:
+        assert self.regions
+        points, cases = self.regions.sample(np.random.default_rng([self.seed, 2]), _PROBED_ROWS)
+        return self.regions.margins(points, cases, in_chunks(self.teacher.logits, points))
+
+    @cached_property
+    def transfer(self) -> TransferSet:
+        """The teacher's answers, with those that violate a property moved to the nearest safe ones."""
+        self.progress("Asking the original", None)
+        rows = min(_ROWS_PER_STEP * self.steps, affordable_rows(self.teacher))
+        random = np.random.default_rng([self.seed, 3])
+        if not self.regions:
+            return TransferSet.draw(self.teacher, self.usage.sampler, rows, self.decision, random)
+        rows = min(rows, _MOST_REGION_TESTS // self.regions.lower.size)
+        transfer = TransferSet.draw(
+            self.teacher, self._with_regions(self.regions), rows, self.decision, random
+        )
+        return replace(transfer, logits=self.regions.repaired(transfer.inputs, transfer.logits, self.margins))
+
+    @cached_property
+    def _typical(self) -> Floats:
+        return self.usage.sampler(np.random.default_rng([self.seed, 4]), _PROBED_ROWS)
+
+    def _with_regions(self, regions: Regions) -> Sampler:
+        """A region can be too thin for any sample to meet, and the teacher should be followed there too."""
+        lowest, highest = self._typical.min(axis=0), self._typical.max(axis=0)
+
+        def sample(random: np.random.Generator, count: int) -> Floats:
+            points = self.usage.sampler(random, count)
+            rows = random.integers(count, size=int(_REGION_ROWS * count))
+            points[rows] = regions.sample(random, len(rows))[0].clip(lowest, highest)
+            return points
+
+        return sample

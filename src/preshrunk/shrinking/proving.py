@@ -1,0 +1,85 @@
+"""Verifying every property, on the original and on a student's very bytes."""
+
+import math
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from preshrunk.analysis.binding import Problem, bind
+from preshrunk.formats.files import write_atomically
+from preshrunk.formats.networks import NetworkFile, encode_network, load_network
+from preshrunk.model.network import Network
+from preshrunk.model.verification import Verdict, Verification
+from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.job import Job, Property
+from preshrunk.verifier import solve
+
+
+@dataclass(frozen=True, eq=False)
+class Proof:
+    """A student as the bytes of an ONNX file, as read back from them, and each property's verdict on that."""
+
+    content: bytes
+    file: NetworkFile
+    verifications: tuple[Verification, ...]
+
+    @property
+    def unproved(self) -> list[int]:
+        return [index for index, found in enumerate(self.verifications) if not is_proved(found)]
+
+
+def is_proved(found: Verification) -> bool:
+    """A proof over the reals is not enough where the file was seen to violate the property when it is run."""
+    return found.verdict is Verdict.UNSAT and found.runtime_violation is None
+
+
+def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verification, ...]:
+    """Training never looks at these answers, so their time limit cannot change the student."""
+    threads = max(1, job.threads // len(job.properties))
+
+    def verify(item: Property) -> Verification:
+        return _solve(item.problem, job.seed, min(seconds_each, clock.left), threads, None)
+
+    return _each(job, "Verifying the original", verify)
+
+
+def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
+    """One thread and a budget of branches for each property make the counterexamples repeatable."""
+    content = encode_network(student)
+    with tempfile.TemporaryDirectory(prefix="preshrunk-") as folder:
+        write_atomically(Path(folder, "student.onnx"), content)
+        file = load_network(Path(folder, "student.onnx"))
+
+    def verify(item: Property) -> Verification:
+        problem = bind(item.problem.stated, file, arithmetic="real")
+        return _solve(problem, job.seed, clock.left, 1, branches)
+
+    return Proof(content, file, _each(job, f"Proving {student.hidden_neurons} neurons", verify))
+
+
+def _solve(problem: Problem, seed: int, seconds: float, threads: int, branches: int | None) -> Verification:
+    found = solve(
+        problem.network,
+        problem.query,
+        timeout=seconds if math.isfinite(seconds) else None,
+        threads=threads,
+        seed=seed,
+        replay=problem.replay,
+        max_branches=branches,
+    )
+    return replace(problem.as_run(found), notes=found.notes)
+
+
+def _each(job: Job, activity: str, verify: Callable[[Property], Verification]) -> tuple[Verification, ...]:
+    def answer(item: Property) -> Verification:
+        return Verification(verdict=Verdict.UNSAT, vacuous=item.vacuous) if item.vacuous else verify(item)
+
+    found: list[Verification] = []
+    job.progress(activity, 0)
+    with ThreadPoolExecutor(job.threads) as pool:
+        for verification in pool.map(answer, job.properties):
+            found.append(verification)
+            job.progress(activity, len(found) / len(job.properties))
+    return tuple(found)

@@ -1,0 +1,50 @@
+"""A result as the JSON object of result.json and of `shrink --json`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from preshrunk import __version__
+from preshrunk.formats.answers import answer_record
+from preshrunk.shrinking.result import PropertyResult, Shrunk
+
+FORMAT_VERSION = 1
+
+
+def result_record(result: Shrunk) -> dict[str, Any]:
+    small = None
+    if result.network and result.path and result.chosen:
+        size = _size(result.network.hidden_widths)
+        small = {"file": result.path.name, "sha256": result.sha256, **size, "start": result.chosen.start}
+    return {
+        "format_version": FORMAT_VERSION,
+        "preshrunk_version": __version__,
+        "outcome": result.outcome,
+        "summary": result.summary,
+        "proofs_are_about": "the small network, over the reals",
+        "original": _size(result.original_widths),
+        "small": small,
+        "properties": [_property(item) for item in result.properties],
+        "contradiction": result.contradiction and asdict(result.contradiction),
+        "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
+        "trials": [asdict(trial) for trial in result.trials],
+        "inputs": [asdict(file) for file in result.files],
+        "settings": asdict(result.settings),
+        "hit_time_limit": result.hit_time_limit,
+        "notes": result.notes,
+        "seconds": result.seconds,
+    }
+
+
+def _size(widths: tuple[int, ...]) -> dict[str, Any]:
+    return {"hidden_neurons": sum(widths), "hidden_widths": widths}
+
+
+def _property(item: PropertyResult) -> dict[str, Any]:
+    return {
+        "name": item.name,
+        "meaning": item.meaning,
+        "proved": item.proved,
+        "repaired": item.repaired,
+        "original": item.original and answer_record(item.original),
+        "small": item.small and answer_record(item.small),
+    }

@@ -1,0 +1,150 @@
+"""What `shrink` returns."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.model.network import Network
+from preshrunk.model.verification import Verdict, Verification
+from preshrunk.shrinking.candidates import Start
+from preshrunk.shrinking.contradiction import Contradiction
+from preshrunk.shrinking.proving import is_proved
+
+
+class Outcome(StrEnum):
+    PROVED = "proved"
+    AGREEMENT_MISSED = "agreement-missed"
+    """Every property is proved, but no size reached the agreement that was asked for."""
+    UNPROVED = "unproved"
+    CONTRADICTORY = "contradictory"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    decision: str | None
+    neurons: int | None
+    hidden: tuple[int, ...] | None
+    min_agreement: float | None
+    steps: int
+    seed: int
+    threads: int
+    timeout: float | None
+    original_timeout: float
+
+
+@dataclass(frozen=True)
+class InputFile:
+    role: str
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PropertyResult:
+    name: str
+    meaning: str
+    original: Verification | None = None
+    small: Verification | None = None
+    """None where the run ended first, on properties that contradict each other."""
+
+    @property
+    def proved(self) -> bool:
+        return self.small is not None and is_proved(self.small)
+
+    @property
+    def repaired(self) -> bool:
+        """The original violates it, and the small network is proved to meet it."""
+        return self.proved and self.original is not None and self.original.verdict is Verdict.SAT
+
+    @property
+    def vacuous(self) -> str | None:
+        return self.small.vacuous if self.small else None
+
+    @property
+    def before(self) -> str:
+        """The original's verdict in a word."""
+        if self.original is None:
+            return "not verified"
+        return {Verdict.UNSAT: "holds", Verdict.SAT: "violated"}.get(self.original.verdict, "unsettled")
+
+    @property
+    def after(self) -> str:
+        """The small network's verdict in a few words."""
+        if self.small is None:
+            return "not verified"
+        if not self.proved:
+            seen = self.small.counterexample or self.small.runtime_violation
+            return "violated" if seen else "unsettled"
+        return "holds vacuously" if self.vacuous else "proved, repaired" if self.repaired else "proved"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One size that was tried. Its figures come from the inputs that were set aside for choosing."""
+
+    widths: tuple[int, ...]
+    proved: int
+    fidelity: Fidelity
+    start: Start
+    starts: dict[Start, Fidelity]
+    rounds: int
+    chosen: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Shrunk:
+    outcome: Outcome
+    folder: Path
+    original_widths: tuple[int, ...]
+    properties: tuple[PropertyResult, ...]
+    settings: Settings
+    files: tuple[InputFile, ...]
+    network: Network | None = None
+    """As read back from `path`. None where the properties contradict each other."""
+    path: Path | None = None
+    """model.onnx, or unproved.onnx."""
+    sha256: str | None = None
+    measurements: dict[str, Fidelity] = field(default_factory=dict)
+    """By the inputs that they were measured on, which played no part in training or choosing."""
+    trials: tuple[Trial, ...] = ()
+    contradiction: Contradiction | None = None
+    hit_time_limit: bool = False
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def fidelity(self) -> Fidelity | None:
+        """On the held-out rows if inputs were given, and otherwise on the domain."""
+        return next(iter(self.measurements.values()), None)
+
+    @property
+    def chosen(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.chosen), None)
+
+    def __repr__(self) -> str:
+        return f"<Shrunk: {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        """The outcome in one sentence."""
+        if self.contradiction:
+            first, *others = self.contradiction.properties
+            if not others:
+                return f"No network can meet {first}: at some input it calls every output unsafe."
+            return f"No network can meet {first} and {' and '.join(others)}: they contradict each other."
+        assert self.network and self.fidelity
+        small = f"small network ({self.network.hidden_neurons} neurons for {sum(self.original_widths)})"
+        total, proved = len(self.properties), sum(item.proved for item in self.properties)
+        if proved < total:
+            return f"NOT PROVED: the best {small} is proved to meet only {proved} of {total} properties."
+        met = "the property" if total == 1 else f"all {total} properties"
+        if vacuous := sum(bool(item.vacuous) for item in self.properties):
+            met += f" ({vacuous} of them vacuous)" if total > 1 else " (which is vacuous)"
+        if agreement := self.fidelity.agreement:
+            close = f"takes the original's decision on {agreement.value:.1%} of the inputs tested"
+        else:
+            close = f"has an RMS error of {self.fidelity.rms_error.value:.3g} on the inputs tested"
+        if self.outcome is Outcome.AGREEMENT_MISSED:
+            close += f", and NO SIZE TRIED REACHED the {self.settings.min_agreement:.2%} asked for"
+        return f"The {small} is proved to meet {met}; it {close}."

@@ -1,0 +1,119 @@
+"""The whole job: verify the original, find a small network, and measure it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from preshrunk.analysis.fidelity import measure_fidelity
+from preshrunk.analysis.wording import describe
+from preshrunk.formats import run_folder
+from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.contradiction import Contradictions
+from preshrunk.shrinking.job import Job
+from preshrunk.shrinking.proving import verify_original
+from preshrunk.shrinking.refinement import Attempt
+from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
+from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
+
+_ORIGINALS_SHARE = 0.15  # of a time limit
+_NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
+
+
+def run(
+    job: Job, settings: Settings, files: tuple[InputFile, ...], folder: Path, clock: Clock
+) -> tuple[Shrunk, bytes]:
+    """The result, and the bytes that belong in its `path`. Nothing is written."""
+    properties = tuple(
+        PropertyResult(name=item.name, meaning=describe(item.problem.stated)) for item in job.properties
+    )
+    contradictions = Contradictions(job)
+    result = Shrunk(
+        outcome=Outcome.CONTRADICTORY,
+        folder=folder,
+        original_widths=job.teacher.hidden_widths,
+        properties=properties,
+        settings=settings,
+        files=files,
+        contradiction=contradictions.where_regions_overlap(),
+    )
+    if result.contradiction:
+        return result, b""
+    before = verify_original(job, settings.original_timeout, clock.part(_ORIGINALS_SHARE))
+    properties = tuple(replace(item, original=found) for item, found in zip(properties, before, strict=True))
+    result = replace(result, properties=properties, contradiction=contradictions.at_counterexamples(before))
+    if result.contradiction:
+        return result, b""
+    best, tried = _search(job, settings, clock)
+    if best.contradiction:
+        return replace(result, contradiction=best.contradiction), b""
+    result = replace(_with_student(result, job, best, tried), hit_time_limit=clock.hit)
+    return replace(result, notes=job.properties[0].problem.notes + tuple(_notes(result))), best.proof.content
+
+
+def _search(job: Job, settings: Settings, clock: Clock) -> Search:
+    if size := settings.neurons or settings.hidden:
+        return one_size(job, size, clock)
+    if settings.min_agreement:
+        return smallest_size(job, settings.min_agreement, clock)
+    return sensible_size(job, clock)
+
+
+def _with_student(result: Shrunk, job: Job, best: Attempt, tried: Sequence[Attempt]) -> Shrunk:
+    job.progress("Measuring", None)
+    file, wanted = best.proof.file, result.settings.min_agreement
+    outcome = Outcome.PROVED if best.proved else Outcome.UNPROVED
+    if best.proved and wanted and not reaches(best, wanted):
+        outcome = Outcome.AGREEMENT_MISSED
+    verdicts = zip(result.properties, best.proof.verifications, strict=True)
+    return replace(
+        result,
+        outcome=outcome,
+        properties=tuple(replace(item, small=found) for item, found in verdicts),
+        network=file.network,
+        path=result.folder / (run_folder.MODEL if best.proved else run_folder.UNPROVED),
+        sha256=file.sha256,
+        measurements={
+            on: measure_fidelity(job.teacher, file.network, samples.inputs, job.decision, samples.labels)
+            for on, samples in job.usage.measuring.items()
+        },
+        trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
+    )
+
+
+def _trial(done: Attempt, chosen: bool) -> Trial:
+    return Trial(
+        widths=done.proof.file.network.hidden_widths,
+        proved=len(done.proof.verifications) - len(done.proof.unproved),
+        fidelity=done.fidelity,
+        start=done.start,
+        starts=done.starts,
+        rounds=done.rounds,
+        chosen=chosen,
+    )
+
+
+def _notes(result: Shrunk) -> Iterator[str]:
+    """What a reader could miss in the tables."""
+    if repaired := [item.name for item in result.properties if item.repaired]:
+        yield (
+            f"The original VIOLATES {', '.join(repaired)}. The small network was repaired to comply, "
+            "so there it differs from the original on purpose."
+        )
+    for item in result.properties:
+        if item.vacuous:
+            yield f"{item.name} is VACUOUS, and no evidence about any network: {item.vacuous}."
+        elif item.small and item.small.reason:
+            yield f"{item.name} is unsettled on the small network: {item.small.reason}"
+    wanted = result.settings.min_agreement if result.outcome is Outcome.PROVED else None
+    for on, fidelity in result.measurements.items():
+        if wanted and fidelity.score < wanted:
+            yield f"It reached {wanted:.2%} on the inputs used to choose it, but falls short on {on}."
+        for kept in fidelity.recalls:
+            if kept.recall and kept.share >= _NOTABLE_SHARE and kept.recall.value < _POOR_RECALL:
+                yield f"Decision {kept.decision} is mostly LOST: recall {kept.recall.value:.0%} on {on}."
+    if result.network and result.network.hidden_neurons >= sum(result.original_widths):
+        yield "The new network has no fewer hidden neurons than the original."
+    if result.hit_time_limit:
+        yield "The time limit cut the work short, so the same seed may not give this network again."
+    if result.outcome is Outcome.UNPROVED:
+        yield "Do not deploy unproved.onnx. Try another size, more --steps, or more time."

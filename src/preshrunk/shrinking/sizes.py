@@ -1,0 +1,79 @@
+"""Which sizes to try, and which student to keep. Each search returns that one, and all that it tried."""
+
+from collections.abc import Sequence
+
+from preshrunk.shrinking.candidates import Size
+from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.job import Job
+from preshrunk.shrinking.refinement import Attempt, attempt
+
+Search = tuple[Attempt, Sequence[Attempt]]
+
+_SEARCH_EFFORT = 0.5
+_LARGEST_DEFAULT = 200
+_FEWEST_NEURONS = 8
+_AGREEMENT_TO_SPARE = 0.01
+_RELATIVE_ERROR_TO_SPARE = 0.02
+_SIZE_PRECISION = 0.1
+
+
+def one_size(job: Job, size: Size, clock: Clock) -> Search:
+    only = attempt(job, size, 1, clock)
+    return only, [only]
+
+
+def sensible_size(job: Job, clock: Clock) -> Search:
+    """Of a third, a sixth and a twelfth of the original, the smallest that is nearly as close as the best."""
+    original = max(job.teacher.hidden_neurons, 1)
+    largest = min(max(original // 3, _FEWEST_NEURONS), _LARGEST_DEFAULT, max(original - 1, 1))
+    sizes = list(dict.fromkeys(max(largest // part, 1) for part in (1, 2, 4)))
+    tried: list[Attempt] = []
+    for size in sizes:
+        tried.append(attempt(job, size, _SEARCH_EFFORT, clock.part(1 / (len(sizes) - len(tried)))))
+        if tried[-1].contradiction:
+            return tried[-1], tried
+        if size != sizes[-1] and clock.is_up():
+            break
+    best = max(tried, key=lambda done: done.merit)
+    good = [done for done in tried if done.proved and _nearly_as_close(done, best)]
+    return min(good, key=lambda done: done.neurons, default=best), tried
+
+
+def smallest_size(job: Job, agreement: float, clock: Clock) -> Search:
+    """Double the size until it is enough or is the original's, then bisect to within a tenth."""
+    largest = max(job.teacher.hidden_neurons, 1)
+    size, too_small = min(max(largest // 8, _FEWEST_NEURONS), _LARGEST_DEFAULT // 2, largest), 0
+    tried: list[Attempt] = []
+    enough: Attempt | None = None
+    while True:
+        tried.append(latest := attempt(job, size, _SEARCH_EFFORT, clock.part(0.35)))
+        if latest.contradiction:
+            return latest, tried
+        if latest.proved and reaches(latest, agreement):
+            enough = latest
+        else:
+            too_small = size
+        if enough:
+            size = (too_small + enough.neurons) // 2
+            settled = enough.neurons - too_small <= max(1, _SIZE_PRECISION * enough.neurons)
+        else:
+            size, settled = min(2 * size, largest), size == largest
+        if settled or clock.is_up():
+            return enough or max(tried, key=lambda done: done.merit), tried
+
+
+def reaches(done: Attempt, agreement: float) -> bool:
+    """Where samples are cheap, ask for the whole interval, so that the final measurement will agree."""
+    measured = done.fidelity.agreement
+    assert measured
+    plentiful = done.fidelity.samples >= 10_000 and measured.value < 1
+    return (measured.low if plentiful else measured.value) >= agreement
+
+
+def _nearly_as_close(done: Attempt, best: Attempt) -> bool:
+    ours, theirs = done.fidelity, best.fidelity
+    if ours.agreement:
+        return ours.score >= theirs.score - _AGREEMENT_TO_SPARE
+    if ours.relative_error and theirs.relative_error:
+        return ours.relative_error.value <= theirs.relative_error.value + _RELATIVE_ERROR_TO_SPARE
+    return True

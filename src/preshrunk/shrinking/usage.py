@@ -1,0 +1,61 @@
+"""The inputs on which the network is used, kept apart for training, for choosing and for measuring."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.query import Box
+from preshrunk.training.imitation import affordable_rows
+from preshrunk.training.sampling import Sampler, evenly, mixes, uniform
+
+_CHOOSING_ROWS = 50_000
+_MEASURING_ROWS = 200_000
+_FEWEST_DISTINCT_ROWS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    sampler: Sampler
+    """For training."""
+    choosing: Floats
+    """For choosing between students."""
+    measuring: dict[str, Samples]
+    """For the figures that are reported, by what they are. Nothing else sees these."""
+    domain: Sequence[Box]
+
+
+def usage_of(teacher: Network, domain: Sequence[Box], given: Samples | None, seed: int) -> Usage:
+    """At least one of `domain` and `given` is needed."""
+    random = np.random.default_rng([seed, 1])
+    samplers, choosing, measuring = [], [], {}
+    if given:
+        training, chosen_on, held_out = _split(given, random)
+        samplers.append(mixes(training.inputs))
+        choosing.append(chosen_on.inputs)
+        measuring["held-out rows of the inputs"] = held_out
+    if domain:
+        sample, most = uniform(domain), affordable_rows(teacher) // 4
+        samplers.append(sample)
+        choosing.append(sample(random, len(choosing[0]) if given else min(_CHOOSING_ROWS, most)))
+        measuring["fresh uniform samples of the domain"] = Samples(sample(random, min(_MEASURING_ROWS, most)))
+    return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain)
+
+
+def _split(given: Samples, random: np.random.Generator) -> list[Samples]:
+    """70%, 10% and 20%. Copies of a row stay together, or the held-out ones would not be new."""
+    distinct, kind = np.unique(given.inputs, axis=0, return_inverse=True)
+    if len(distinct) < _FEWEST_DISTINCT_ROWS:
+        raise InputError(
+            f"--inputs has {len(distinct)} different rows, and {_FEWEST_DISTINCT_ROWS} are needed to "
+            "hold some out for measuring. Give more, or give --domain alone."
+        )
+    tenth = random.permutation(len(distinct))[kind.ravel()] * 10 // len(distinct)
+    parts = (tenth < 7, tenth == 7, tenth > 7)
+    return [
+        Samples(given.inputs[rows], None if given.labels is None else given.labels[rows]) for rows in parts
+    ]
