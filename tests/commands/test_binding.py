@@ -1,4 +1,6 @@
+import math
 from dataclasses import replace
+from decimal import Context
 from fractions import Fraction
 
 import numpy as np
@@ -77,7 +79,7 @@ def restated(constraint, group):
 @pytest.mark.parametrize("size", [1, 2, 3])
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_softmax_condition_is_restated_exactly_or_refused(size, strict):
-    """Logits in base 2 give exact probabilities, and have the same order as in base e."""
+    """Only equal logits lie on a boundary, and for those the probabilities below are exact."""
     points = [[Fraction(z) - 1 for z in logits] for logits in np.ndindex(*[3] * size)]
     handled = 0
     for weights in np.ndindex(*[4] * size):
@@ -90,10 +92,18 @@ def test_a_softmax_condition_is_restated_exactly_or_refused(size, strict):
                 continue
             handled += 1
             for logits in points:
-                powers = [2**z for z in logits]
-                probabilities = [Fraction(power) / sum(map(Fraction, powers)) for power in powers]
+                powers = [Fraction(math.exp(z)) for z in logits]
+                probabilities = [power / sum(powers) for power in powers]
                 assert formula.holds([], logits) == constraint.holds([], probabilities)
     assert handled >= 24
+
+
+@given(st.fractions(0, 1, max_denominator=1000).filter(lambda p: 0 < p < 1))
+def test_a_softmax_threshold_is_rounded_towards_unsafe(threshold):
+    bound = restated(Constraint((), ((0, Fraction(1)),), threshold), (0, 1)).bound
+    precise = Context(prec=300)
+    odds = Fraction(precise.exp(precise.divide(bound.numerator, bound.denominator)))
+    assert 0 <= odds / (1 + odds) - threshold < 1e-90
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,14 @@ def test_softmax_outputs_are_never_read_as_logits(tmp_path):
         verify("(>= Y_0 0.99)")
 
 
+@pytest.mark.parametrize(("threshold", "verdict"), [(0.9820, Verdict.SAT), (0.9821, Verdict.UNSAT)])
+def test_a_threshold_on_a_softmax_of_two(tmp_path, threshold, verdict):
+    """Y_0 is at most 1 / (1 + exp(-4)) = 0.98201."""
+    net = write_chain(tmp_path / "net.onnx", [[[4, 0], [0, 4]]], [[0, 0]], softmax=True)
+    spec = write_property(tmp_path / "p.vnnlib", f"(>= Y_0 {threshold})")
+    assert preshrunk.verify(net, spec).verdict is verdict
+
+
 def test_the_standard_form_prints_every_variable(net, tmp_path):
     hidden = '(declare-hidden H real [1,2] "relu1")'
     spec = write_standard(tmp_path / "p.vnnlib", "(>= H[0,1] 0.75)", hidden=hidden)
@@ -136,7 +144,7 @@ def test_an_equal_network_shares_its_file(net, tmp_path):
         ({"second": ""}, "f", "network g has no file"),
         ({"second": "(equal-to f)"}, "fg", "takes no file"),
         ({"dtype": "float32"}, "f", "--arithmetic real"),
-        ({"dtype": "float64"}, "f", "A is declared float64, but input 'x' of"),
+        ({"dtype": "float64"}, "f", "A is declared float64, but the network's 'x' is float32"),
         ({"hidden": '(declare-hidden H real [1,3] "relu1")'}, "f", "H is declared with shape [1,3]"),
         ({"hidden": "(declare-output R real [1])"}, "f", "declares 2 output tensor(s)"),
     ],

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from preshrunk.analysis.fit import check_fit
 from preshrunk.analysis.side_by_side import side_by_side
 from preshrunk.analysis.softmax import on_logits
+from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.model.arrays import Floats
@@ -43,6 +44,10 @@ class Problem:
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(note for file in self.files for note in file.notes))
+
+    def why_vacuous(self) -> str | None:
+        """Why the property would hold for any network, or for any that ends in the same Softmax."""
+        return why_vacuous(self.stated) or (None if self.query is self.stated else why_vacuous(self.query))
 
     def run(self, inputs: ArrayLike) -> Floats:
         """The outputs of the user's own files at one flat input."""
@@ -100,20 +105,23 @@ def bind(
     names = [str(source.path) if isinstance(source, NetworkFile) else "the network" for source in sources]
     try:
         check_fit(query, networks, names)
-        _check_arithmetic(query, arithmetic)
+        if arithmetic != "real":
+            _require_real(query, networks)
         joined = side_by_side(networks)
         return Problem(replace(joined, softmax=()), on_logits(query, joined.softmax), query, sources)
     except InputError as error:
         raise InputError(error.cause, place) from None
 
 
-def _check_arithmetic(query: Query, arithmetic: Arithmetic) -> None:
-    if arithmetic == "real":
-        return
-    for declared in query.networks:
-        for tensor in declared.inputs + declared.hidden + declared.outputs:
-            if tensor.dtype != "real":
-                raise InputError(
-                    f"{tensor.name} is declared {tensor.dtype}, which demands a proof about {tensor.dtype} "
-                    "execution. Proofs here are about the reals: give --arithmetic real to accept that."
-                )
+def _require_real(query: Query, networks: Sequence[Network]) -> None:
+    for declared, network in zip(query.networks, networks, strict=False):
+        tensors = declared.inputs + declared.hidden + declared.outputs
+        for ours, theirs in zip(tensors, network.inputs + network.outputs, strict=True):
+            if ours.dtype == "real":
+                continue
+            if ours.dtype == theirs.dtype:
+                cause = f"which demands a proof about {ours.dtype} execution"
+            else:
+                cause = f"but the network's {theirs.name!r} is {theirs.dtype}"
+            advice = "Give --arithmetic real for a proof about the reals."
+            raise InputError(f"{ours.name} is declared {ours.dtype}, {cause}. {advice}")

@@ -53,8 +53,6 @@ def _check_tensors(
                 f"{ours.name} is declared with shape {tensor_shape(ours)}, but {counterpart} has "
                 f"{tensor_shape(theirs)}.{' Declare a dynamic dimension as 1.' if dynamic else ''}"
             )
-        if ours.dtype not in ("real", theirs.dtype):
-            raise InputError(f"{ours.name} is declared {ours.dtype}, but {counterpart} is {theirs.dtype}.")
 
 
 def _long_axes(tensor: Tensor) -> list[int]:

@@ -1,13 +1,16 @@
-"""A property on the outputs of a final Softmax, restated exactly on the logits."""
+"""A property on the outputs of a final Softmax, restated on the logits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from decimal import ROUND_CEILING, Context
 from fractions import Fraction
 
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import And, Case, Constraint, Formula, Or, Query
 
 Group = tuple[int, ...]
+
+_UPWARD = Context(prec=100, rounding=ROUND_CEILING)
 
 
 def on_logits(query: Query, groups: Sequence[Group]) -> Query:
@@ -37,12 +40,21 @@ def _constraint(constraint: Constraint, group: Group) -> Formula:
             return And(())
         if min(weights.values()) > 0:
             return Or(())
-        if len(weights) == 2 and sum(weights.values()) == 0:
+        if len(weights) == 2:
             signs = tuple((i, weight / abs(weight)) for i, weight in weights.items())
-            return Constraint((), signs, Fraction(0), constraint.strict)
+            ratio = -min(weights.values()) / max(weights.values())
+            return Constraint((), signs, _log_rounded_up(ratio), constraint.strict)
     outputs = ", ".join(str(output) for output in coefficients)
     raise InputError(
         f"a condition on output {outputs} is about the values of a final Softmax. Only comparisons between "
-        "two outputs of one Softmax can be proved, such as (>= Y_0 Y_1). To bound the logits, export the "
-        "network without its Softmax."
+        "two outputs of one Softmax can be proved, such as (>= Y_0 Y_1), or thresholds if it has just two. "
+        "To bound the logits, export the network without its Softmax."
     )
+
+
+def _log_rounded_up(ratio: Fraction) -> Fraction:
+    """Any logarithm but that of 1 is irrational. Rounding up widens the unsafe set, so that proofs stand."""
+    if ratio == 1:
+        return Fraction(0)
+    nearest = _UPWARD.ln(_UPWARD.divide(ratio.numerator, ratio.denominator))
+    return Fraction(_UPWARD.next_plus(nearest))

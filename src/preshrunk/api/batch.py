@@ -107,9 +107,10 @@ def _resume(jobs: Sequence[_Job], results: ResultsFile) -> tuple[dict[int, Row],
         earlier[row.onnx, row.vnnlib].append(row)
     standing, network_hash = {}, cache(_network_hash)
     for index, job in enumerate(jobs):
-        row = earlier[job.cells].popleft() if earlier[job.cells] else None
-        if row and _still_stands(row, job, results.table, network_hash):
-            standing[index] = row
+        if earlier[job.cells]:
+            row = earlier[job.cells].popleft()
+            if _still_stands(row, job, results.table, network_hash):
+                standing[index] = row
     listed = {job.cells for job in jobs}
     return standing, [row for cells, rows in earlier.items() if cells not in listed for row in rows]
 

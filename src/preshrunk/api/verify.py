@@ -13,7 +13,6 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from preshrunk.analysis.binding import Arithmetic, Problem
-from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem, path_of
 from preshrunk.formats.answers import competition_answer, serialised_assignments
 from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
@@ -68,7 +67,7 @@ def verify(
 
     def read() -> tuple[Problem, str | None]:
         problem = open_problem(network, spec, arithmetic)
-        return problem, why_vacuous(problem.query)
+        return problem, problem.why_vacuous()
 
     started = time.perf_counter()
     problem, vacuous = _within(timeout, read) or (None, None)
@@ -83,7 +82,7 @@ def verify(
         else:
             found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous, notes=problem.notes)
         answer = Answer(
-            **vars(found) | {"seconds": reading + found.seconds},
+            **vars(replace(found, seconds=reading + found.seconds)),
             declared=problem.stated.networks,
             sha256={file.path: file.sha256 for file in problem.files},
         )

@@ -60,10 +60,12 @@ def competition_answer(answer: Verification, declared: Sequence[DeclaredNetwork]
 
 
 def serialised_assignments(point: Point, declared: Sequence[DeclaredNetwork]) -> dict[str, bytes]:
-    """A TensorProto for each variable, by file name. Variables declared `real` are stored as float64."""
+    """A TensorProto for each variable, by file name. It is float64 unless the declared type holds it."""
     files = {}
     for tensor, values in _assignments(point, declared):
-        array = np.array(values, "float64" if tensor.dtype == "real" else tensor.dtype)
+        array = np.array(values)
+        if tensor.dtype in ("float16", "float32") and np.array_equal(array.astype(tensor.dtype), array):
+            array = array.astype(tensor.dtype)
         proto = encode_tensor(tensor.name, array.reshape(tensor.fixed_shape))
         files[f"{tensor.name}.pb"] = proto.SerializeToString()
     return files
