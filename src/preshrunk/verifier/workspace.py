@@ -25,7 +25,7 @@ class Workspace(NamedTuple):
     stop: NDArray[np.bool_]  # one flag, which another thread sets to end the work
 
 
-KNOBS = np.array([0, 0, 1, 0, 3, 20, 0.5, 0, 0, 0, 0, 0, 0.1, 512, 20, 1, 0, 0, 0, 0, 0, 0, 0, 0.0])
+KNOBS = np.array([0, 0, 1, 0, 0, 20, 0.5, 0, 1, 0, 1, 1, 0.1, 512, 20, 1, 0, 0, 0, 0, 0, 0, 0, 0.0])
 
 
 def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
