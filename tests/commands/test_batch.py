@@ -55,6 +55,12 @@ def test_a_failing_instance_is_a_row_and_is_tried_again(listed, out, holds):
     assert verdicts(out) == ["unsat", "sat"]
 
 
+def test_an_impossible_path_fails_only_its_own_row(listed, out):
+    listed.write_text(f"{'n' * 300}.onnx,{'p' * 300}.vnnlib,60\nnet.onnx,holds.vnnlib,60\n")
+    assert [preshrunk.batch(listed, out).resumed for _ in range(2)] == [0, 1]
+    assert verdicts(out) == ["error", "unsat"]
+
+
 def test_an_exception_is_no_verdict(listed, out, monkeypatch):
     monkeypatch.setattr("preshrunk.verifier.solve", lambda *_, **__: 1 / 0)
     rows = preshrunk.batch(listed, out).rows

@@ -187,6 +187,7 @@ def test_the_result_file_is_never_an_input(net, holds):
     before = holds.read_bytes()
     assert cli("verify", net, holds, "--result-file", holds).exit_code == 2
     assert holds.read_bytes() == before
+    assert "folder" in cli("verify", net, holds, "--result-file", holds.parent).stderr
 
 
 def test_the_shared_pair_of_networks(shared):

@@ -25,6 +25,8 @@ def check_fit(query: Query, networks: Sequence[Network], names: Sequence[str]) -
 
 
 def _check_sizes(query: Query, network: Network, name: str) -> None:
+    if query.output_size == 0:
+        raise InputError("it declares no outputs, so it describes a domain, and no unsafe case.")
     for role, declared, actual in (
         ("inputs", query.input_size, network.input_size),
         ("outputs", query.output_size, network.output_size),

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -78,7 +79,8 @@ def batch(
     check_limits(timeout, threads, seed)
     jobs = [_Job(instance, timeout or instance.timeout, arithmetic) for instance in read_instances(instances)]
     results = ResultsFile(output)
-    inputs = {Path(instances), *(path for job in jobs for path in job.files)}
+    listed = {Path(instances), *(path for job in jobs for path in job.files)}
+    inputs = list(filter(os.path.exists, listed))  # a path that cannot be looked up fails its own row only
     for path in (results.table, results.details):
         refuse_overwrite(path, inputs)
     rows, unlisted = _resume(jobs, results)

@@ -62,8 +62,7 @@ def verify(
     sources = [spec, *(network.values() if isinstance(network, Mapping) else [network])]
     inputs = [path for path in map(path_of, sources) if path]
     if result_file is not None:
-        refuse_overwrite(result_file, inputs)
-        write_atomically(result_file, b"error\n")  # stands if this run ends without an answer
+        _save(Path(result_file), b"error\n", inputs)  # stands if this run ends without an answer
 
     def read() -> tuple[Problem, str | None]:
         problem = open_problem(network, spec, arithmetic)
@@ -161,5 +160,11 @@ def _write(answer: Answer, folder: PathLike | None, result_file: PathLike | None
     if result_file is not None:
         files[Path(result_file)] = competition_answer(answer, answer.declared).encode()
     for path, content in files.items():
-        refuse_overwrite(path, inputs)
-        write_atomically(path, content)
+        _save(path, content, inputs)
+
+
+def _save(path: Path, content: bytes, inputs: list[Path]) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError("this is a folder or a device. Name a file.", path)
+    refuse_overwrite(path, inputs)
+    write_atomically(path, content)

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -43,7 +44,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except InputError as error:
+        except BrokenPipeError:
+            raise  # click leaves quietly
+        except (InputError, OSError) as error:
             notice(f"error: {error}")
             ctx.exit(_BAD_INPUT)
 
@@ -73,6 +76,7 @@ def run() -> None:
 
 
 def _leave(status: int) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):  # every print is flushed, so a failure has been reported already
+            stream.flush()
     os._exit(status)

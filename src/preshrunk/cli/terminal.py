@@ -24,7 +24,8 @@ def printable(text: str) -> str:
 
 def notice(text: str) -> None:
     """A line for a person, on stderr. It appears above any progress that is showing."""
-    print(printable(text), file=sys.stderr, flush=True)
+    if sys.stderr:
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(content: Mapping[str, Any]) -> None:
@@ -34,7 +35,7 @@ def print_json(content: Mapping[str, Any]) -> None:
 @contextmanager
 def progress() -> Iterator[Progress]:
     """Shows the latest report on a terminal, once the work has proved to be long, and then clears it."""
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         yield quiet
         return
     line = _ProgressLine()
