@@ -51,6 +51,18 @@ class Tanh:
 
 
 @dataclass(frozen=True)
+class Sin:
+    def apply(self, values: Floats) -> Floats:
+        return np.sin(values)
+
+
+@dataclass(frozen=True)
+class Square:
+    def apply(self, values: Floats) -> Floats:
+        return np.square(values)
+
+
+@dataclass(frozen=True)
 class MaxPool:
     """The largest value under the window, channel by channel. The one activation that is not elementwise."""
 
@@ -62,4 +74,4 @@ class MaxPool:
         return padded[:, :, self.window.taps].max(axis=3).reshape(len(values), -1)
 
 
-Activation = Identity | Relu | Clip | Sigmoid | Tanh | MaxPool
+Activation = Identity | Relu | Clip | Sigmoid | Tanh | Sin | Square | MaxPool
