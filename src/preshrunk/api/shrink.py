@@ -8,13 +8,12 @@ from pathlib import Path
 
 from preshrunk.analysis.binding import Arithmetic, Runnable, bind, network_of
 from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.api.verify import check_limits, log_warning
 from preshrunk.formats import run_folder
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
-from preshrunk.formats.samples import read_samples
-from preshrunk.formats.vnnlib import read_domain
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
@@ -39,8 +38,8 @@ def shrink(
     specs: QuerySource | Sequence[QuerySource],
     output: PathLike,
     *,
-    domain: PathLike | None = None,
-    inputs: PathLike | None = None,
+    domain: DomainSource | None = None,
+    inputs: SampleSource | None = None,
     decision: str | None = None,
     neurons: int | None = None,
     hidden: Sequence[int] | None = None,
@@ -84,8 +83,8 @@ def shrink(
         original_timeout=original_timeout or DEFAULT_ORIGINAL_TIMEOUT,
     )
     _check(settings)
-    boxes = () if domain is None else read_domain(domain, teacher.input_size)
-    samples = None if inputs is None else read_samples(inputs, teacher.input_size)
+    boxes = () if domain is None else open_domain(domain, teacher.input_size)
+    samples = None if inputs is None else open_samples(inputs, teacher.input_size)
     job = Job(
         teacher=teacher,
         properties=_properties(original, specs, arithmetic),

@@ -29,6 +29,10 @@ class Proof:
     def unproved(self) -> list[int]:
         return [index for index, found in enumerate(self.verifications) if not is_proved(found)]
 
+    @property
+    def branches(self) -> int:
+        return sum(found.branches for found in self.verifications)
+
 
 def is_proved(found: Verification) -> bool:
     """A proof over the reals is not enough where the file was seen to violate the property when it is run."""
@@ -54,7 +58,7 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
 
     def verify(item: Property) -> Verification:
         problem = bind(item.problem.stated, file, arithmetic="real")
-        return _solve(problem, job.seed, clock.left, 1, branches)
+        return _solve(problem, job.seed, clock.left, 1, branches + 10 * len(problem.query.cases))
 
     return Proof(content, file, _each(job, f"Proving {student.hidden_neurons} neurons", verify))
 

@@ -2,24 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 
 import numpy as np
 
 from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.model.verification import Verdict, Verification
+from preshrunk.model.verification import Verdict
 from preshrunk.shrinking.candidates import Candidate, Size, Start, candidates
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.contradiction import Contradiction, Contradictions
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.proving import Proof, prove
+from preshrunk.shrinking.proving import Proof, is_proved, prove
 from preshrunk.training.imitation import work_of
+from preshrunk.training.safety import Safety
 from preshrunk.training.students import TUNING_RATE
 
 _ROUNDS = 8
-_ROUND_SHARE = 0.1
+_ROUND_SHARE = 0.08
 _FEWEST_ROUND_STEPS = 400
-_FIRST_PROOF_WORK = 2 * 10**8  # branches times the student's multiplications
+_FIRST_PROOF_WORK = 10**8  # branches times the student's multiplications
 _FEWEST_BRANCHES = 1000
+_QUICK_BRANCHES = 500  # for each case
+_EASING_ROUNDS = 2
+_CLOSENESS_FOR_SPEED = 0.001
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,7 +36,7 @@ class Attempt:
     starts: dict[Start, Fidelity]
     """Every start that was measured."""
     rounds: int
-    """How often counterexamples were fed back."""
+    """How often the verifier's findings were fed back."""
     contradiction: Contradiction | None
 
     @property
@@ -52,47 +57,71 @@ def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
     """The closest proved student of that size, or else the one with the most properties proved."""
     students = candidates(job, size, effort, clock.part(0.75))
     starts = {student.start: job.fidelity(student.network) for student in students}
-    contradictions = Contradictions(job)
     attempts: list[Attempt] = []
     for student in sorted(students, key=lambda student: -starts[student.start].score):
-        if any(done.proved and done.fidelity.score >= starts[student.start].score for done in attempts):
+        beaten = any(done.proved and done.fidelity.score >= starts[student.start].score for done in attempts)
+        if beaten or (attempts and clock.is_up()):
             break
-        for rounds, proof in enumerate(_rounds(job, student, clock)):
-            latest = Attempt(
-                proof=proof,
-                fidelity=job.fidelity(proof.file.network),
-                start=student.start,
-                starts=starts,
-                rounds=rounds,
-                contradiction=contradictions.at_counterexamples(proof.verifications),
-            )
-            if latest.contradiction:
-                return latest
-            attempts.append(latest)
-        if not latest.proved and clock.is_up():
-            break
+        attempts.append(_best_of(_rounds(job, student, starts, clock)))
+        if attempts[-1].contradiction:
+            return attempts[-1]
     return max(attempts, key=lambda done: done.merit)
 
 
-def _rounds(job: Job, student: Candidate, clock: Clock) -> Iterator[Proof]:
-    branches = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // max(work_of(student.network), 1000))
-    proof = prove(job, student.network, branches, clock)
-    yield proof
-    training = student.training
-    for number in range(1, _ROUNDS + 1):
-        if not (proof.unproved and training and training.safety) or clock.is_up():
+def _best_of(rounds: Iterator[Attempt]) -> Attempt:
+    """Rounds after the first proof only make the proofs quicker, and may cost almost no closeness."""
+    unproved = []
+    for first in rounds:
+        if first.proved or first.contradiction:
+            break
+        unproved.append(first)
+    else:
+        return max(unproved, key=lambda done: done.merit)
+    quickest = first
+    for later in islice(rounds, _EASING_ROUNDS if first.proved else 0):
+        if later.fidelity.shortfall(first.fidelity) > _CLOSENESS_FOR_SPEED:
+            break
+        if later.proved and later.proof.branches < quickest.proof.branches:
+            quickest = later
+    return quickest
+
+
+def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: Clock) -> Iterator[Attempt]:
+    """The student as it is, and again after each round of training on what the verifier found."""
+    network, training, contradictions = student.network, student.training, Contradictions(job)
+    branches = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // max(work_of(network), 1000))
+    for number in count():
+        proof = prove(job, network, branches, clock)
+        yield Attempt(
+            proof=proof,
+            fidelity=job.fidelity(proof.file.network),
+            start=student.start,
+            starts=starts,
+            rounds=number,
+            contradiction=contradictions.at_counterexamples(proof.verifications),
+        )
+        if number == _ROUNDS or not (training and training.safety):
             return
-        for index in proof.unproved:
-            training.safety.learn_from(index, _witness(proof.verifications[index]))
+        if not _feed_back(job, proof, training.safety) or clock.is_up():
+            return
         if any(found.verdict is Verdict.TIMED_OUT for found in proof.verifications):
             branches = branches * 3 // 2
         steps = max(_FEWEST_ROUND_STEPS, round(training.steps * _ROUND_SHARE))
         for done in training.trainer.train(steps, TUNING_RATE, clock.part(0.5).hurry):
-            job.progress(f"Round {number}: training to meet {len(proof.unproved)} unproved", done)
-        proof = prove(job, training.network(), branches, clock)
-        yield proof
+            job.progress(f"Refining {network.hidden_neurons} neurons, round {number + 1}", done)
+        network = training.network()
 
 
-def _witness(found: Verification) -> np.ndarray | None:
-    point = found.counterexample or found.runtime_violation
-    return None if point is None else np.array(point.inputs)
+def _feed_back(job: Job, proof: Proof, safety: Safety) -> bool:
+    """Whether there was anything to learn."""
+    learnt = False
+    for index, (item, found) in enumerate(zip(job.properties, proof.verifications, strict=True)):
+        almost = found.closest if found.verdict is Verdict.UNKNOWN else None
+        if point := found.counterexample or found.runtime_violation or almost:
+            safety.learn_from(index, np.array(point.inputs))
+        elif not is_proved(found) or found.branches > _QUICK_BRANCHES * len(item.problem.query.cases):
+            safety.ease(index)
+        else:
+            continue
+        learnt = True
+    return learnt

@@ -134,11 +134,11 @@ class Shrunk:
                 return f"No network can meet {first}: at some input it calls every output unsafe."
             return f"No network can meet {first} and {' and '.join(others)}: they contradict each other."
         assert self.network and self.fidelity
-        small = f"small network ({self.network.hidden_neurons} neurons for {sum(self.original_widths)})"
+        small = f"small network ({self.network.hidden_neurons} neurons, from {sum(self.original_widths)})"
         total, proved = len(self.properties), sum(item.proved for item in self.properties)
         if proved < total:
             return f"NOT PROVED: the best {small} is proved to meet only {proved} of {total} properties."
-        met = "the property" if total == 1 else f"all {total} properties"
+        met = "the property" if total == 1 else "both properties" if total == 2 else f"all {total} properties"
         if vacuous := sum(bool(item.vacuous) for item in self.properties):
             met += f" ({vacuous} of them vacuous)" if total > 1 else " (which is vacuous)"
         if agreement := self.fidelity.agreement:

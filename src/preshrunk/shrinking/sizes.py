@@ -12,8 +12,7 @@ Search = tuple[Attempt, Sequence[Attempt]]
 _SEARCH_EFFORT = 0.5
 _LARGEST_DEFAULT = 200
 _FEWEST_NEURONS = 8
-_AGREEMENT_TO_SPARE = 0.01
-_RELATIVE_ERROR_TO_SPARE = 0.02
+_CLOSENESS_TO_SPARE = 0.01
 _SIZE_PRECISION = 0.1
 
 
@@ -35,7 +34,11 @@ def sensible_size(job: Job, clock: Clock) -> Search:
         if size != sizes[-1] and clock.is_up():
             break
     best = max(tried, key=lambda done: done.merit)
-    good = [done for done in tried if done.proved and _nearly_as_close(done, best)]
+    good = [
+        done
+        for done in tried
+        if done.proved and done.fidelity.shortfall(best.fidelity) <= _CLOSENESS_TO_SPARE
+    ]
     return min(good, key=lambda done: done.neurons, default=best), tried
 
 
@@ -68,12 +71,3 @@ def reaches(done: Attempt, agreement: float) -> bool:
     assert measured
     plentiful = done.fidelity.samples >= 10_000 and measured.value < 1
     return (measured.low if plentiful else measured.value) >= agreement
-
-
-def _nearly_as_close(done: Attempt, best: Attempt) -> bool:
-    ours, theirs = done.fidelity, best.fidelity
-    if ours.agreement:
-        return ours.score >= theirs.score - _AGREEMENT_TO_SPARE
-    if ours.relative_error and theirs.relative_error:
-        return ours.relative_error.value <= theirs.relative_error.value + _RELATIVE_ERROR_TO_SPARE
-    return True

@@ -1,116 +1,63 @@
-"""Any network as a differentiable function of its weights."""
+"""Any network in JAX: its logits at points, and interval bounds on them over boxes."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Tanh
-from preshrunk.model.arrays import Floats
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
-from preshrunk.model.network import Layer, Network, Term
-from preshrunk.training.scales import input_scale, shared_scale
-
-Parameters = dict[tuple[int, int], jax.Array]
-"""For each (layer, term) that is trained, a [fan-in + 1, fan-out] change to its weights and its bias."""
+from preshrunk.model.network import Network, Term
 
 
 @dataclass(frozen=True, eq=False)
-class _Units:
-    """The units in which a map is trained: those that give its inputs and outputs a spread of one."""
+class Differentiable:
+    """A network's graph with, for each layer, weights for its terms and a bias."""
 
-    centre: Floats
-    spread: Floats
-    gain: Floats
-    """A number, or a matrix that also mixes the outputs."""
+    graph: Network
+    numbers: Sequence[tuple[list[Any], Any]]
 
+    @staticmethod
+    def of(network: Network) -> "Differentiable":
+        numbers = [([term.map.weight for term in layer.terms], layer.bias) for layer in network.layers]
+        return Differentiable(network, numbers)
 
-class Trainable:
-    """A network whose dense and convolution weights can move. Sparse maps are wiring, and stay.
+    def logits(self, inputs: jax.Array) -> jax.Array:
+        values = [inputs]
+        for index, layer in enumerate(self.graph.layers):
+            values.append(_activate(layer.activation, self._affine(index, values)))
+        return values[-1]
 
-    Parameters start at zero and have no units, so one learning rate suits every network. `inputs` is a
-    sample of what the network will see, and the rows of `output_units` are natural moves of its outputs.
-    """
+    def lowest(self, directions: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+        """For each row, a lower bound of `direction · logits` on its box, with no care for rounding."""
+        centres, radii = [(upper + lower) / 2], [(upper - lower) / 2]
+        for index, layer in enumerate(self.graph.layers):
+            centre = self._affine(index, centres)
+            radius = sum(_apply(t.map, abs(weight), radii[t.source]) for t, weight in self._terms(index))
+            low, high = centre - radius, centre + radius
+            # Every activation is monotone on each side of zero.
+            ends = jnp.stack([_activate(layer.activation, at) for at in (low, high, jnp.clip(0, low, high))])
+            centres.append((ends.max(axis=0) + ends.min(axis=0)) / 2)
+            radii.append((ends.max(axis=0) - ends.min(axis=0)) / 2)
+        loss = (abs(directions) * radii[-1]).sum(axis=1)
+        if layer.activation == Identity():  # then outputs that move together cancel in a comparison
+            loss = jnp.zeros(len(directions))
+            for term, weight in self._terms(index):
+                (slopes,) = jax.vjp(partial(_apply, term.map, weight), radii[term.source])[1](directions)
+                loss += (abs(slopes) * radii[term.source]).sum(axis=1)
+        return (directions * centres[-1]).sum(axis=1) - loss
 
-    def __init__(self, network: Network, inputs: Floats, output_units: Floats) -> None:
-        self._start = network
-        self._units: dict[tuple[int, int], _Units] = {}
-        values = network.values(inputs)
-        for index, layer in enumerate(network.layers):
-            is_output = layer is network.layers[-1] and layer.activation == Identity()
-            gain = shared_scale(layer.affine(values))[0]
-            for place, term in enumerate(layer.terms):
-                read = values[term.source]
-                if isinstance(term.map, Dense):
-                    spread = input_scale(read) if term.source == 0 else shared_scale(read)
-                    self._units[index, place] = _Units(
-                        read.mean(axis=0), spread, output_units if is_output else gain
-                    )
-                elif isinstance(term.map, Convolution):
-                    fan_in = np.ones(term.map.weight[0].size)
-                    self._units[index, place] = _Units(0 * fan_in, shared_scale(read)[0] * fan_in, gain)
+    def _affine(self, index: int, values: Sequence[jax.Array]) -> jax.Array:
+        bias = self.numbers[index][1]
+        products = (_apply(term.map, weight, values[term.source]) for term, weight in self._terms(index))
+        return sum(products, jnp.broadcast_to(bias, (len(values[0]), len(bias))))
 
-    def parameters(self, network: Network | None = None) -> Parameters:
-        """Those of the start, or of a network with the same graph. A layer's first map takes its bias."""
-        parameters = {}
-        for (index, place), units in self._units.items():
-            old, new = self._start.layers[index], (network or self._start).layers[index]
-            moved = new.terms[place].map.weight - old.terms[place].map.weight
-            slopes = moved.reshape(len(moved), -1).T
-            shift = (new.bias - old.bias).reshape(len(moved), -1)[:, 0] * (place == 0)
-            change = np.vstack([slopes * units.spread[:, None], shift + units.centre @ slopes])
-            inverse = np.linalg.inv(units.gain) if units.gain.ndim else 1 / units.gain
-            parameters[index, place] = change.dot(inverse).astype(np.float32)
-        return jax.device_put(parameters)
-
-    def logits(self, parameters: Parameters, inputs: jax.Array) -> jax.Array:
-        layers = range(len(self._start.layers))
-        return _run(self._start, [self._moved(index, parameters) for index in layers], inputs)
-
-    def network(self, parameters: Parameters) -> Network:
-        """The network that the parameters stand for. It is a new one, so its weights carry no radius."""
-        changes = {key: np.asarray(change, np.float64) for key, change in parameters.items()}
-        layers = []
-        for index, layer in enumerate(self._start.layers):
-            weights, bias = self._moved(index, changes)
-            terms = tuple(
-                Term(term.source, replace(term.map, weight=weight, radius=None))
-                for term, weight in zip(layer.terms, weights, strict=True)
-            )
-            layers.append(Layer(terms, bias, layer.activation))
-        return replace(self._start, layers=tuple(layers))
-
-    def _moved(self, index: int, parameters: dict[tuple[int, int], Any]) -> tuple[list[Any], Any]:
-        """One layer's weights and bias, as arrays of NumPy or JAX like the parameters."""
-        layer = self._start.layers[index]
-        weights, bias = [term.map.weight for term in layer.terms], layer.bias
-        for place, weight in enumerate(weights):
-            if units := self._units.get((index, place)):
-                change = parameters[index, place].dot(units.gain)
-                slopes = change[:-1] / units.spread[:, None]
-                weights[place] = slopes.T.reshape(weight.shape) + weight
-                shift = change[-1] - (slopes * units.centre[:, None]).sum(axis=0)
-                bias = shift.repeat(len(bias) // len(shift)) + bias  # a channel's positions share a bias
-        return weights, bias
-
-
-def logits_of(network: Network, inputs: jax.Array) -> jax.Array:
-    """`network.logits` in JAX."""
-    numbers = [([term.map.weight for term in layer.terms], layer.bias) for layer in network.layers]
-    return _run(network, numbers, inputs)
-
-
-def _run(graph: Network, numbers: list[tuple[list[Any], Any]], inputs: jax.Array) -> jax.Array:
-    """The graph's logits with other weights and biases."""
-    values = [inputs]
-    for layer, (weights, bias) in zip(graph.layers, numbers, strict=True):
-        total = jnp.broadcast_to(bias, (len(inputs), len(bias)))
-        for term, weight in zip(layer.terms, weights, strict=True):
-            total += _apply(term.map, weight, values[term.source])
-        values.append(_activate(layer.activation, total))
-    return values[-1]
+    def _terms(self, index: int) -> Iterator[tuple[Term, Any]]:
+        return zip(self.graph.layers[index].terms, self.numbers[index][0], strict=True)
 
 
 def _apply(linear: LinearMap, weight: Any, values: jax.Array) -> jax.Array:
@@ -145,6 +92,10 @@ def _activate(activation: Activation, values: jax.Array) -> jax.Array:
             return jax.nn.sigmoid(values)
         case Tanh():
             return jnp.tanh(values)
+        case Sin():
+            return jnp.sin(values)
+        case Square():
+            return values * values
         case MaxPool(window=window):
             images = values.reshape(len(values), -1, window.input_positions)
             padded = jnp.pad(images, ((0, 0), (0, 0), (0, 1)), constant_values=-jnp.inf)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ import numpy as np
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.training.forward import logits_of
+from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.losses import Loss
 from preshrunk.training.sampling import Sampler, in_chunks
@@ -40,7 +39,7 @@ class TransferSet:
         """At least that many rows. Rare decisions count for more, or a student would do well without them."""
         batches = range(math.ceil(rows / _DRAWN_AT_ONCE))
         inputs = np.concatenate([sampler(random, _DRAWN_AT_ONCE).astype(np.float32) for _ in batches])
-        logits = in_chunks(jax.jit(partial(logits_of, teacher)), inputs)
+        logits = in_chunks(jax.jit(Differentiable.of(teacher).logits), inputs)
         if not np.isfinite(logits).all():
             raise InputError("the network's outputs overflow float32 on its inputs, so it cannot be learnt.")
         weights = np.ones(len(inputs))
@@ -86,7 +85,9 @@ class Imitation:
         picks = tickets[random.integers(len(tickets), size=(steps, self._batch), dtype=np.int32)]
         return Lesson(inputs, (wanted, weights / chance), picks)
 
-    def loss(self, logits: jax.Array, targets: tuple[jax.Array, jax.Array]) -> jax.Array:
+    def loss(
+        self, student: Differentiable, logits: jax.Array, targets: tuple[jax.Array, jax.Array]
+    ) -> jax.Array:
         wanted, weights = targets
         return (weights * self._loss(logits, wanted)).mean()
 

@@ -11,14 +11,15 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.training.forward import Parameters, Trainable
+from preshrunk.training.forward import Differentiable
 from preshrunk.training.optimizer import Soap
+from preshrunk.training.trainable import Parameters, Trainable
 
 _BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
 _FEWEST_LESSONS = 25
 _LONGEST_LESSON = 25  # bursts
 _WARM_UP = 0.02
-_DECAY = 0.8
+_COOL_DOWN = 0.8
 _ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
 
 Hurry = Callable[[float], float]
@@ -43,8 +44,8 @@ class Objective(Protocol):
     def lesson(self, trainer: "Trainer", steps: int) -> Lesson:
         """What to train on next, given the student as it is now."""
 
-    def loss(self, logits: jax.Array, targets: Any) -> jax.Array:
-        """The loss of one batch."""
+    def loss(self, student: Differentiable, logits: jax.Array, targets: Any) -> jax.Array:
+        """The loss of one batch, on which the student gave these logits."""
 
 
 class Trainer:
@@ -55,13 +56,13 @@ class Trainer:
         self._student, self._objectives = student, objectives
         self._parameters = student.parameters()
         self._optimizer = {key: Soap.start(matrix.shape) for key, matrix in self._parameters.items()}
-        self._logits = jax.jit(student.logits)
+        self._logits = jax.jit(lambda parameters, inputs: student.at(parameters).logits(inputs))
         self._burst = jax.jit(self._take_steps)
         self._probe = jax.jit(self._logit_gradients)
         self._attack = jax.jit(self._descend_inputs)
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
-        """Warm up to `rate` and decay to zero, yielding the share of the schedule that is done."""
+        """Warm up to `rate` and cool down to zero, yielding the share of the schedule that is done."""
         bursts = math.ceil(steps / _BURST)
         length = min(_LONGEST_LESSON, math.ceil(bursts / _FEWEST_LESSONS))
         for burst in range(bursts):
@@ -72,7 +73,7 @@ class Trainer:
             done = hurry(burst / bursts) + (np.arange(_BURST) + 0.5) / (bursts * _BURST)
             if done[0] >= 1:
                 return
-            rates = rate * np.minimum(done / _WARM_UP, (1 - done) / _DECAY).clip(0, 1)
+            rates = rate * np.minimum(done / _WARM_UP, (1 - done) / _COOL_DOWN).clip(0, 1)
             *state, finite = self._burst(self._parameters, self._optimizer, self._tables, picks, rates)
             if not finite:
                 raise InputError("training diverged: the network's values are too large for float32.")
@@ -100,7 +101,12 @@ class Trainer:
         return np.asarray(self._attack(self._parameters, points, directions, lower, upper))
 
     def _take_steps(
-        self, parameters: Parameters, optimizer: dict, tables: list, picks: list, rates: jax.Array
+        self,
+        parameters: Parameters,
+        optimizer: dict,
+        tables: list,
+        picks: list,
+        rates: jax.Array,
     ) -> tuple[Parameters, dict, jax.Array]:
         def step(state: tuple[Parameters, dict], plan: tuple[list, jax.Array]) -> tuple[tuple, None]:
             (matrices, soaps), (rows, rate) = state, plan
@@ -114,28 +120,34 @@ class Trainer:
         return parameters, {key: soap.rebased() for key, soap in optimizer.items()}, finite
 
     def _loss(self, parameters: Parameters, tables: list, picks: list) -> jax.Array:
-        inputs, loss = self._batch(tables, picks)
-        return loss(self._student.logits(parameters, inputs))
+        _, logits, loss = self._batch(parameters, tables, picks)
+        return loss(logits)
 
     def _logit_gradients(self, parameters: Parameters, tables: list, picks: list) -> tuple[jax.Array, ...]:
-        inputs, loss = self._batch(tables, picks)
-        return inputs, jax.grad(loss)(self._student.logits(parameters, inputs))
+        inputs, logits, loss = self._batch(parameters, tables, picks)
+        return inputs, jax.grad(loss)(logits)
 
-    def _batch(self, tables: list, picks: list) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
-        """All objectives' inputs as one batch, and the loss as a function of its logits."""
+    def _batch(
+        self, parameters: Parameters, tables: list, picks: list
+    ) -> tuple[jax.Array, jax.Array, Callable[[jax.Array], jax.Array]]:
+        """All objectives' inputs as one batch, its logits, and the loss as a function of those."""
+        student = self._student.at(parameters)
         inputs, targets = zip(*map(_take_rows, tables, picks), strict=True)
 
         def loss(logits: jax.Array) -> jax.Array:
             parts = jnp.split(logits, np.cumsum([len(rows) for rows in picks])[:-1])
             each = zip(self._objectives, parts, targets, strict=True)
-            return jnp.stack([objective.loss(part, wanted) for objective, part, wanted in each]).sum()
+            return jnp.stack(
+                [objective.loss(student, part, wanted) for objective, part, wanted in each]
+            ).sum()
 
-        return jnp.concatenate(inputs), loss
+        joined = jnp.concatenate(inputs)
+        return joined, student.logits(joined), loss
 
     def _descend_inputs(
         self, parameters: Parameters, points: jax.Array, directions: jax.Array, lower: Any, upper: Any
     ) -> jax.Array:
-        slope = jax.grad(lambda at: (self._student.logits(parameters, at) * directions).sum())
+        slope = jax.grad(lambda at: (self._student.at(parameters).logits(at) * directions).sum())
 
         def step(at: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
             return jnp.clip(at - stride * (upper - lower) * jnp.sign(slope(at)), lower, upper), None

@@ -1,10 +1,13 @@
 """The objective of meeting properties with a margin."""
 
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.regions import USUAL_MARGIN, Regions
 
@@ -13,6 +16,18 @@ _ATTACKED = 1024
 _NEAR_COUNTEREXAMPLES = 512
 _HARDNESS = 3  # the rank of a picked point, worst first, is a uniform number to this power
 _WEIGHT = 0.02
+_LEAST_REACH, _REACH_GROWTH = 0.005, 3  # a box's reach from its point, as a share of the region's width
+_FIRST_VOLUME = 1e-8  # as a share of the region's
+
+
+class _Demands(NamedTuple):
+    """For each row: `direction · logits` should reach the threshold, on the whole box if there is one."""
+
+    directions: Any
+    thresholds: Any
+    margins: Any
+    weights: Any
+    boxes: tuple[Any, Any] | None
 
 
 class Safety:
@@ -21,21 +36,29 @@ class Safety:
     def __init__(self, regions: Regions, margins: Floats, batch: int) -> None:
         self._regions, self._margins, self._batch = regions, margins.copy(), batch
         self._weights = np.full(len(margins), _WEIGHT)
+        self._reaches = np.zeros(len(margins))
         self._counterexamples: list[tuple[Floats, int]] = []
         self._worst: tuple[Floats, Indices, Floats] | None = None
         self._failing = np.zeros(len(margins), bool)
 
-    def learn_from(self, query: int, counterexample: Floats | None) -> None:
-        """Prepare for another round, after this query went unproved."""
+    def learn_from(self, query: int, counterexample: Floats) -> None:
+        """Try harder on a query that the student violates."""
         regions = self._regions
         own = np.flatnonzero(regions.query_of == query)
         self._weights[own] *= 3
-        # Where training itself saw violations, the margins may leave no room. Elsewhere they ease the proof.
-        self._margins[own] *= np.where(self._failing[own], 0.7, 2 if counterexample is None else 1.3)
-        if counterexample is not None:
-            nearest = counterexample.clip(regions.lower[own], regions.upper[own])
-            distance = np.abs(nearest - counterexample).max(axis=1)
-            self._counterexamples += [(counterexample, case) for case in own[distance == distance.min()]]
+        # Where training itself saw violations, the margins may leave no room between opposite demands.
+        self._margins[own] *= np.where(self._failing[own], 0.7, 1.3)
+        nearest = counterexample.clip(regions.lower[own], regions.upper[own])
+        distance = np.abs(nearest - counterexample).max(axis=1)
+        self._counterexamples += [(counterexample, case) for case in own[distance == distance.min()]]
+
+    def ease(self, query: int) -> None:
+        """Make a query quicker to prove: ask that plain interval bounds show it, on ever larger boxes."""
+        own = self._regions.query_of == query
+        free = (self._regions.lower[own] < self._regions.upper[own]).sum(axis=1)
+        first = np.maximum(_LEAST_REACH, _FIRST_VOLUME ** (1 / np.maximum(free, 1)))
+        self._reaches[own] = (_REACH_GROWTH * self._reaches[own]).clip(first, 1)
+        self._weights[own] *= 1.5
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         points, cases = self._suspects(trainer)
@@ -48,15 +71,24 @@ class Safety:
         worst = order[self._ranks(trainer.random, _ATTACKED)]
         self._worst = points[worst], cases[worst], directions[worst]
         thresholds = (directions * logits).sum(axis=1) - np.where(movable, slack, 0) + margins
-        targets = directions, thresholds, margins, self._weights[cases] * movable
-        return Lesson(points, targets, order[self._ranks(trainer.random, (steps, self._batch))])
+        weights = self._weights[cases] * movable
+        demands = _Demands(directions, thresholds, margins, weights, self._boxes(points, cases))
+        return Lesson(points, demands, order[self._ranks(trainer.random, (steps, self._batch))])
 
-    def loss(self, logits: jax.Array, targets: tuple[jax.Array, ...]) -> jax.Array:
+    def loss(self, student: Differentiable, logits: jax.Array, targets: _Demands) -> jax.Array:
         """Squared within the margin, so that opposite demands meet in the middle, and linear beyond."""
-        directions, thresholds, margins, weights = targets
-        shortfall = jax.nn.relu(thresholds - (directions * logits).sum(axis=1))
+        directions, thresholds, margins, weights, boxes = targets
+        reached = student.lowest(directions, *boxes) if boxes else (directions * logits).sum(axis=1)
+        shortfall = jax.nn.relu(thresholds - reached)
         within = jnp.minimum(shortfall, margins)
         return (weights * (within**2 / (2 * margins) + shortfall - within)).mean() / USUAL_MARGIN
+
+    def _boxes(self, points: Floats, cases: Indices) -> tuple[Floats, Floats] | None:
+        if not self._reaches.any():
+            return None
+        lower, upper = self._regions.lower[cases], self._regions.upper[cases]
+        reach = self._reaches[cases, None] * (upper - lower)
+        return np.maximum(points - reach, lower), np.minimum(points + reach, upper)
 
     def _suspects(self, trainer: Trainer) -> tuple[Floats, Indices]:
         """Fresh points, the last lesson's worst before and after an attack, and counterexamples."""

@@ -10,12 +10,12 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.training.forward import Trainable
 from preshrunk.training.imitation import Imitation, TransferSet, affordable_rows
 from preshrunk.training.loop import Objective, Trainer
 from preshrunk.training.losses import loss_for
 from preshrunk.training.sampling import Sampler, mixes
 from preshrunk.training.scales import input_scale, own_scale
+from preshrunk.training.trainable import Trainable
 
 FRESH_RATE = 0.01
 TUNING_RATE = 0.002

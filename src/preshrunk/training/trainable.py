@@ -1,0 +1,99 @@
+"""Any network as a function of parameters that have no units."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from preshrunk.model.activations import Identity
+from preshrunk.model.arrays import Floats
+from preshrunk.model.linear import Convolution, Dense
+from preshrunk.model.network import Layer, Network, Term
+from preshrunk.training.forward import Differentiable
+from preshrunk.training.scales import input_scale, shared_scale
+
+Parameters = dict[tuple[int, int], jax.Array]
+"""For each (layer, term) that is trained, a [fan-in + 1, fan-out] change to its weights and its bias."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Units:
+    """The units in which a map is trained: those that give its inputs and outputs a spread of one."""
+
+    centre: Floats
+    spread: Floats
+    gain: Floats
+    """A number, or a matrix that also mixes the outputs."""
+
+    def scaled(self, weight: Floats, bias: Floats | float) -> np.ndarray:
+        """A map's weight and bias as one matrix in these units."""
+        slopes = weight.reshape(len(weight), -1).T
+        matrix = np.vstack([slopes * self.spread[:, None], bias + self.centre @ slopes])
+        return matrix.dot(np.linalg.inv(self.gain) if self.gain.ndim else 1 / self.gain).astype(np.float32)
+
+
+class Trainable:
+    """A network whose dense and convolution weights can move. Sparse maps are wiring, and stay.
+
+    Parameters start at zero and have no units, so one learning rate suits every network. `inputs` is a
+    sample of what the network will see, and the rows of `output_units` are natural moves of its outputs.
+    """
+
+    def __init__(self, network: Network, inputs: Floats, output_units: Floats) -> None:
+        self._start = network
+        self._units: dict[tuple[int, int], _Units] = {}
+        values = network.values(inputs)
+        for index, layer in enumerate(network.layers):
+            is_output = layer is network.layers[-1] and layer.activation == Identity()
+            gain = shared_scale(layer.affine(values))[0]
+            for place, term in enumerate(layer.terms):
+                read = values[term.source]
+                if isinstance(term.map, Dense):
+                    spread = input_scale(read) if term.source == 0 else shared_scale(read)
+                    self._units[index, place] = _Units(
+                        read.mean(axis=0), spread, output_units if is_output else gain
+                    )
+                elif isinstance(term.map, Convolution):
+                    fan_in = np.ones(term.map.weight[0].size)
+                    self._units[index, place] = _Units(0 * fan_in, shared_scale(read)[0] * fan_in, gain)
+
+    def parameters(self, network: Network | None = None) -> Parameters:
+        """Those of the start, or of a network with the same graph. A layer's first map takes its bias."""
+        parameters = {}
+        for (index, place), units in self._units.items():
+            old, new = self._start.layers[index], (network or self._start).layers[index]
+            moved = new.terms[place].map.weight - old.terms[place].map.weight
+            shift = (new.bias - old.bias).reshape(len(moved), -1)[:, 0] * (place == 0)
+            parameters[index, place] = units.scaled(moved, shift)
+        return jax.device_put(parameters)
+
+    def at(self, parameters: Parameters) -> Differentiable:
+        layers = range(len(self._start.layers))
+        return Differentiable(self._start, [self._moved(index, parameters) for index in layers])
+
+    def network(self, parameters: Parameters) -> Network:
+        """The network that the parameters stand for. It is a new one, so its weights carry no radius."""
+        changes = {key: np.asarray(change, np.float64) for key, change in parameters.items()}
+        layers = []
+        for index, layer in enumerate(self._start.layers):
+            weights, bias = self._moved(index, changes)
+            terms = tuple(
+                Term(term.source, replace(term.map, weight=weight, radius=None))
+                for term, weight in zip(layer.terms, weights, strict=True)
+            )
+            layers.append(Layer(terms, bias, layer.activation))
+        return replace(self._start, layers=tuple(layers))
+
+    def _moved(self, index: int, parameters: dict[tuple[int, int], Any]) -> tuple[list[Any], Any]:
+        """One layer's weights and bias, as arrays of NumPy or JAX like the parameters."""
+        layer = self._start.layers[index]
+        weights, bias = [term.map.weight for term in layer.terms], layer.bias
+        for place, weight in enumerate(weights):
+            if units := self._units.get((index, place)):
+                change = parameters[index, place].dot(units.gain)
+                slopes = change[:-1] / units.spread[:, None]
+                weights[place] = slopes.T.reshape(weight.shape) + weight
+                shift = change[-1] - (slopes * units.centre[:, None]).sum(axis=0)
+                bias = shift.repeat(len(bias) // len(shift)) + bias  # a channel's positions share a bias
+        return weights, bias

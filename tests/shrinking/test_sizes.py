@@ -1,0 +1,58 @@
+"""The searches' policy, with a formula in place of training."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from preshrunk.analysis.fidelity import compare_outputs
+from preshrunk.model.decision import Decision
+from preshrunk.shrinking import sizes
+from preshrunk.shrinking.clock import Clock
+
+JOB = SimpleNamespace(teacher=SimpleNamespace(hidden_neurons=300))
+
+
+@pytest.fixture
+def students(monkeypatch):
+    def define(agreement, proved=lambda size: True):
+        def attempt(job, size, effort, clock):
+            got = np.eye(2)[(np.arange(1000) >= round(1000 * agreement(size))).astype(int)]
+            fidelity = compare_outputs(np.eye(2)[[0] * 1000], got, Decision.ARGMAX)
+            merit = proved(size), fidelity.score
+            return SimpleNamespace(
+                neurons=size, proved=proved(size), fidelity=fidelity, merit=merit, contradiction=None
+            )
+
+        monkeypatch.setattr(sizes, "attempt", attempt)
+
+    return define
+
+
+@pytest.mark.parametrize("needed", [1, 2, 9, 37, 38, 120, 300])
+def test_the_smallest_size_is_found_to_within_a_tenth(students, needed):
+    students(lambda size: 0.97 if size >= needed else 0.9)
+    chosen, tried = sizes.smallest_size(JOB, 0.97, Clock(None))
+    assert needed <= chosen.neurons <= needed / 0.9
+    assert len(tried) <= 8
+
+
+def test_an_unproved_size_is_never_enough(students):
+    students(lambda size: 1, proved=lambda size: size >= 60)
+    assert 60 <= sizes.smallest_size(JOB, 0.97, Clock(None))[0].neurons <= 66
+
+
+def test_the_closest_is_kept_if_none_is_enough(students):
+    students(lambda size: size / 1000)
+    assert sizes.smallest_size(JOB, 0.97, Clock(None))[0].neurons == 300
+
+
+def test_the_default_is_the_smallest_that_is_nearly_as_close(students):
+    students({100: 0.98, 50: 0.975, 25: 0.95}.get)
+    assert sizes.sensible_size(JOB, Clock(None))[0].neurons == 50
+
+
+def test_only_a_clock_that_changed_something_was_hit():
+    ample, spent = Clock(3600), Clock(0)
+    assert (ample.part(0.5).hurry(0.25), ample.is_up(), ample.hit) == (0.25, False, False)
+    assert (spent.part(0.5).hurry(0.25), spent.hit) == (1, True)
