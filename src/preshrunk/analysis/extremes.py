@@ -15,6 +15,7 @@ import numpy as np
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.points import spread_over
 from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, Constraint, Query, any_of
@@ -71,99 +72,131 @@ def extremes(
     threads: int | None = None,
     seed: int = 0,
     progress: Progress = quiet,
-    magnitude_only: bool = False,
 ) -> Extremes:
     """The range of each logit, tightened until every gap is within `tolerance` or a limit is reached.
 
-    `tolerance` is in the outputs' units. `max_branches` gives the same result on every run with one thread, and
-    yields until there is a finite bound. With `magnitude_only`, only the largest |output| is tightened.
+    `tolerance` is in the outputs' units. With one thread, `max_branches` gives the same result on every run.
+    It does not stop the search before there is a finite bound.
     """
     allowance = Allowance(timeout, max_branches, threads, seed)
-    ends = _Ends(network, tolerance, magnitude_only)
-    ends.meet(spread_over(network, boxes, np.random.default_rng(seed)))
-    pace = _Pace(first_gap=float(np.max(ends.widths / ends.units)) / 4)
-    while (worst := ends.worst_gap) > 1 and not allowance.is_spent(count_branches=worst < math.inf):
-        gap = pace.next_gap(worst)
-        thresholds = ends.levels + gap * ends.units
-        asked = np.flatnonzero((thresholds < ends.proved) & (np.abs(thresholds) < _LARGEST))
-        if not len(asked):
-            break
-        progress(f"tightening: the widest gap is {np.max(ends.proved - ends.levels):.3g}", allowance.share)
-        found = allowance.solve(network, _passing(boxes, thresholds, asked), pace.branches)
-        if found.verdict is Verdict.UNSAT:
-            ends.proved[asked] = thresholds[asked]
-        if point := found.counterexample or found.closest:
-            ends.meet(np.array([point.inputs]))
-        if not pace.learn(found.verdict, found.branches, worst):
-            break
-    return Extremes(ends.ranges(), ends.worst_gap <= 1, allowance.branches)
+    search = Tightening(network, boxes, spread_over(network, boxes, np.random.default_rng(seed)), tolerance)
+    while search.can_improve and not allowance.is_spent(count_branches=search.is_bounded):
+        progress(
+            f"tightening: the widest gap is {np.max(search.proved - search.levels):.3g}", allowance.share
+        )
+        search.step(allowance)
+    return Extremes(search.ranges(), search.worst_gap <= 1, allowance.branches)
 
 
-class _Ends:
-    """Every end is kept as a maximum: first that of each output, then that of each negated output."""
+class Tightening:
+    """Every end is kept as a maximum: first that of each output, then that of each negated output.
 
-    def __init__(self, network: Network, tolerance: float | None, magnitude_only: bool) -> None:
-        self._network, self._tolerance, self._magnitude_only = network, tolerance, magnitude_only
+    A proof may also go through one of the `stand_ins`: networks whose radii cover all that `network` does.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        boxes: Sequence[Box],
+        points: Floats,
+        tolerance: float | None,
+        stand_ins: Sequence[Network] = (),
+    ) -> None:
+        self._network, self.boxes, self._tolerance = network, boxes, tolerance
         self.attained = np.full(2 * network.output_size, -math.inf)
         self.proved = -self.attained
-        self._inputs = np.zeros((len(self.attained), network.input_size))
-
-    def meet(self, points: Floats) -> None:
-        logits = in_chunks(self._network.logits, points)
-        values = np.nan_to_num(np.hstack([logits, -logits]), nan=-_LARGEST).clip(-_LARGEST, _LARGEST)
-        better = values.max(axis=0) > self.attained
-        self.attained[better] = values.max(axis=0)[better]
-        self._inputs[better] = points[values.argmax(axis=0)[better]]
+        self.inputs = np.zeros((len(self.attained), network.input_size))
+        self.floor = -math.inf
+        """No end needs a proof that comes closer than to this value."""
+        self._meet(points)
+        self._provers = [_Prover(each) for each in (*stand_ins, network)]
 
     @property
     def levels(self) -> Floats:
         """What each end's gap is measured from."""
-        return np.full_like(self.attained, self.attained.max()) if self._magnitude_only else self.attained
-
-    @property
-    def widths(self) -> Floats:
-        return self.levels + np.roll(self.levels, self._network.output_size)
-
-    @property
-    def units(self) -> Floats:
-        """The gap that each end may keep. No proof comes closer than the rounding of the largest values."""
-        wanted = DEFAULT_TOLERANCE * self.widths if self._tolerance is None else self._tolerance
-        return np.maximum(wanted, np.full_like(self.attained, 1e-9 * (np.abs(self.attained).max() or 1)))
+        return np.maximum(self.attained, self.floor)
 
     @property
     def worst_gap(self) -> float:
-        return float(np.max((self.proved - self.levels) / self.units))
+        """In multiples of the tolerance."""
+        return float(np.max((self.proved - self.levels) / self._units))
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.proved).all())
+
+    @property
+    def can_improve(self) -> bool:
+        return self.worst_gap > 1 and bool(self._provers)
+
+    def step(self, allowance: Allowance) -> None:
+        """One call to the verifier, about the ends with the widest gaps."""
+        prover, worst = min(self._provers, key=lambda each: each.branches), self.worst_gap
+        first = prover.first_share * max(float(np.max(self._widths / self._units)), 1)
+        thresholds = self.levels + self._units * max(worst / prover.step if self.is_bounded else first, 0.99)
+        asked = np.flatnonzero(thresholds < self.proved)
+        if not len(asked) or np.abs(thresholds).max() >= _LARGEST:
+            self._provers.remove(prover)
+            return
+        found = allowance.solve(prover.network, _passing(self.boxes, thresholds, asked), prover.branches)
+        if found.verdict is Verdict.UNSAT:
+            self.proved[asked] = thresholds[asked]
+        if point := found.counterexample or found.closest:
+            self._meet(np.array([point.inputs]))
+        if not prover.learn(found.verdict, found.branches, self.is_bounded):
+            self._provers.remove(prover)
 
     def ranges(self) -> tuple[Range, ...]:
         def end(index: int, sign: int) -> Extreme:
             proved, attained = (sign * float(values[index]) + 0.0 for values in (self.proved, self.attained))
-            return Extreme(proved, attained, tuple(self._inputs[index].tolist()))
+            return Extreme(proved, attained, tuple(self.inputs[index].tolist()))
 
         size = self._network.output_size
         return tuple(Range(end(size + output, -1), end(output, 1)) for output in range(size))
 
+    def _meet(self, points: Floats) -> None:
+        with np.errstate(all="ignore"):
+            logits = in_chunks(self._network.logits, points)
+        if not (np.abs(logits) < _LARGEST).all():
+            raise InputError(f"the network's outputs pass {_LARGEST:g} on these inputs. Check their scale.")
+        values = np.hstack([logits, -logits])
+        better = values.max(axis=0) > self.attained
+        self.attained[better] = values.max(axis=0)[better]
+        self.inputs[better] = points[values.argmax(axis=0)[better]]
 
-@dataclass
-class _Pace:
-    """Which gap to ask for next, and with how many branches. A failed attempt costs little more than a proof."""
+    @property
+    def _widths(self) -> Floats:
+        return self.levels + np.roll(self.levels, self._network.output_size)
 
-    first_gap: float
+    @property
+    def _units(self) -> Floats:
+        """The gap that each end may keep. Rounding keeps any proof from coming much closer than the least."""
+        least = np.full_like(self.attained, 1e-9 * (np.abs(self.levels).max() or 1))
+        return np.maximum(
+            least, DEFAULT_TOLERANCE * self._widths if self._tolerance is None else self._tolerance
+        )
+
+
+@dataclass(eq=False)
+class _Prover:
+    """How boldly to shrink the gap, and with how many branches: a few times those of the last proof."""
+
+    network: Network
+    first_share: float = 0.25
+    """Of the attained range: the gap to ask for while nothing is proved."""
     step: float = 4.0
     branches: int = _FIRST_BRANCHES
 
-    def next_gap(self, worst: float) -> float:
-        return max(self.first_gap if worst == math.inf else worst / self.step, 0.99)
-
-    def learn(self, verdict: Verdict, branches: int, worst: float) -> bool:
+    def learn(self, verdict: Verdict, branches: int, is_bounded: bool) -> bool:
         """Whether another attempt can be of use."""
         if verdict is Verdict.SAT:
             return True
         if verdict is Verdict.UNSAT:
             if 4 * branches <= self.branches:
                 self.step = min(self.step**1.5, _BOLDEST_STEP)
-            self.branches = max(self.branches, 4 * branches)
-        elif worst == math.inf:
-            self.first_gap = max(self.first_gap, 1) * 32
+            self.branches = max(self.branches, 8 * branches)
+        elif not is_bounded:
+            self.first_share, self.step = max(4096 * self.first_share, self.first_share**2), 16
         elif verdict is Verdict.UNKNOWN and self.step == _GENTLEST_STEP:
             return False
         else:

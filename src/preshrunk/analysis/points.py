@@ -8,12 +8,14 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 
-_MOST_POINTS, _MOST_VALUES = 512, 2**16
+_FEWEST_POINTS, _MOST_VALUES = 16, 2**16
 
 
-def spread_over(network: Network, boxes: Sequence[Box], random: np.random.Generator) -> Floats:
+def spread_over(
+    network: Network, boxes: Sequence[Box], random: np.random.Generator, most: int = 512
+) -> Floats:
     """Points of every box, many of them on faces and corners."""
-    count = max(min(_MOST_POINTS, _MOST_VALUES // network.input_size), len(boxes))
+    count = max(min(most, _MOST_VALUES // network.input_size), _FEWEST_POINTS, len(boxes))
     lower, upper = np.array([box.outer for box in boxes])[np.arange(count) % len(boxes)].swapaxes(0, 1)
     where = random.uniform(-0.5, 1.5, lower.shape).clip(0, 1)
     return storable(lower * (1 - where) + upper * where, lower, upper, network.dtype)

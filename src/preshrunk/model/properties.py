@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from numbers import Integral
 
 import numpy as np
@@ -28,6 +29,25 @@ def box(lower: ArrayLike, upper: ArrayLike) -> Box:
         if not -math.inf < low <= high < math.inf:
             raise InputError(f"input {index} runs from {low} to {high}. Give finite bounds, the lower first.")
     return Box(tuple(map(_exact, lows)), tuple(map(_exact, highs)))
+
+
+def ball(point: ArrayLike, epsilon: ArrayLike, valid_range: tuple[ArrayLike, ArrayLike]) -> Box:
+    """The inputs within `epsilon` of the point in every coordinate, and within `valid_range`."""
+    size = np.size(point)
+    centres, radii = _floats(point, size, "point"), _floats(epsilon, size, "epsilon")
+    floors, ceilings = (_floats(limit, size, "valid_range") for limit in valid_range)
+    lower, upper = [], []
+    for index, (centre, radius, floor, ceiling) in enumerate(
+        zip(centres, radii, floors, ceilings, strict=True)
+    ):
+        if radius < 0 or not math.isfinite(abs(centre) + radius):
+            raise InputError("the point and epsilon must be finite, and epsilon can't be negative.")
+        if not floor <= centre <= ceiling:
+            raise InputError(f"input {index} of the point is {centre}, outside [{floor}, {ceiling}].")
+        middle, reach = _exact(centre), _exact(radius)
+        lower.append(middle - reach if floor == -math.inf else max(middle - reach, _exact(floor)))
+        upper.append(middle + reach if ceiling == math.inf else min(middle + reach, _exact(ceiling)))
+    return Box(tuple(lower), tuple(upper))
 
 
 def outputs_within(
@@ -70,21 +90,7 @@ def robust_around(
     valid_range: tuple[ArrayLike, ArrayLike] = (-math.inf, math.inf),
 ) -> Query:
     """Output `label` wins while each input stays within `epsilon` of the point, and within `valid_range`."""
-    size = np.size(point)
-    centres, radii = _floats(point, size, "point"), _floats(epsilon, size, "epsilon")
-    floors, ceilings = (_floats(limit, size, "valid_range") for limit in valid_range)
-    lower, upper = [], []
-    for index, (centre, radius, floor, ceiling) in enumerate(
-        zip(centres, radii, floors, ceilings, strict=True)
-    ):
-        if radius < 0 or not math.isfinite(abs(centre) + radius):
-            raise InputError("the point and epsilon must be finite, and epsilon can't be negative.")
-        if not floor <= centre <= ceiling:
-            raise InputError(f"input {index} of the point is {centre}, outside [{floor}, {ceiling}].")
-        middle, reach = _exact(centre), _exact(radius)
-        lower.append(middle - reach if floor == -math.inf else max(middle - reach, _exact(floor)))
-        upper.append(middle + reach if ceiling == math.inf else min(middle + reach, _exact(ceiling)))
-    return always_decides(Box(tuple(lower), tuple(upper)), label, outputs=outputs, decision=decision)
+    return always_decides(ball(point, epsilon, valid_range), label, outputs=outputs, decision=decision)
 
 
 def _query(region: Region, outputs: int, unsafe: Formula) -> Query:
@@ -118,5 +124,6 @@ def _floats(values: ArrayLike, size: int, name: str) -> list[float]:
     return np.broadcast_to(array.ravel(), size).tolist()
 
 
+@lru_cache(maxsize=4096)  # an image has few different values
 def _exact(value: float) -> Fraction:
     return Fraction(*Decimal(repr(value)).as_integer_ratio())

@@ -1,0 +1,188 @@
+"""How far an input can move, in the L∞ norm, before the decision changes."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.balls import ValidRange
+from preshrunk.analysis.binding import Runnable, bind, network_of
+from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.properties import always_decides
+from preshrunk.model.verification import Verdict
+from preshrunk.training.sampling import in_chunks
+
+DEFAULT_TOLERANCE = 0.01
+"""The gap between a proved and a broken radius, as a share of the broken one."""
+
+_SHORTEST_TURN = 0.25
+_FIRST_BRANCHES = 64
+_FIRST_RADIUS, _SMALLEST_RADIUS, _LARGEST_RADIUS = 1e-2, 1e-9, 1e6  # in multiples of the inputs' size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Radius:
+    """What is known around one input."""
+
+    label: int
+    """The decision that must stay: the input's label if it has one, and else the network's own."""
+    predicted: int
+    proved: float | None
+    """Within this distance `label` always wins outright. None where nothing is proved."""
+    broken: float | None
+    """The distance of the counterexample, if one was found."""
+    counterexample: tuple[float, ...] | None = field(repr=False)
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Robustness:
+    radii: tuple[Radius, ...]
+    epsilon: float | None
+    valid_range: ValidRange
+    decision: Decision
+    accuracy: float | None
+    """None where the inputs have no labels."""
+
+    @property
+    def proved_share(self) -> float:
+        """With an epsilon, the share of the inputs that are proved robust at it."""
+        return float(np.mean([radius.proved is not None for radius in self.radii]))
+
+    @property
+    def broken_share(self) -> float:
+        """Likewise, those with a counterexample. A misclassified input is its own."""
+        return float(np.mean([radius.broken is not None for radius in self.radii]))
+
+    @property
+    def seconds(self) -> float:
+        return sum(radius.seconds for radius in self.radii)
+
+
+def robustness(
+    source: Runnable,
+    samples: Samples,
+    epsilon: float | None,
+    *,
+    decision: Decision = Decision.ARGMAX,
+    valid_range: ValidRange | None = None,
+    timeout_each: float | None = None,
+    max_branches_each: int | None = None,
+    timeout: float | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+) -> Robustness:
+    """Settle each input at `epsilon`, or with None search for its largest radius.
+
+    `timeout` is for all inputs together, and is shared evenly among those that are left.
+    """
+    network, inputs = network_of(source), samples.inputs
+    valid = (valid_range or ValidRange.of(inputs)).require(inputs)
+    predicted = decision.of(in_chunks(network.logits, inputs))
+    labels = predicted if samples.labels is None else samples.labels
+    if not 0 <= labels.min() <= labels.max() < network.output_size:
+        found = f"{labels.min()} to {labels.max()}"
+        raise InputError(f"the labels run from {found}, but the outputs from 0 to {network.output_size - 1}.")
+    deadline, radii = time.monotonic() + (timeout or math.inf), []
+    for index, (point, label, own) in enumerate(
+        zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
+    ):
+        progress(f"input {index + 1:,} of {len(inputs):,}", index / len(inputs))
+        left = deadline - time.monotonic()
+        turn = min(timeout_each or math.inf, left, max(left / (len(inputs) - index), _SHORTEST_TURN))
+        allowance = Allowance(turn, max_branches_each, threads, seed)
+        around = _Around(source, point, label, decision, valid, allowance)
+        if own != label:
+            around.ask(0.0)
+        if around.broken is None and epsilon is None:
+            around.search(tolerance)
+        elif around.broken is None and epsilon is not None:
+            around.ask(epsilon)
+        radii.append(around.radius(own))
+    accuracy = None if samples.labels is None else float((predicted == labels).mean())
+    return Robustness(
+        radii=tuple(radii), epsilon=epsilon, valid_range=valid, decision=decision, accuracy=accuracy
+    )
+
+
+@dataclass(eq=False)
+class _Around:
+    source: Runnable
+    point: Floats
+    label: int
+    decision: Decision
+    valid: ValidRange
+    allowance: Allowance
+    proved: float | None = None
+    broken: float | None = None
+    counterexample: tuple[float, ...] | None = None
+
+    def ask(self, epsilon: float, branches: float = math.inf) -> Verdict:
+        if self.allowance.is_spent():
+            return Verdict.TIMED_OUT
+        outputs, box = network_of(self.source).output_size, self.valid.around(self.point, epsilon)
+        problem = bind(always_decides(box, self.label, outputs=outputs, decision=self.decision), self.source)
+        found = self.allowance.solve(problem.network, problem.query, branches, problem.replay)
+        if found.verdict is Verdict.UNSAT:
+            self.proved = epsilon
+        elif found.counterexample:
+            self.counterexample = found.counterexample.inputs
+            self.broken = min(epsilon, float(np.abs(self.counterexample - self.point).max()))
+        return found.verdict
+
+    def search(self, tolerance: float) -> None:
+        """Close in from both sides on the radii that a budget leaves open. Then raise the budget."""
+        size = float(np.abs(self.point).max()) or 1.0
+        everything = float(np.max(np.maximum(self.point - self.valid.lower, self.valid.upper - self.point)))
+        largest, branches = min(everything * (1 + 1e-12), _LARGEST_RADIUS * size), _FIRST_BRANCHES
+        while True:
+            open_radii: dict[float, Verdict] = {}
+            while not self.allowance.is_spent() and (
+                epsilon := next(self._worth_asking(list(open_radii), size, largest, tolerance), None)
+            ):
+                if (verdict := self.ask(epsilon, branches)) in (Verdict.TIMED_OUT, Verdict.UNKNOWN):
+                    open_radii[epsilon] = verdict
+            if self.allowance.is_spent() or Verdict.TIMED_OUT not in open_radii.values():
+                break
+            branches *= 4
+        if self.proved is None and self.broken != 0:
+            self.ask(0.0)
+
+    def _worth_asking(
+        self, open_radii: list[float], size: float, largest: float, tolerance: float
+    ) -> Iterator[float]:
+        low, high = self.proved or 0.0, math.inf if self.broken is None else self.broken
+        inside = sorted(radius for radius in open_radii if low < radius < high)
+        stretches = [(low, inside[0]), (inside[-1], high)] if inside else [(low, high)]
+        # Beside a wide open stretch, a fine search would be wasted.
+        least = max(tolerance, 0.25 * (1 - inside[0] / inside[-1]), 0.05) if inside else tolerance
+        for start, end in sorted(stretches, key=lambda pair: pair[0] / pair[1] if pair[1] else 1):
+            if end == math.inf:
+                if start < largest:
+                    yield min(_rounded(4 * start or _FIRST_RADIUS * size), largest)
+            elif end - start > max(least * end, _SMALLEST_RADIUS * size):
+                yield _rounded(math.sqrt(start * end) or end / 4)
+
+    def radius(self, predicted: int) -> Radius:
+        return Radius(
+            label=self.label,
+            predicted=predicted,
+            proved=self.proved,
+            broken=self.broken,
+            counterexample=self.counterexample,
+            seconds=self.allowance.seconds,
+        )
+
+
+def _rounded(radius: float) -> float:
+    """To seven digits, so that what is printed is what was proved."""
+    return float(f"{radius:.7g}")
