@@ -6,7 +6,14 @@ from preshrunk.model.arrays import Floats
 from preshrunk.verifier import relaxations
 from preshrunk.verifier.circuit import RELU, Circuit, first_condition, group_end
 from preshrunk.verifier.jit import entry_point, inlined, kernel
-from preshrunk.verifier.passes import WIDTH, load_pair, pull_forward, push_back, store_pair, zero_pair
+from preshrunk.verifier.passes import (
+    WIDTH,
+    clear_pair,
+    load_pair,
+    pull_forward,
+    push_back,
+    store_pair,
+)
 from preshrunk.verifier.simd import where_less
 from preshrunk.verifier.workspace import Workspace
 
@@ -44,7 +51,7 @@ def _run_backward(circuit: Circuit, work: Workspace) -> None:
                 z = load_pair(work.arguments, place)
                 a, b = where_less(0.0, z[0], a, 0.0), where_less(0.0, z[1], b, 0.0)
             store_pair(work.rows, row, (a, b))
-            store_pair(work.coefficients, place, zero_pair())
+            clear_pair(work.coefficients, place)
             if kind > RELU:
                 for lane in range(WIDTH):
                     work.rows[row, lane] *= relaxations.derivative(kind, work.arguments[place, lane])
@@ -109,7 +116,7 @@ def _step(circuit: Circuit, length: float, work: Workspace) -> None:
             gradient = work.coefficients[index, lane]
             move = length * (upper - lower) * ((gradient < 0) - (gradient > 0))
             work.activations[index, lane] = min(max(work.activations[index, lane] + move, lower), upper)
-        store_pair(work.coefficients, index, zero_pair())
+        clear_pair(work.coefficients, index)
 
 
 def attack(

@@ -21,7 +21,7 @@ from preshrunk.verifier.circuit import (
     rounding,
 )
 from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.passes import Pair, load_pair, push_back, store_pair, zero_pair
+from preshrunk.verifier.passes import Pair, clear_pair, load_pair, push_back, store_pair, zero_pair
 from preshrunk.verifier.simd import (
     LANES,
     absolute,
@@ -30,12 +30,14 @@ from preshrunk.verifier.simd import (
     lane,
     load,
     multiply_add,
-    spread,
     where_less,
+    zero_like,
 )
 from preshrunk.verifier.workspace import Workspace
 
 OPEN, REFUTED, OVERFLOW = range(3)
+# Which blocks get back-substitution, after intervals.
+NO_BLOCKS, UNDECIDED_BLOCKS, ALL_BLOCKS = range(3)
 
 
 @inlined
@@ -72,7 +74,7 @@ def _relax_input(variable: Record, margin: float) -> None:
 
 
 @inlined
-def _relax(variable: Record, margin: float, knobs: Floats) -> None:
+def _relax(variable: Record, margin: float) -> None:
     kind, lower, upper = variable.kind, variable.lower, variable.upper
     low, high = relaxations.value_range(kind, lower, upper)
     _set_range(variable, low, high, margin)
@@ -81,11 +83,8 @@ def _relax(variable: Record, margin: float, knobs: Floats) -> None:
         _set_lines(variable, (slope, 0.0), (slope, 0.0), margin)
         variable.settled = True
         return
-    low_slope, high_slope = relaxations.slopes(kind, lower, upper)
-    if knobs[0] == 1:
-        low_slope = high_slope
-    elif knobs[0] > 1:
-        low_slope = min(1.0, max(0.0, 0.5 + (high_slope - 0.5) * knobs[0]))
+    low_slope = relaxations.best_slope(kind, lower, upper, 1.0)
+    high_slope = relaxations.best_slope(kind, lower, upper, -1.0)
     # A neuron whose range is all rounding error, as after two ties, is not worth a variable.
     variable.settled = upper - lower <= 4 * variable.slack
     if variable.settled:
@@ -107,7 +106,7 @@ def _narrow(variable: Record, lower: float, upper: float) -> None:
 @inlined
 def _bound_by_intervals(circuit: Circuit, block: Record, radii: Floats) -> bool:
     """Also sets each row's slack. False if a row is too large to bound."""
-    centre = radius = size = error = spread(0.0)
+    centre = radius = size = error = zero_like(radii)
     for entry in range(block.start, block.stop):
         source = circuit.variables[item(circuit.columns, entry)]
         weights, reach = load(circuit.weights, (entry, 0)), abs(source.centre) + source.radius
@@ -147,16 +146,16 @@ def substitute(circuit: Circuit, blocks: int, work: Workspace, spare_kept: bool)
 
     With `spare_kept`, the terms of kept variables stay in `work.coefficients` and out of the bounds.
     """
-    table, constant = work.coefficients, zero_pair()
+    table, constant = work.coefficients, zero_pair(work.rows)
     for index in range(blocks - 1, -1, -1):
-        block, activity = circuit.blocks[index], spread(0.0)
+        block, activity = circuit.blocks[index], zero_like(table)
         for row in range(LANES):
-            multipliers, place = zero_pair(), np.uint64(block.first + row)
+            multipliers, place = zero_pair(work.rows), np.uint64(block.first + row)
             if row < block.rows and not (spare_kept and is_kept(circuit.variables[place])):
                 multipliers, constant = _replace_by_lines(
                     circuit.variables[place], load_pair(table, place), constant
                 )
-                store_pair(table, place, zero_pair())
+                clear_pair(table, place)
                 activity = activity + (absolute(multipliers[0]) + absolute(multipliers[1]))
             store_pair(work.rows, row, multipliers)
         if not all_zero(activity):
@@ -164,7 +163,7 @@ def substitute(circuit: Circuit, blocks: int, work: Workspace, spare_kept: bool)
     for index in range(circuit.inputs):
         if not (spare_kept and is_kept(circuit.variables[index])):
             _, constant = _replace_by_lines(circuit.variables[index], load_pair(table, index), constant)
-            store_pair(table, index, zero_pair())
+            clear_pair(table, index)
     return constant
 
 
@@ -216,7 +215,7 @@ def _any_group_is_open(circuit: Circuit) -> bool:
 
 
 @kernel
-def tighten(circuit: Circuit, radii: Floats, work: Workspace, thorough: bool) -> int:
+def tighten(circuit: Circuit, radii: Floats, work: Workspace, effort: int) -> int:
     """Narrow every variable's bounds and set its lines. `radii` is shaped like the weights, or is empty."""
     margin = rounding(circuit)
     for index in range(circuit.inputs):
@@ -227,17 +226,13 @@ def tighten(circuit: Circuit, radii: Floats, work: Workspace, thorough: bool) ->
         block = circuit.blocks[index]
         if not _bound_by_intervals(circuit, block, radii):
             return OVERFLOW
-        if (
-            thorough
-            and not work.stop[0]
-            and block.level != circuit.blocks[0].level
-            and _is_undecided(circuit, block)
-        ):
+        wanted = effort == ALL_BLOCKS or (effort == UNDECIDED_BLOCKS and _is_undecided(circuit, block))
+        if wanted and block.level != circuit.blocks[0].level and not work.stop[0]:
             _bound_by_substitution(circuit, index, work)
         for place in range(block.first, block.first + block.rows):
             variable = circuit.variables[place]
             if variable.kind != CONDITION:
                 if variable.lower > variable.upper:
                     return REFUTED
-                _relax(variable, margin, work.knobs)
+                _relax(variable, margin)
     return OPEN if _any_group_is_open(circuit) else REFUTED

@@ -19,7 +19,7 @@ from preshrunk.verifier.jit import inlined
 Record = Any
 Records = Any
 
-INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID = range(6)
+INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE = range(8)
 
 # Bounds past LARGEST are refused. That keeps the total effect of underflow in any pass below TINY.
 LARGEST = 1e100

@@ -9,7 +9,7 @@ from preshrunk.model.arrays import UNIT_ROUNDOFF
 from preshrunk.verifier.bounds import is_kept, row_bounds, substitute
 from preshrunk.verifier.circuit import Circuit, Record
 from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.passes import store_pair, zero_pair
+from preshrunk.verifier.passes import clear_pair
 from preshrunk.verifier.simd import LANES, all_zero, item, load, store
 from preshrunk.verifier.workspace import Workspace
 
@@ -38,7 +38,7 @@ def _finish_block(
     entry = block.start
     for column in range(block.first):
         weights = load(table, (work.indices[column], 0))
-        store_pair(table, work.indices[column], zero_pair())
+        clear_pair(table, work.indices[column])
         if not all_zero(weights):
             into.columns[np.uint64(entry)] = column
             store(into.weights, (entry, 0), weights)

@@ -6,7 +6,7 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.verifier import relaxations
-from preshrunk.verifier.bounds import OPEN, REFUTED, tighten
+from preshrunk.verifier.bounds import OPEN, REFUTED, UNDECIDED_BLOCKS, tighten
 from preshrunk.verifier.branching import choose_split
 from preshrunk.verifier.circuit import (
     BLOCK,
@@ -22,13 +22,13 @@ from preshrunk.verifier.circuit import (
 from preshrunk.verifier.condensing import condense
 from preshrunk.verifier.duality import certify, widen_to_unrefuted
 from preshrunk.verifier.jit import entry_point, inlined, kernel
-from preshrunk.verifier.linear_program import pose, suggest_multipliers
+from preshrunk.verifier.linear_program import Relaxation, pose, suggest_multipliers
 from preshrunk.verifier.passes import block_product
 from preshrunk.verifier.simd import LANES, aligned_zeros, lane
-from preshrunk.verifier.simplex import Program
 from preshrunk.verifier.workspace import Workspace
 
 DEPTH = 48
+_FEW_NEURONS = 8
 FRAME = np.dtype(
     [
         ("inputs", "i8"),
@@ -41,6 +41,7 @@ FRAME = np.dtype(
         ("children_left", "i8"),
         ("bound", "f8"),
         ("attained", "f8"),
+        ("doubt", "f8"),
     ],
     align=True,
 )
@@ -53,6 +54,7 @@ TALLY = np.dtype(
         ("work", "f8"),
         ("best", "f8"),
         ("regions", "i8"),
+        ("stuck_group", "i8"),
         ("stuck", "?"),
     ],
     align=True,
@@ -180,17 +182,19 @@ def _keep_point(circuit: Circuit, attained: float, stack: Stack, work: Workspace
 
 
 @kernel
-def _examine(circuit: Circuit, frame: Record, stack: Stack, program: Program, work: Workspace) -> bool:
-    """Try to refute each group. If one stays open, choose the frame's split and say so."""
+def _examine(circuit: Circuit, frame: Record, stack: Stack, relaxation: Relaxation, work: Workspace) -> bool:
+    """Refute the groups in turn. At the first that stays open, choose the frame's split, and say so."""
     tally, noises = stack.tally[0], first_condition(circuit)
-    cuts = pose(circuit, noises, program)
-    for index in range(circuit.inputs):
-        work.box[0, index], work.box[1, index] = np.inf, -np.inf
-    first, frame.bound, stuck = noises, np.inf, True
-    while first < len(circuit.variables):
-        group = first, group_end(circuit, first)
-        first = group[1]
-        steps = suggest_multipliers(circuit, noises, cuts, group, program, work)
+    sizes = noises, pose(circuit, noises, relaxation, work)
+    patience = work.knobs[16]
+    for index in range(circuit.inputs, noises):
+        patience += work.knobs[17] * circuit.variables[index].imposed
+    if noises - circuit.inputs <= _FEW_NEURONS:
+        patience = np.inf
+    group = noises, noises
+    while group[1] < len(circuit.variables):
+        group = group[1], group_end(circuit, group[1])
+        steps = suggest_multipliers(circuit, sizes, group, patience, relaxation.program, work)
         tally.steps += steps
         tally.programs += 1
         tally.size += noises
@@ -199,44 +203,36 @@ def _examine(circuit: Circuit, frame: Record, stack: Stack, program: Program, wo
         if bound > 0:
             refute_group(circuit, group[0], group[1])
             continue
-        widen_to_unrefuted(circuit, bound, work)
         attained = _evaluate(circuit, group, work.values)
-        frame.attained = min(frame.attained, attained)
-        at_rounding = attained - bound <= 4 * doubt
-        if attained < tally.best or (at_rounding and stuck and tally.best > 0):
+        frame.bound, frame.attained, frame.doubt = bound, attained, doubt
+        _clip(circuit, bound, group[1] == len(circuit.variables), work)
+        if attained - bound > (4 if attained <= doubt else 1.1) * doubt:
+            frame.split, frame.point = choose_split(circuit, noises, relaxation, work)
+        if frame.split >= 0:
+            kind = circuit.variables[frame.split].kind
+            frame.children_left = 2
+            frame.upper_first = work.values[frame.split] > relaxations.value(kind, frame.point)
+        else:
+            tally.stuck, tally.stuck_group = True, circuit.variables[group[0]].group
+        if attained < tally.best or (tally.stuck and tally.best > 0):
             _keep_point(circuit, attained, stack, work)
-        if not at_rounding and (stuck or bound < frame.bound):
-            frame.split = choose_split(circuit, noises, program, work)
-            if frame.split >= 0:
-                variable, stuck = circuit.variables[frame.split], False
-                if frame.split < circuit.inputs:
-                    frame.point = (work.box[0, frame.split] + work.box[1, frame.split]) / 2
-                    frame.upper_first = work.values[frame.split] > frame.point
-                else:
-                    frame.point = relaxations.split_point(variable.kind, variable.lower, variable.upper)
-                    frame.upper_first = work.values[frame.split] > relaxations.value(
-                        variable.kind, frame.point
-                    )
-        frame.bound = min(frame.bound, bound)
-        if work.knobs[11] > 0 and not stuck and first < len(circuit.variables):
-            return _finish(frame, tally, stuck)
-    if frame.bound == np.inf:
-        return False
-    for index in range(circuit.inputs):
-        circuit.variables[index].lower, circuit.variables[index].upper = (
-            work.box[0, index],
-            work.box[1, index],
-        )
-    return _finish(frame, tally, stuck)
+        for index in range(circuit.inputs):
+            circuit.variables[index].lower, circuit.variables[index].upper = (
+                work.box[0, index],
+                work.box[1, index],
+            )
+        return True
+    return False
 
 
 @inlined
-def _finish(frame: Record, tally: Record, stuck: bool) -> bool:
-    tally.stuck = stuck
-    frame.children_left = 1 if stuck else 2
-    if stuck:
-        frame.split = -1
-    return True
+def _clip(circuit: Circuit, bound: float, is_last_group: bool, work: Workspace) -> None:
+    for index in range(circuit.inputs):
+        variable = circuit.variables[index]
+        work.box[0, index], work.box[1, index] = (
+            (np.inf, -np.inf) if is_last_group else (variable.lower, variable.upper)
+        )
+    widen_to_unrefuted(circuit, bound, work)
 
 
 @inlined
@@ -270,7 +266,7 @@ def _export(full: Circuit, stack: Stack, depth: int) -> None:
 
 
 @entry_point
-def dive(full: Circuit, stack: Stack, program: Program, work: Workspace, budget: float) -> None:
+def dive(full: Circuit, stack: Stack, relaxation: Relaxation, work: Workspace, budget: float) -> None:
     """Search a tightened circuit until it is refuted, a point looks unsafe, or the budget or room is spent.
 
     If `tally.stuck`, the last open region cannot be split to any use.
@@ -285,13 +281,15 @@ def dive(full: Circuit, stack: Stack, program: Program, work: Workspace, budget:
         child = _next_child(stack, stack.frames[depth - 1])
         tally.branches += 1
         tally.work += len(child.columns) * (len(child.blocks) + 8) + 1000
-        status = tighten(child, no_radii, work, np.bool_(True))
+        status = tighten(child, no_radii, work, np.int64(UNDECIDED_BLOCKS))
         if status != REFUTED:
             small, frame = _push(child, stack, depth, work), stack.frames[depth]
             if status != OPEN:
-                tally.stuck = True
-            if tally.stuck or _examine(small, frame, stack, program, work):
+                tally.stuck, tally.stuck_group = True, -1
+            if tally.stuck or _examine(small, frame, stack, relaxation, work):
                 depth += 1
+                # Errors were sized for the region that the dive began in. Start again when they come to matter.
+                budget = 0.0 if depth > 4 and 8 * frame.doubt > -frame.bound else budget
         while depth and stack.frames[depth - 1].children_left == 0:
             depth -= 1
         if depth and (

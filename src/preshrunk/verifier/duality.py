@@ -1,8 +1,8 @@
 """From any multipliers to a rigorous bound.
 
 Multiply each row `z = weights · values + bias` by a number and add them up. What is left is a sum of terms in
-one variable each, and the sum of their minima bounds the group's weighted conditions from below. If that is
-positive, no point of the region meets them all. Nothing is assumed of the multipliers.
+one variable each, and the sum of their minima is a lower bound. Nothing is assumed of the multipliers, so
+whatever suggests them need not be trusted.
 """
 
 import numpy as np
@@ -16,49 +16,51 @@ from preshrunk.verifier.workspace import Workspace
 
 @inlined
 def _take_coefficient(work: Workspace, index: int) -> float:
-    coefficient = total(load(work.coefficients, (index, 0)))
+    coefficient = work.sensitivities[index] = total(load(work.coefficients, (index, 0)))
     store(work.coefficients, (index, 0), 0.0)
-    work.sensitivities[index] = coefficient
     return coefficient
 
 
 @kernel
-def certify(circuit: Circuit, group: tuple[int, int], work: Workspace) -> tuple[float, float]:
-    """The bound that `work.multipliers` prove, and how much of it was given up to errors and rounding.
+def certify(circuit: Circuit, aims: tuple[int, int], work: Workspace) -> tuple[float, float]:
+    """A lower bound on the sum of push * z over the range `aims`, and how much of it went on errors and rounding.
 
-    `work.multipliers` come in as additions to the chords' multipliers, and leave as the whole ones.
+    The aims lie in one level. Conditions count only with a positive push, so a positive bound refutes their group.
+    Every other row's multiplier is its slope times the coefficient of its value, plus its push.
     """
     bound = size = doubt = 0.0
-    for index in range(len(circuit.blocks) - 1, -1, -1):
-        block = circuit.blocks[index]
+    for number in range(len(circuit.blocks) - 1, -1, -1):
+        block = circuit.blocks[number]
         store(work.rows, (0, 0), 0.0)
-        for place in range(block.first, block.first + block.rows):
-            variable, term = circuit.variables[place], 0.0
-            if variable.kind == CONDITION:
-                multiplier = max(work.multipliers[place], 0.0) if group[0] <= place < group[1] else 0.0
-            else:
-                kind, lower, upper = variable.kind, variable.lower, variable.upper
-                coefficient = _take_coefficient(work, place)
-                multiplier = coefficient * relaxations.chord(kind, lower, upper) + work.multipliers[place]
-                term = relaxations.lowest(kind, lower, upper, coefficient, multiplier)
+        for index in range(block.first, min(block.first + block.rows, aims[1])):
+            variable, multiplier, term = circuit.variables[index], 0.0, 0.0
+            if index >= aims[0]:
+                multiplier = (
+                    max(work.pushes[index], 0.0) if variable.kind == CONDITION else work.pushes[index]
+                )
+            elif variable.kind != CONDITION:
+                coefficient = _take_coefficient(work, index)
+                multiplier = coefficient * work.slopes[index] + work.pushes[index]
+                if coefficient != 0 or multiplier != 0:
+                    term = relaxations.lowest(
+                        variable.kind, variable.lower, variable.upper, coefficient, multiplier
+                    )
                 doubt += 0.0 * coefficient  # `min` may drop a NaN; this keeps it
-            work.rows[0, place - block.first] = work.multipliers[place] = multiplier
+            work.rows[0, index - block.first] = multiplier
             bound += term + multiplier * variable.bias
             size += abs(term)
             doubt += abs(multiplier) * variable.slack
         multipliers = load(work.rows, (0, 0))
         if not all_zero(multipliers):
             for entry in range(block.start, block.stop):
-                column = item(circuit.columns, entry)
+                place = item(circuit.columns, entry), 0
                 sums = multiply_add(
-                    load(circuit.weights, (entry, 0)), multipliers, load(work.coefficients, (column, 0))
+                    load(circuit.weights, (entry, 0)), multipliers, load(work.coefficients, place)
                 )
-                store(work.coefficients, (column, 0), sums)
+                store(work.coefficients, place, sums)
     for index in range(circuit.inputs):
-        coefficient = _take_coefficient(work, index)
-        term = coefficient * (
-            circuit.variables[index].upper if coefficient < 0 else circuit.variables[index].lower
-        )
+        coefficient, variable = _take_coefficient(work, index), circuit.variables[index]
+        term = coefficient * (variable.upper if coefficient < 0 else variable.lower)
         bound += term
         size += abs(term)
     doubt += rounding(circuit) * (size + doubt) + TINY

@@ -8,12 +8,12 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.verifier import exact
 from preshrunk.verifier.attack import attack
-from preshrunk.verifier.bounds import OPEN, REFUTED
-from preshrunk.verifier.circuit import Circuit, Records
+from preshrunk.verifier.bounds import ALL_BLOCKS, NO_BLOCKS, OPEN, REFUTED, UNDECIDED_BLOCKS
+from preshrunk.verifier.circuit import CONDITION, Circuit
 from preshrunk.verifier.diving import Stack, dive, new_stack
 from preshrunk.verifier.findings import OVERFLOW_REASON, ROUNDING_REASON, Findings
+from preshrunk.verifier.linear_program import Relaxation, new_relaxation
 from preshrunk.verifier.problem import Problem, Region
-from preshrunk.verifier.simplex import Program, new_program
 from preshrunk.verifier.witness import Examiner
 from preshrunk.verifier.workspace import KNOBS, Workspace, new_workspace
 
@@ -26,7 +26,7 @@ class Explorer:
         self.branches = 0
         self.stats = np.zeros(4)
         self._work = new_workspace(0, stop)
-        self._diving: tuple[Problem, int, Stack, Program] | None = None
+        self._diving: tuple[Problem, int, Stack, Relaxation] | None = None
 
     def workspace(self, problem: Problem) -> Workspace:
         if len(self._work.values) < len(problem.circuit.variables) + 8:
@@ -37,7 +37,14 @@ class Explorer:
         """The parts of the region that are still open."""
         problem, is_root = region.problem, region.limits is None
         circuit, work = problem.within(region.limits), self.workspace(problem)
-        status = problem.tighten(circuit, work, thorough=is_root)
+        effort = (
+            ALL_BLOCKS
+            if len(problem.radii) or region.was_stuck
+            else UNDECIDED_BLOCKS
+            if is_root
+            else NO_BLOCKS
+        )
+        status = problem.tighten(circuit, work, effort)
         if status == REFUTED:
             self.branches += 1
             return []
@@ -56,8 +63,14 @@ class Explorer:
     def _dive(self, region: Region, circuit: Circuit, budget: float) -> list[Region]:
         problem, variables = region.problem, circuit.variables
         kept = int(np.count_nonzero(variables["imposed"] | ~variables["settled"]))
-        if self._diving is None or self._diving[0] is not problem or self._diving[1] < kept:
-            self._diving = problem, kept, new_stack(circuit, kept), new_program(kept)
+        inputs = int(np.count_nonzero(~variables["settled"][: circuit.inputs]))
+        if self._diving is None or self._diving[0] is not problem or self._diving[1] < kept - inputs:
+            self._diving = (
+                problem,
+                kept - inputs,
+                new_stack(circuit, kept),
+                new_relaxation(inputs, kept - inputs),
+            )
         _, _, stack, program = self._diving
         dive(circuit, stack, program, self.workspace(problem), budget)
         tally = stack.tally[0]
@@ -72,12 +85,18 @@ class Explorer:
             )
         ]
         if tally["stuck"] and not self.findings.are_final:
-            self._settle_exactly(problem, regions.pop().limits, stack.best_point)
+            stuck = regions.pop()
+            if tally["branches"] > 1 or not region.was_stuck:
+                return [*regions, replace(stuck, was_stuck=True, promise=-np.inf)]
+            return self._settle_exactly(stuck, int(tally["stuck_group"]), stack.best_point)
         return regions
 
-    def _settle_exactly(self, problem: Problem, limits: Records, point: Floats) -> None:
-        self.findings.record(self.examiner.examine(problem, point, self.workspace(problem)))
+    def _settle_exactly(self, region: Region, group: int, point: Floats) -> list[Region]:
+        """Deal with a group whose margin here is within rounding. Gives the region back for the other groups."""
+        problem, limits = region.problem, region.limits
         box, inputs = problem.case.box, limits[: problem.circuit.inputs]
+        for trial in [point, *self.random.uniform(inputs["lower"], inputs["upper"], (4, len(inputs)))]:
+            self.findings.record(self.examiner.examine(problem, trial, self.workspace(problem)))
         lower = tuple(map(max, box.lower, map(Fraction, inputs["lower"].tolist())))
         upper = tuple(map(min, box.upper, map(Fraction, inputs["upper"].tolist())))
         part = replace(
@@ -87,9 +106,15 @@ class Explorer:
             open_lower=frozenset(i for i in box.open_lower if lower[i] == box.lower[i]),
             open_upper=frozenset(i for i in box.open_upper if upper[i] == box.upper[i]),
         )
+        if group < 0:
+            self.findings.give_up(OVERFLOW_REASON)
+            return []
         if (
             self.findings.reason
-            or exact.may_hold(self.examiner.lowered, part, problem.case.unsafe, lambda: self.stop[0])
+            or exact.may_hold(self.examiner.lowered, part, problem.groups[group], lambda: self.stop[0])
             is not False
         ):
             self.findings.give_up(ROUNDING_REASON)
+        variables = problem.circuit.variables
+        limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
+        return [region]

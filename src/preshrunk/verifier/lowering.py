@@ -1,4 +1,4 @@
-"""Networks and unsafe conditions as circuits, in which every activation is a ReLU or a sigmoid."""
+"""Networks and unsafe conditions as circuits. Leaks, clips and pools become ReLUs, and tanh a sigmoid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Tanh
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.arrays import Floats, Indices, round_up
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network
 from preshrunk.model.query import And, Constraint, Formula, Or
 from preshrunk.verifier.building import Builder, Reading, diagonal
-from preshrunk.verifier.circuit import CONDITION, IDENTITY, RELU, SIGMOID, Circuit
+from preshrunk.verifier.circuit import CONDITION, IDENTITY, RELU, SIGMOID, SIN, SQUARE, Circuit
 
 # Multiplying out `or`s stops at this many conditions. The rest become minima inside the circuit.
 _MOST_CONDITIONS = 256
@@ -32,13 +32,17 @@ def lower_network(network: Network) -> LoweredNetwork:
     return LoweredNetwork(builder, values[-1])
 
 
-def lower_formula(lowered: LoweredNetwork, unsafe: Formula) -> tuple[Circuit, Floats]:
+def groups_of(unsafe: Formula) -> list[And]:
+    """The formula as an `or` of at least one `and`, none of them empty."""
+    return [And(tuple(group or [_ALWAYS])) for group in _groups(unsafe) or [[_NEVER]]]
+
+
+def lower_groups(lowered: LoweredNetwork, groups: Sequence[And]) -> tuple[Circuit, Floats]:
     """The circuit and its weights' radii. Strict comparisons are read as loose ones, which adds unsafe points."""
     builder = lowered.builder.copy()
-    groups = [group or [_ALWAYS] for group in _groups(unsafe) or [[_NEVER]]]
-    _add_rows(builder, CONDITION, [part for group in groups for part in group], lowered.outputs)
+    _add_rows(builder, CONDITION, [part for group in groups for part in group.parts], lowered.outputs)
     circuit, radii = builder.build()
-    numbers = [number for number, group in enumerate(groups) for _ in group]
+    numbers = [number for number, group in enumerate(groups) for _ in group.parts]
     circuit.variables["group"][-len(numbers) :] = numbers
     return circuit, radii
 
@@ -59,7 +63,9 @@ def _lower_layer(builder: Builder, layer: Layer, values: Sequence[Indices]) -> I
             sources = builder.add(IDENTITY, [diagonal(sources)])
         readings.append((term.map, sources))
     readings = readings or [(Dense(np.zeros((len(layer.bias), 1))), values[0][:1])]
-    direct = {Identity(): IDENTITY, Relu(): RELU, Sigmoid(): SIGMOID}.get(layer.activation)
+    direct = {Identity(): IDENTITY, Relu(): RELU, Sigmoid(): SIGMOID, Sin(): SIN, Square(): SQUARE}.get(
+        layer.activation
+    )
     result = builder.add(direct or IDENTITY, readings, layer.bias, layer.bias_radius)
     return result if direct else _lower_activation(builder, layer.activation, result)
 

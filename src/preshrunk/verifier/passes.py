@@ -1,9 +1,9 @@
-"""Products with one block of rows, sixteen vectors at a time. They know nothing of activations."""
+"""Products with one block of rows, for two vectors of cases at a time. They know nothing of activations."""
 
 from preshrunk.model.arrays import Floats
 from preshrunk.verifier.circuit import Circuit, Record
 from preshrunk.verifier.jit import inlined
-from preshrunk.verifier.simd import LANES, Vector, item, load, multiply_add, spread, store
+from preshrunk.verifier.simd import LANES, Vector, item, lanes_of, load, multiply_add, store, zero_like
 
 WIDTH = 2 * LANES
 Pair = tuple[Vector, Vector]
@@ -11,18 +11,23 @@ Pair = tuple[Vector, Vector]
 
 @inlined
 def load_pair(table: Floats, row: int) -> Pair:
-    return load(table, (row, 0)), load(table, (row, LANES))
+    return load(table, (row, 0)), load(table, (row, lanes_of(table)))
 
 
 @inlined
 def store_pair(table: Floats, row: int, pair: Pair) -> None:
     store(table, (row, 0), pair[0])
-    store(table, (row, LANES), pair[1])
+    store(table, (row, lanes_of(table)), pair[1])
 
 
 @inlined
-def zero_pair() -> Pair:
-    return spread(0.0), spread(0.0)
+def zero_pair(table: Floats) -> Pair:
+    return zero_like(table), zero_like(table)
+
+
+@inlined
+def clear_pair(table: Floats, row: int) -> None:
+    store_pair(table, row, zero_pair(table))
 
 
 @inlined
@@ -50,7 +55,7 @@ def pull_forward(circuit: Circuit, block: Record, table: Floats, rows: Floats) -
     """rows[row] = the sum of weight[row, column] * table[column]."""
     weights, columns = circuit.weights, circuit.columns
     for row in range(0, block.rows, 4):
-        a = b = c = d = zero_pair()
+        a = b = c = d = zero_pair(table)
         for entry in range(block.start, block.stop):
             values = load_pair(table, item(columns, entry))
             a = _add_scaled(a, item(weights, (entry, row)), values)
@@ -66,7 +71,7 @@ def pull_forward(circuit: Circuit, block: Record, table: Floats, rows: Floats) -
 @inlined
 def block_product(circuit: Circuit, block: Record, values: Floats) -> Vector:
     """The block's eight rows times one vector of values."""
-    sums = spread(0.0)
+    sums = zero_like(values)
     for entry in range(block.start, block.stop):
         sums = multiply_add(
             load(circuit.weights, (entry, 0)), item(values, item(circuit.columns, entry)), sums

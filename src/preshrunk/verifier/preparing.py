@@ -8,11 +8,11 @@ from numba.core import event
 
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
-from preshrunk.verifier.attack import attack, descend
+from preshrunk.verifier.attack import attack
 from preshrunk.verifier.diving import dive, new_stack
-from preshrunk.verifier.lowering import lower_formula, lower_network
+from preshrunk.verifier.linear_program import new_relaxation
+from preshrunk.verifier.lowering import groups_of, lower_groups, lower_network
 from preshrunk.verifier.problem import _tighten
-from preshrunk.verifier.simplex import new_program
 from preshrunk.verifier.workspace import new_workspace
 
 
@@ -35,10 +35,10 @@ def prepare(announce: Callable[[str], None]) -> None:
     """Load the compiled kernels. If they have to be compiled first, say so through `announce`."""
     if dive.signatures:
         return
-    circuit, radii = lower_formula(lower_network(Network.dense([[[1.0]]], [[0.0]])), And(()))
+    circuit, radii = lower_groups(lower_network(Network.dense([[[1.0]]], [[0.0]])), groups_of(And(())))
     circuit.variables[["lower", "upper"]][0] = 0, 1
     work = new_workspace(len(circuit.variables), np.zeros(1, np.bool_))
     with event.install_listener("numba:compile", _Announcer(announce)):
-        _tighten(circuit, radii, work, True)
+        _tighten(circuit, radii, work, 1)
         attack(circuit, 16, 1, np.random.default_rng(0), work)
-        dive(circuit, new_stack(circuit, 3), new_program(3), work, 0.0)
+        dive(circuit, new_stack(circuit, 3), new_relaxation(1, 2), work, 0.0)

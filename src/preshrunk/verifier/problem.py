@@ -9,19 +9,20 @@ from preshrunk.model.query import Case
 from preshrunk.verifier.bounds import tighten
 from preshrunk.verifier.circuit import LIMITS, PINNED, Circuit, Records
 from preshrunk.verifier.jit import entry_point
-from preshrunk.verifier.lowering import LoweredNetwork, lower_formula
+from preshrunk.verifier.lowering import LoweredNetwork, groups_of, lower_groups
 from preshrunk.verifier.workspace import Workspace
 
 
 @entry_point
-def _tighten(circuit: Circuit, radii: Floats, work: Workspace, thorough: bool) -> int:
-    return tighten(circuit, radii, work, thorough)
+def _tighten(circuit: Circuit, radii: Floats, work: Workspace, effort: int) -> int:
+    return tighten(circuit, radii, work, effort)
 
 
 class Problem:
     def __init__(self, lowered: LoweredNetwork, case: Case) -> None:
         self.case = case
-        self.circuit, self.radii = lower_formula(lowered, case.unsafe)
+        self.groups = groups_of(case.unsafe)
+        self.circuit, self.radii = lower_groups(lowered, self.groups)
         inputs = self.circuit.variables[: self.circuit.inputs]
         lower, upper = case.box.outer
         inputs["lower"], inputs["upper"] = lower, upper
@@ -35,8 +36,8 @@ class Problem:
                 variables[name] = limits[name]
         return self.circuit._replace(variables=variables)
 
-    def tighten(self, circuit: Circuit, work: Workspace, *, thorough: bool) -> int:
-        return _tighten(circuit, self.radii, work, thorough)
+    def tighten(self, circuit: Circuit, work: Workspace, effort: int) -> int:
+        return _tighten(circuit, self.radii, work, effort)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Region:
     limits: Records | None  # None for the whole case
     share: float  # of the whole search, for reporting progress
     promise: float = -np.inf  # the margin of a point in or beside it; lower is searched sooner
+    was_stuck: bool = False
 
     @property
     def bytes(self) -> int:

@@ -1,6 +1,6 @@
-"""Vectors of eight floats for the kernels. LLVM maps them to whatever registers the processor has.
+"""Vectors of 64 bytes for the kernels. LLVM maps them to whatever registers the processor has.
 
-Wherever a vector is expected beside another, a number stands for eight copies of itself.
+A vector holds eight float64 or sixteen float32. Beside a vector, a number stands for copies of itself.
 """
 
 import math
@@ -13,67 +13,72 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
-from preshrunk.model.arrays import Floats
-
-LANES = 8
+VECTOR_BYTES = 64
+LANES = 8  # of float64
 Vector = Any
 
-_LLVM_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE_INDEX = ir.IntType(32)
-_CACHE_LINE = 64
 
 
 class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Vector")
-
-
-_VECTOR = _VectorType()
+    def __init__(self, element: Any) -> None:
+        self.element, self.lanes = element, VECTOR_BYTES * 8 // element.bitwidth
+        super().__init__(name=f"Vector({element})")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _LLVM_VECTOR)
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def aligned_zeros(*shape: int) -> Floats:
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
-    memory = np.zeros(size + LANES)
-    skip = -memory.__array_interface__["data"][0] % _CACHE_LINE // memory.itemsize
+    memory = np.zeros(size + 2 * LANES, dtype)
+    skip = -memory.__array_interface__["data"][0] % VECTOR_BYTES // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_LANE_INDEX, LANES), lanes))
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_LANE_INDEX, len(lanes)), lanes))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == _VECTOR:
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: _VectorType) -> Any:
+    if given == wanted:
         return value
-    number = context.cast(builder, value, numba_type, types.float64)
-    return _shuffle(builder, builder.insert_element(_LLVM_VECTOR(None), number, _LANE_INDEX(0)), [0] * LANES)
+    number = context.cast(builder, value, given, wanted.element)
+    first = builder.insert_element(context.get_value_type(wanted)(None), number, _LANE_INDEX(0))
+    return _shuffle(builder, first, [0] * wanted.lanes)
 
 
-def _lanewise(build: Callable[..., Any], *operands: Any, result: Any = _VECTOR) -> Any:
+def _lanewise(build: Callable[..., Any], *operands: Any, result: Any = None) -> Any:
+    vector = next(operand for operand in operands if isinstance(operand, _VectorType))
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        return build(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+        return build(builder, *(_as_vector(context, builder, value, given, vector) for value, given in pairs))
 
-    return result(*operands), generate
+    return (result or vector)(*operands), generate
 
 
-def _call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
-    function_type = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v{LANES}f64")
-    return builder.call(function, vectors)
+def _llvm(name: str) -> Callable[..., Any]:
+    def build(builder: Any, *vectors: Any) -> Any:
+        kind = vectors[0].type
+        full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+        signature = ir.FunctionType(kind, [kind] * len(vectors))
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), vectors)
+
+    return build
 
 
 def _fold(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
-    for distance in (4, 2, 1):
-        vector = combine(vector, _shuffle(builder, vector, [lane ^ distance for lane in range(LANES)]))
+    lanes = distance = vector.type.count
+    while distance := distance // 2:
+        vector = combine(vector, _shuffle(builder, vector, [lane ^ distance for lane in range(lanes)]))
     return builder.extract_element(vector, _LANE_INDEX(0))
 
 
@@ -95,44 +100,60 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """The eight values from array[index] on."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, values), _LLVM_VECTOR.as_pointer())
-        return builder.load(address, align=8, typ=_LLVM_VECTOR)
-
-    return _VECTOR(array, index), generate
+def lanes_of(typing: Any, array: Any) -> Any:
+    """How many of the array's values fill a vector."""
+    lanes = _VectorType(array.dtype).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, values), _LLVM_VECTOR.as_pointer())
-        builder.store(_as_vector(context, builder, values[2], vector), address, align=8)
+def zero_like(typing: Any, array: Any) -> Any:
+    vector = _VectorType(array.dtype)
+    return vector(array), lambda context, *_: context.get_value_type(vector)(None)
 
-    return types.void(array, index, vector), generate
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at array[index]."""
+    vector = _VectorType(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(vector)
+        address = builder.bitcast(_address(context, builder, signature, values), kind.as_pointer())
+        return builder.load(address, align=4, typ=kind)
+
+    return vector(array, index), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = _as_vector(context, builder, values[2], value, _VectorType(array.dtype))
+        address = builder.bitcast(_address(context, builder, signature, values), vector.type.as_pointer())
+        builder.store(vector, address, align=4)
+
+    return types.void(array, index, value), generate
 
 
 @intrinsic
 def lane(typing: Any, vector: Any, index: Any) -> Any:
-    return types.float64(vector, index), lambda context, builder, _, values: builder.extract_element(*values)
-
-
-@intrinsic
-def spread(typing: Any, number: Any) -> Any:
-    return _lanewise(lambda builder, vector: vector, number)
+    return vector.element(vector, index), lambda context, builder, _, values: builder.extract_element(*values)
 
 
 @intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
-    return _lanewise(lambda builder, *vectors: _call_llvm(builder, "fmuladd", *vectors), a, b, c)
+    return _lanewise(_llvm("fmuladd"), a, b, c)
 
 
 @intrinsic
 def absolute(typing: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, vector: _call_llvm(builder, "fabs", vector), a)
+    return _lanewise(_llvm("fabs"), a)
+
+
+@intrinsic
+def square_root(typing: Any, a: Any) -> Any:
+    return _lanewise(_llvm("sqrt"), a)
 
 
 @intrinsic
@@ -145,7 +166,7 @@ def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def total(typing: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, vector: _fold(builder, builder.fadd, vector), a, result=types.float64)
+    return _lanewise(lambda builder, vector: _fold(builder, builder.fadd, vector), a, result=a.element)
 
 
 @intrinsic
@@ -153,7 +174,7 @@ def least(typing: Any, a: Any) -> Any:
     def build(builder: Any, vector: Any) -> Any:
         return _fold(builder, lambda x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), vector)
 
-    return _lanewise(build, a, result=types.float64)
+    return _lanewise(build, a, result=a.element)
 
 
 @intrinsic
@@ -161,7 +182,7 @@ def all_zero(typing: Any, a: Any) -> Any:
     """False if any lane is NaN."""
 
     def build(builder: Any, vector: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_unordered("!=", vector, _LLVM_VECTOR(None)), ir.IntType(LANES))
+        bits = builder.bitcast(builder.fcmp_unordered("!=", vector, vector.type(None)), ir.IntType(a.lanes))
         return builder.icmp_unsigned("==", bits, bits.type(0))
 
     return _lanewise(build, a, result=types.boolean)
@@ -177,7 +198,7 @@ def _define_operator(python_operator: Any, instruction: str) -> None:
 
     @overload(python_operator, jit_options={"forceinline": True})
     def choose(a: Any, b: Any) -> Any:
-        return implementation if _VECTOR in (a, b) else None
+        return implementation if isinstance(a, _VectorType) or isinstance(b, _VectorType) else None
 
 
 _define_operator(operator.add, "fadd")

@@ -1,7 +1,7 @@
 """A small dual simplex that adds constraints as they are violated. Its answers are suggestions, not proofs.
 
 It minimises t over noise in [-1, 1]^n. Each row of `generators` gives one z = centre + generators · noise,
-and each cut demands `on_z * z + on_noise * noise[row] + on_t * t + constant >= 0`.
+and each cut demands `on_z * z + on_noise * (one noise) + on_t * t + constant >= 0`.
 
 A library's solver takes a hundred microseconds for a call that has to take five, inside a kernel.
 """
@@ -9,6 +9,7 @@ A library's solver takes a hundred microseconds for a call that has to take five
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.verifier.circuit import Record, Records
@@ -21,15 +22,16 @@ from preshrunk.verifier.simd import (
     least,
     load,
     multiply_add,
-    spread,
     store,
     total,
     where_less,
+    zero_like,
 )
 
 CUT = np.dtype(
     [
         ("row", "u8"),
+        ("noise", "u8"),  # the row reads only the noises before this one
         ("on_z", "f8"),
         ("on_noise", "f8"),
         ("on_t", "f8"),
@@ -38,17 +40,17 @@ CUT = np.dtype(
         ("dual", "f8"),
     ]
 )
-CUTS_PER_ROW = 4
-_TOLERANCE = 1e-11
+_CUTS_PER_ROW = 4
+_TOLERANCE = 1e-13
+_PACE_STEPS = 4
 _LANE_NUMBERS = np.arange(float(LANES))
 
 
 class Program(NamedTuple):
-    generators: Floats  # [row, noise]; row i reads no noise past i
+    generators: Floats  # [row, noise]
     centres: Floats
     cuts: Records
-    solution: Floats  # the noise, and then t
-    z: Floats
+    solution: Floats  # the noises, and then t
     # Row 0 of the tableau gives t, and each other row one basic noise, in terms of the columns.
     tableau: Floats
     basic: Indices  # [tableau row]: its place in `solution`
@@ -59,30 +61,31 @@ class Program(NamedTuple):
 
 
 @inlined
-def padded(length: int) -> int:
-    return (length + LANES - 1) // LANES * LANES
+def width_for(noises: int) -> int:
+    """Whole vectors for the noises and t."""
+    return (noises // LANES + 1) * LANES
 
 
-def new_program(rows: int) -> Program:
-    width = padded(rows + 1)
+def new_program(rows: int, noises: int) -> Program:
+    stride = width_for(noises) | LANES  # an odd number of cache lines, so that rows do not evict each other
+    height = min(noises, _CUTS_PER_ROW * rows) + 2
     return Program(
-        generators=aligned_zeros(2 * width * width).reshape(1, -1),
-        centres=np.zeros(2 * width),
-        cuts=np.zeros(CUTS_PER_ROW * rows, CUT),
-        solution=aligned_zeros(width),
-        z=aligned_zeros(width),
-        tableau=aligned_zeros(width * width + width).reshape(1, -1),
-        basic=np.zeros(width + 1, np.int64),
-        owners=np.zeros(width, np.int64),
-        directions=aligned_zeros(width),
-        pivot_row=aligned_zeros(width),
-        ratios=aligned_zeros(width),
+        generators=aligned_zeros(rows, stride),
+        centres=np.zeros(rows),
+        cuts=np.zeros(_CUTS_PER_ROW * rows, CUT),
+        solution=aligned_zeros(stride + LANES + rows),
+        tableau=aligned_zeros(height, stride),
+        basic=np.zeros(height, np.int64),
+        owners=np.zeros(stride, np.int64),
+        directions=aligned_zeros(stride),
+        pivot_row=aligned_zeros(stride),
+        ratios=aligned_zeros(stride),
     )
 
 
 @inlined
 def _argmin(values: Floats, width: int) -> tuple[int, float]:
-    best, places, numbers = spread(np.inf), spread(0.0), load(_LANE_NUMBERS, 0)
+    best, places, numbers = zero_like(values) + np.inf, zero_like(values), load(_LANE_NUMBERS, 0)
     for start in range(0, width, LANES):
         chunk = load(values, start)
         places = where_less(chunk, best, numbers + start, places)
@@ -92,41 +95,28 @@ def _argmin(values: Floats, width: int) -> tuple[int, float]:
 
 
 @inlined
-def _add_row(target: Floats, place: int, factor: float, source: Floats, row: int, width: int) -> None:
-    for start in range(0, width, LANES):
-        sums = multiply_add(factor, load(source, (0, row * width + start)), load(target, place + start))
-        store(target, place + start, sums)
-
-
-@inlined
-def _update_z(program: Program, rows: int, noises: int, width: int) -> None:
-    for row in range(rows):
-        sums = spread(0.0)
-        for start in range(0, min(row + 1, noises), LANES):
-            sums = multiply_add(
-                load(program.generators, (0, row * width + start)), load(program.solution, start), sums
-            )
-        program.z[row] = program.centres[row] + total(sums)
-
-
-@inlined
-def _cut_value(program: Program, cut: Record, noises: int) -> float:
-    linear = cut.on_z * program.z[cut.row] + cut.on_noise * program.solution[cut.row]
-    return linear + cut.on_t * program.solution[noises] + cut.constant
-
-
-@inlined
-def _worst_cut(program: Program, first: int, cuts: int, noises: int) -> tuple[int, float]:
-    worst, score = -1, -_TOLERANCE
-    for index in range(first, cuts):
-        urgency = _cut_value(program, program.cuts[index], noises) * program.cuts[index].priority
-        if urgency < score:
-            worst, score = index, urgency
-    return worst, -score
+def _worst_cut(program: Program, cuts: int, noises: int) -> tuple[int, float]:
+    """The cut that most needs adding, or -1, and its violation."""
+    worst, violation, score, row, z = -1, 0.0, -_TOLERANCE, np.uint64(len(program.centres)), 0.0
+    for index in range(cuts):
+        cut = program.cuts[index]
+        if cut.row != row:
+            row, sums = cut.row, zero_like(program.solution)
+            for start in range(0, min(np.int64(cut.noise), noises), LANES):
+                sums = multiply_add(
+                    load(program.generators, (row, start)), load(program.solution, start), sums
+                )
+            z = program.centres[row] + total(sums)
+        room = cut.on_z * z + cut.on_noise * program.solution[cut.noise] + cut.constant
+        room += cut.on_t * program.solution[noises]
+        if room * cut.priority < score:
+            worst, violation, score = index, -room, room * cut.priority
+    return worst, violation
 
 
 @inlined
 def _worst_basic(program: Program, height: int) -> tuple[int, float]:
+    """The tableau row whose noise is furthest outside [-1, 1], or -1, and by how much."""
     worst, excess = -1, _TOLERANCE
     for row in range(1, height):
         beyond = abs(item(program.solution, program.basic[row])) - 1
@@ -136,28 +126,31 @@ def _worst_basic(program: Program, height: int) -> tuple[int, float]:
 
 
 @inlined
-def _coefficient(program: Program, cut: Record, place: int, width: int) -> float:
-    on_z = cut.on_z * item(program.generators, (0, np.int64(cut.row) * width + place))
-    return on_z + cut.on_noise if place == np.int64(cut.row) else on_z
+def _coefficient(program: Program, cut: Record, noise: int) -> float:
+    on_z = cut.on_z * item(program.generators, (cut.row, noise))
+    return on_z + cut.on_noise if noise == np.int64(cut.noise) else on_z
 
 
 @inlined
-def _express_cut(program: Program, cut: Record, noises: int, height: int, width: int) -> None:
+def _express_cut(program: Program, cut: Record, noises: int, height: int) -> None:
+    """Make the cut, in terms of the columns, the pivot row."""
     for column in range(noises + 1):
         owner = program.owners[column]
-        program.pivot_row[column] = _coefficient(program, cut, owner, width) if owner >= 0 else 0.0
+        program.pivot_row[column] = _coefficient(program, cut, owner) if owner >= 0 else 0.0
     for row in range(height):
-        factor = _coefficient(program, cut, program.basic[row], width) if row else cut.on_t
+        factor = _coefficient(program, cut, program.basic[row]) if row else cut.on_t
         if factor != 0:
-            _add_row(program.pivot_row, 0, factor, program.tableau, row, width)
+            for start in range(0, width_for(noises), LANES):
+                sums = multiply_add(
+                    factor, load(program.tableau, (row, start)), load(program.pivot_row, start)
+                )
+                store(program.pivot_row, start, sums)
 
 
 @inlined
-def _move(program: Program, column: int, step: float, height: int, width: int) -> None:
+def _move(program: Program, column: int, step: float, height: int) -> None:
     for row in range(height):
-        program.solution[np.uint64(program.basic[row])] += step * item(
-            program.tableau, (0, row * width + column)
-        )
+        program.solution[np.uint64(program.basic[row])] += step * item(program.tableau, (row, column))
     if program.owners[column] >= 0:
         program.solution[program.owners[column]] += step
 
@@ -166,12 +159,12 @@ def _move(program: Program, column: int, step: float, height: int, width: int) -
 def _repair(program: Program, violation: float, height: int, width: int) -> tuple[int, float]:
     """Move the cheapest columns until the pivot row is met. Gives the one that ends between its bounds.
 
-    That is -1 if all of them together fall short, by the amount returned.
+    If all of them together fall short, gives -1 and a step in the duals that passes every ratio and raises t to 0.
     """
-    largest = spread(0.0)
+    sizes = zero_like(program.pivot_row)
     for start in range(0, width, LANES):
-        largest = largest + absolute(load(program.pivot_row, start))
-    usable = 1e-10 * total(largest)
+        sizes = sizes + absolute(load(program.pivot_row, start))
+    usable, passed = 1e-10 * total(sizes), 0.0
     for start in range(0, width, LANES):
         row, directions = load(program.pivot_row, start), load(program.directions, start)
         ratios = absolute(load(program.tableau, (0, start)) / row)
@@ -179,43 +172,39 @@ def _repair(program: Program, violation: float, height: int, width: int) -> tupl
     while True:
         column, ratio = _argmin(program.ratios, width)
         if ratio == np.inf:
-            return -1, violation
+            return -1, passed + 2 * abs(program.solution[program.basic[0]]) / violation
         gain = 2 * abs(program.pivot_row[column])
         if program.owners[column] < 0 or gain >= violation:
-            _move(program, column, violation / program.pivot_row[column], height, width)
+            _move(program, column, violation / program.pivot_row[column], height)
             return column, 0.0
-        _move(program, column, 2 * program.directions[column], height, width)
+        _move(program, column, 2 * program.directions[column], height)
         program.directions[column] *= -1
         program.ratios[column] = np.inf
-        violation -= gain
+        violation, passed = violation - gain, ratio
 
 
 @inlined
 def _pivot(program: Program, column: int, sign: float, height: int, width: int) -> None:
     """Exchange `column` for sign * (the pivot row's variable). Tableau row `height` gets the old column."""
     tableau, inverse = program.tableau, 1 / program.pivot_row[column]
-    numbers = load(_LANE_NUMBERS, 0)
+    distances = load(_LANE_NUMBERS, 0) - column
     for start in range(0, width, LANES):
-        elsewhere = absolute(numbers + (start - column))
-        entering = where_less(elsewhere, 0.5, sign * inverse, load(program.pivot_row, start) * -inverse)
-        store(tableau, (0, height * width + start), entering)
+        others = load(program.pivot_row, start) * -inverse
+        store(tableau, (height, start), where_less(absolute(distances + start), 0.5, sign * inverse, others))
     for row in range(height):
-        factor = item(tableau, (0, row * width + column))
+        factor = item(tableau, (row, column))
         if factor != 0:
             for start in range(0, width, LANES):
-                old = where_less(
-                    absolute(numbers + (start - column)), 0.5, 0.0, load(tableau, (0, row * width + start))
-                )
-                new = multiply_add(factor, load(tableau, (0, height * width + start)), old)
-                store(tableau, (0, row * width + start), new)
+                old = where_less(absolute(distances + start), 0.5, 0.0, load(tableau, (row, start)))
+                store(tableau, (row, start), multiply_add(factor, load(tableau, (height, start)), old))
 
 
 @inlined
-def _start(program: Program, cut: int, noises: int, width: int) -> None:
-    """The corner that minimises t under one cut of the form t >= z."""
-    row, t = np.int64(program.cuts[cut].row), 0.0
-    for column in range(width):
-        cost = program.generators[0, row * width + column] if column < noises else 0.0
+def _start(program: Program, cut: int, noises: int) -> None:
+    """The corner that minimises t under one cut of the form t >= z - constant."""
+    row, t = program.cuts[cut].row, 0.0
+    for column in range(width_for(noises)):
+        cost = program.generators[row, column] if column < noises else 0.0
         direction = 0.0 if column >= noises else 1.0 if cost > 0 else -1.0
         program.tableau[0, column], program.directions[column] = cost, direction
         program.owners[column], program.solution[column], program.pivot_row[column] = column, -direction, 0.0
@@ -226,72 +215,68 @@ def _start(program: Program, cut: int, noises: int, width: int) -> None:
 
 
 @inlined
-def _read_duals(program: Program, cuts: int, noises: int, overshoot: float) -> None:
-    for index in range(cuts):
-        program.cuts[index].dual = 0.0
+def _read_duals(program: Program, noises: int, overshoot: float) -> None:
     for column in range(noises + 1):
         if program.owners[column] < 0:
             dual = program.tableau[0, column] - overshoot * program.pivot_row[column]
-            program.cuts[~program.owners[column]].dual = max(dual, 0.0)
+            program.cuts[~program.owners[column]].dual += max(dual, 0.0)
 
 
 @kernel
 def minimise(
-    program: Program, shape: tuple[int, int, int], first_cut: int, enough: float, steps: int, knobs: Floats
+    program: Program,
+    noises: int,
+    cuts: int,
+    first_cut: int,
+    enough: float,
+    patience: float,
+    stop: NDArray[np.bool_],
 ) -> int:
-    """Raise the lower bound on t until it is optimal, passes `enough`, or `steps` are spent.
+    """Raise the lower bound on t, and leave the `solution` and the cuts' duals. Gives the steps taken.
 
-    `shape` counts the rows, noises and cuts. Leaves `solution` and the cuts' duals, and gives the steps taken.
+    It stops at the optimum, once t passes `enough`, or when at its pace that would take over `patience` steps.
     """
-    rows, noises, cuts = shape
-    width, height = padded(noises + 1), 1
-    _start(program, first_cut, noises, width)
-    for step in range(steps):
-        if program.solution[noises] > enough:
-            _read_duals(program, cuts, noises, 0.0)
-            return step
-        leaving, violation = _worst_basic(program, height)
+    width, height, steps, overshoot = width_for(noises), 1, 0, 0.0
+    for index in range(cuts):
+        program.cuts[index].dual = 0.0
+    _start(program, first_cut, noises)
+    t, pace = program.solution[noises], 0.0
+    while t <= enough and (steps < _PACE_STEPS or pace * patience >= -t or patience == np.inf):
+        steps += 1
         cut, sign = -1, 1.0
-        if leaving < 0 or violation < knobs[1]:
-            _update_z(program, rows, noises, width)
-            cut, _ = _worst_cut(program, 0, cuts, noises)
-        if cut >= 0:
-            violation = -_cut_value(program, program.cuts[cut], noises)
-            _express_cut(program, program.cuts[cut], noises, height, width)
-        elif leaving >= 0:
+        leaving, violation = _worst_basic(program, height)
+        if leaving >= 0:
             sign = -1.0 if program.solution[program.basic[leaving]] > 0 else 1.0
             for start in range(0, width, LANES):
-                store(program.pivot_row, start, load(program.tableau, (0, leaving * width + start)) * sign)
+                store(program.pivot_row, start, load(program.tableau, (leaving, start)) * sign)
         else:
-            _read_duals(program, cuts, noises, 0.0)
-            return step
+            cut, violation = _worst_cut(program, cuts, noises)
+            if cut < 0:
+                break
+            _express_cut(program, program.cuts[cut], noises, height)
 
-        column, shortfall = _repair(program, violation, height, width)
+        column, overshoot = _repair(program, violation, height, width)
         if column < 0:
-            # Infeasible: the duals may go any distance along the pivot row. Go far enough to pass `enough`.
-            overshoot = 2 * (abs(enough) + abs(program.solution[noises]) + 1e-6) / shortfall
-            for other in range(noises + 1):
-                if program.pivot_row[other] != 0 and program.owners[other] >= 0:
-                    overshoot = max(overshoot, min(program.tableau[0, other] / program.pivot_row[other], 1e9))
-            _read_duals(program, cuts, noises, overshoot)
             if cut >= 0:
-                program.cuts[cut].dual += overshoot
-            return step
+                program.cuts[cut].dual = overshoot
+            break
         _pivot(program, column, sign, height, width)
         program.basic[height] = program.owners[column]
         height += program.owners[column] >= 0
-        program.directions[column] = sign
-        if cut >= 0:
-            program.owners[column] = ~cut
-        else:
-            program.owners[column] = program.basic[leaving]
+        program.directions[column], program.owners[column] = (
+            sign,
+            ~cut if cut >= 0 else program.basic[leaving],
+        )
+        if leaving >= 0:
             height -= 1
             program.basic[leaving] = program.basic[height]
             for start in range(0, width, LANES):
-                store(
-                    program.tableau,
-                    (0, leaving * width + start),
-                    load(program.tableau, (0, height * width + start)),
-                )
-    _read_duals(program, cuts, noises, 0.0)
+                store(program.tableau, (leaving, start), load(program.tableau, (height, start)))
+        if (
+            height == len(program.basic) or steps > 8 * cuts or stop[0]
+        ):  # so many steps mean that it is cycling
+            break
+        pace += (program.solution[noises] - t - pace) / min(steps, _PACE_STEPS)
+        t = program.solution[noises]
+    _read_duals(program, noises, overshoot)
     return steps

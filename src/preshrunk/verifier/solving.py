@@ -28,12 +28,14 @@ def solve(
     threads: int | None = None,
     seed: int = 0,
     replay: Callable[[Floats], bool] | None = None,
+    replay_suffices: bool = False,
     max_branches: int | None = None,
     progress: Progress = quiet,
 ) -> Verification:
     """Decide a query on the network's logits. Sound, and complete up to rounding.
 
     `replay` says whether the user's own file violates the property at an input; a counterexample must pass it.
+    It must also violate the property over the reals, unless `replay_suffices`.
     With one thread, and `max_branches` in place of a timeout, the result is always the same.
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
@@ -41,7 +43,10 @@ def solve(
     started = time.monotonic()
     merged_network, query, merged = merge_tied_inputs(network, query)
     examiner = Examiner(
-        merged_network, lower_network(merged_network), replay and (lambda x: replay(x[merged]))
+        merged_network,
+        lower_network(merged_network),
+        replay and (lambda x: replay(x[merged])),
+        replay_suffices,
     )
     search = Search(examiner, query.cases, threads or available_cores(), seed, max_branches)
     if timeout is None or timeout > 0:

@@ -10,7 +10,7 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.verifier import exact
-from preshrunk.verifier.bounds import OPEN, REFUTED
+from preshrunk.verifier.bounds import OPEN, REFUTED, UNDECIDED_BLOCKS
 from preshrunk.verifier.circuit import CONDITION
 from preshrunk.verifier.lowering import LoweredNetwork
 from preshrunk.verifier.problem import Problem
@@ -25,13 +25,9 @@ class Candidate:
 
     inputs: Floats
     moved_pins: tuple[int, ...]  # inputs that the property pins to a number that the type cannot hold
-    inside: bool  # in the region, those pins apart
     over_reals: bool  # proved to violate the property
     at_runtime: bool  # violates it when the user's file is run
-
-    @property
-    def is_counterexample(self) -> bool:
-        return self.inside and self.over_reals and self.at_runtime
+    is_counterexample: bool
 
 
 @dataclass(frozen=True)
@@ -39,12 +35,15 @@ class Examiner:
     network: Network
     lowered: LoweredNetwork
     replay: Replay | None
+    replay_suffices: bool
 
     def examine(self, problem: Problem, point: Floats, work: Workspace) -> Candidate:
         inputs, moved_pins, inside = self._representable(point, problem.case.box)
-        over_reals = inside and self._violates(problem, inputs, work)
+        over_reals = inside and not self.replay_suffices and self._violates(problem, inputs, work)
         at_runtime = over_reals if self.replay is None else inside and self.replay(inputs)
-        return Candidate(inputs, moved_pins, inside, over_reals, at_runtime)
+        return Candidate(
+            inputs, moved_pins, over_reals, at_runtime, at_runtime and (over_reals or self.replay_suffices)
+        )
 
     def _representable(self, point: Floats, box: Box) -> tuple[Floats, tuple[int, ...], bool]:
         (lower, upper), parts, first = box.outer, [], 0
@@ -72,7 +71,7 @@ class Examiner:
         circuit = problem.within(None)
         variables = circuit.variables
         variables["lower"][: circuit.inputs] = variables["upper"][: circuit.inputs] = inputs
-        status = problem.tighten(circuit, work, thorough=True)
+        status = problem.tighten(circuit, work, UNDECIDED_BLOCKS)
         if status == REFUTED:
             return False
         conditions = variables[variables["kind"] == CONDITION]

@@ -14,7 +14,8 @@ class Workspace(NamedTuple):
     coefficients: Floats  # [variable, 16]; all zero between passes
     rows: Floats  # [8, 16], for the block in hand
     values: Floats  # [variable]
-    multipliers: Floats  # [variable]: what a dual solution adds to the multiplier of each row
+    slopes: Floats  # [variable]: with the pushes, the multipliers that `certify` checks
+    pushes: Floats  # [variable]
     sensitivities: Floats  # [variable]: the coefficient of each value in the last certified bound
     scores: Floats  # [variable]
     box: Floats  # [2, input]
@@ -25,7 +26,9 @@ class Workspace(NamedTuple):
     stop: NDArray[np.bool_]  # one flag, which another thread sets to end the work
 
 
-KNOBS = np.array([0, 0, 1, 0, 0, 20, 0.5, 0, 1, 0, 1, 1, 0.1, 512, 20, 1, 0, 0, 0, 0, 0, 0, 0, 0.0])
+KNOBS = np.zeros(48)
+for _k, _v in {1: 0.25, 2: 0.3, 6: 0.5, 10: 1, 11: 1, 12: 0.1, 13: 512, 14: 20, 15: 1, 16: 20, 17: 3}.items():
+    KNOBS[_k] = _v
 
 
 def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
@@ -33,6 +36,7 @@ def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
     return Workspace(
         aligned_zeros(padded, WIDTH),
         aligned_zeros(LANES, WIDTH),
+        np.zeros(padded),
         np.zeros(padded),
         np.zeros(padded),
         np.zeros(padded),
