@@ -143,7 +143,7 @@ def test_an_equal_network_shares_its_file(net, tmp_path):
         ({}, "h", "network h is not declared. Give --network f=FILE."),
         ({"second": ""}, "f", "network g has no file"),
         ({"second": "(equal-to f)"}, "fg", "takes no file"),
-        ({"dtype": "float32"}, "f", "--arithmetic real"),
+        ({"dtype": "float64"}, "f", "--arithmetic real"),
         ({"dtype": "float64"}, "f", "A is declared float64, but the network's 'x' is float32"),
         ({"hidden": '(declare-hidden H real [1,3] "relu1")'}, "f", "H is declared with shape [1,3]"),
         ({"hidden": "(declare-output R real [1])"}, "f", "declares 2 output tensor(s)"),

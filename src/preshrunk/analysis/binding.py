@@ -4,38 +4,50 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.analysis.fit import check_fit
+from preshrunk.analysis.float32 import in_float32, largest_inputs
 from preshrunk.analysis.side_by_side import side_by_side
 from preshrunk.analysis.softmax import on_logits
 from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.formats.files import PathLike
-from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.networks import NetworkFile, as_file
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box, Query
-from preshrunk.model.verification import Point, Verification
+from preshrunk.model.verification import Point, Verdict, Verification
 
 Runnable = NetworkFile | Network
 """A file runs in onnxruntime. A network that has no file runs in float64."""
 
-Arithmetic = Literal["real"] | None
-"""The numbers that a proof is about. None takes them from the property's declarations."""
+_OVERFLOW_REASON = "float32 may overflow in this region. The property holds wherever it does not"
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`network` has no Softmax, and `query` is on its outputs. `stated` and `sources` are the user's own."""
+    """`network` has no Softmax, and `query` is on its outputs. `stated` and `sources` are the user's own.
+
+    In float32, `network` has radii for a runtime's rounding, and `query` covers every unsafe run.
+    """
 
     network: Network
     query: Query
     stated: Query
     sources: tuple[Runnable, ...]
+    arithmetic: Arithmetic = "real"
+    may_overflow: bool = False
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def replay_suffices(self) -> bool:
+        """Whether a run that violates the property settles it, whatever the reals say."""
+        return self.arithmetic == "float32"
 
     @property
     def files(self) -> list[NetworkFile]:
@@ -43,7 +55,7 @@ class Problem:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(note for file in self.files for note in file.notes))
+        return notes_of(*self.sources) + self.remarks
 
     def why_vacuous(self) -> str | None:
         """Why the property would hold for any network, or for any that ends in the same Softmax."""
@@ -55,25 +67,36 @@ class Problem:
         for source in self.sources:
             size = network_of(source).input_size
             own, rest = rest[:, :size], rest[:, size:]
-            outputs.append(source.run(own) if isinstance(source, NetworkFile) else source(own))
+            outputs.append(run_on(source, own))
         return np.concatenate(outputs, axis=1)[0]
 
     def replay(self, inputs: Floats) -> bool:
         """Whether the user's own files violate the user's own property at this input, with no tolerance."""
-        outputs = self.run(inputs)
+        return self.violates(self.stated, inputs, self.run(inputs))
+
+    def violates(self, query: Query, inputs: Floats, outputs: Floats) -> bool:
         if not (np.isfinite(inputs).all() and np.isfinite(outputs).all()):
             return False
         x, y = ([Fraction(value) for value in values.tolist()] for values in (inputs, outputs))
-        return any(self._admits(case.box, x) and case.unsafe.holds(x, y) for case in self.stated.cases)
+        return any(self._admits(case.box, x) and case.unsafe.holds(x, y) for case in query.cases)
+
+    def point_as_run(self, inputs: tuple[float, ...]) -> Point:
+        return Point(inputs, tuple(self.run(inputs).tolist()))
 
     def as_run(self, verification: Verification) -> Verification:
-        """The verifier's answer with the files' own outputs at each point, and their notes."""
+        """The verifier's answer with the files' own outputs at each point, and their notes.
+
+        A proof covers the files only once it has passed here: it is withdrawn if they may overflow.
+        """
+        if self.may_overflow and verification.verdict is Verdict.UNSAT:
+            verification = replace(verification, verdict=Verdict.UNKNOWN, reason=_OVERFLOW_REASON)
 
         def rerun(point: Point | None) -> Point | None:
-            return point and Point(point.inputs, tuple(self.run(point.inputs).tolist()))
+            return point and self.point_as_run(point.inputs)
 
         return replace(
             verification,
+            arithmetic=self.arithmetic,
             counterexample=rerun(verification.counterexample),
             closest=rerun(verification.closest),
             runtime_violation=rerun(verification.runtime_violation),
@@ -97,31 +120,71 @@ def network_of(source: Runnable) -> Network:
     return source.network if isinstance(source, NetworkFile) else source
 
 
+def run_on(source: Runnable, inputs: Floats) -> Floats:
+    return source.run(inputs) if isinstance(source, NetworkFile) else source(inputs)
+
+
+def names_of(*sources: Runnable) -> list[str]:
+    return [str(source.path) if isinstance(source, NetworkFile) else "the network" for source in sources]
+
+
+def notes_of(*sources: Runnable) -> tuple[str, ...]:
+    """What the user should know of how their files were read."""
+    return tuple(dict.fromkeys(note for s in sources if isinstance(s, NetworkFile) for note in s.notes))
+
+
 def bind(
-    query: Query, *sources: Runnable, arithmetic: Arithmetic = None, place: PathLike | None = None
+    query: Query, *sources: Runnable, arithmetic: Arithmetic | None = None, place: PathLike | None = None
 ) -> Problem:
-    """One source for each network that the query declares, in order. `place` is the query's file."""
+    """One source for each network that the query declares, in order. `place` is the query's file.
+
+    With no `arithmetic` it is float32 where the query declares that type, and otherwise real.
+    """
+    if arithmetic not in (None, *get_args(Arithmetic)):
+        raise InputError(f"arithmetic must be real or float32, not {arithmetic!r}.")
     networks = [network_of(source) for source in sources]
-    names = [str(source.path) if isinstance(source, NetworkFile) else "the network" for source in sources]
+    names = names_of(*sources)
     try:
         check_fit(query, networks, names)
-        if arithmetic != "real":
-            _require_real(query, networks)
+        if arithmetic != "real" and (_declared_arithmetic(query, networks, arithmetic) == "float32"):
+            return _bind_float32(query, sources)
         joined = side_by_side(networks)
         return Problem(replace(joined, softmax=()), on_logits(query, joined.softmax), query, sources)
     except InputError as error:
         raise InputError(error.cause, place) from None
 
 
-def _require_real(query: Query, networks: Sequence[Network]) -> None:
-    for declared, network in zip(query.networks, networks, strict=False):
-        tensors = declared.inputs + declared.hidden + declared.outputs
-        for ours, theirs in zip(tensors, network.inputs + network.outputs, strict=True):
-            if ours.dtype == "real":
-                continue
-            if ours.dtype == theirs.dtype:
-                cause = f"which demands a proof about {ours.dtype} execution"
-            else:
-                cause = f"but the network's {theirs.name!r} is {theirs.dtype}"
-            advice = "Give --arithmetic real for a proof about the reals."
+def _bind_float32(stated: Query, sources: Sequence[Runnable]) -> Problem:
+    files = tuple(source if isinstance(source, NetworkFile) else as_file(source) for source in sources)
+    joined = side_by_side([file.in_float32.network for file in files])
+    query, remarks = in_float32(on_logits(stated, joined.softmax, "float32"), joined.inputs)
+    shares = np.split(largest_inputs(query), np.cumsum([file.network.input_size for file in files])[:-1])
+    overflow = any(file.in_float32.may_overflow(own) for file, own in zip(files, shares, strict=True))
+    return Problem(replace(joined, softmax=()), query, stated, files, "float32", overflow, remarks)
+
+
+def _declared_arithmetic(query: Query, networks: Sequence[Network], asked: Arithmetic | None) -> Arithmetic:
+    """A declared type demands a proof about that type, so it must be the network's own."""
+    advice = "Give --arithmetic real for a proof about the reals."
+    typed = [
+        (ours, theirs)
+        for declared, network in zip(query.networks, networks, strict=False)
+        for ours, theirs in zip(
+            declared.inputs + declared.hidden + declared.outputs,
+            network.inputs + network.outputs,
+            strict=True,
+        )
+        if ours.dtype != "real"
+    ]
+    for ours, theirs in typed:
+        if ours.dtype != theirs.dtype:
+            cause = f"but the network's {theirs.name!r} is {theirs.dtype}"
             raise InputError(f"{ours.name} is declared {ours.dtype}, {cause}. {advice}")
+    if asked == "float32" or any(ours.dtype == "float32" for ours, _ in typed):
+        return "float32"
+    if typed:
+        ours = typed[0][0]
+        raise InputError(
+            f"{ours.name} is declared {ours.dtype}, which demands a proof about that type. {advice}"
+        )
+    return "real"

@@ -1,31 +1,49 @@
 """A property on the outputs of a final Softmax, restated on the logits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 from fractions import Fraction
+from functools import lru_cache
 
+from preshrunk.model.arithmetic import (
+    FLOAT32_ROUNDOFF,
+    SOFTMAX_ABSOLUTE_ERROR,
+    SOFTMAX_RELATIVE_ERROR,
+    Arithmetic,
+)
 from preshrunk.model.errors import InputError
-from preshrunk.model.query import And, Case, Constraint, Formula, Or, Query
+from preshrunk.model.query import And, Case, Constraint, Formula, Or, Query, all_of, any_of, disjuncts
 
 Group = tuple[int, ...]
 
 _UPWARD = Context(prec=100, rounding=ROUND_CEILING)
 
 
-def on_logits(query: Query, groups: Sequence[Group]) -> Query:
-    """The query that means the same over the reals, with each group's outputs taken before their Softmax."""
+def on_logits(query: Query, groups: Sequence[Group], arithmetic: Arithmetic = "real") -> Query:
+    """The query with each group's outputs taken before their Softmax.
+
+    Over the reals it means the same. In float32 it is met wherever a runtime's Softmax may meet the original.
+    """
     if not groups:
         return query
     group_of = {output: group for group in groups for output in group}
-    return replace(query, cases=tuple(Case(c.box, _formula(c.unsafe, group_of)) for c in query.cases))
+    restate = _constraint if arithmetic == "real" else _rounded_constraint
+    cases = (Case(case.box, _formula(case.unsafe, group_of, restate)) for case in query.cases)
+    return replace(query, cases=tuple(cases))
 
 
-def _formula(formula: Formula, group_of: Mapping[int, Group]) -> Formula:
+def _formula(
+    formula: Formula, group_of: Mapping[int, Group], restate: Callable[[Constraint, Group], Formula]
+) -> Formula:
     if not isinstance(formula, Constraint):
-        return type(formula)(tuple(_formula(part, group_of) for part in formula.parts))
+        parts = tuple(_formula(part, group_of, restate) for part in formula.parts)
+        if isinstance(formula, And):
+            return all_of(parts)
+        # Comparisons with the same output share its checks for underflow.
+        return Or(tuple(dict.fromkeys(disjuncts(Or(parts)))))
     normalised = [output for output, _ in formula.outputs if output in group_of]
-    return _constraint(formula, group_of[normalised[0]]) if normalised else formula
+    return restate(formula, group_of[normalised[0]]) if normalised else formula
 
 
 def _constraint(constraint: Constraint, group: Group) -> Formula:
@@ -52,6 +70,39 @@ def _constraint(constraint: Constraint, group: Group) -> Formula:
     )
 
 
+def _rounded_constraint(constraint: Constraint, group: Group) -> Formula:
+    """What the logits must meet if the outputs do, each of which has a relative and an absolute error."""
+    if _constraint(constraint, group) == And(()):  # this also refuses what it would over the reals
+        return And(())
+    coefficients = dict(constraint.outputs)
+    least = sum(min(coefficient, 0) for coefficient in coefficients.values())  # outputs lie in [0, 1]
+    if least > constraint.bound or (least == constraint.bound and constraint.strict):
+        return Or(())
+    error = Fraction(SOFTMAX_RELATIVE_ERROR + 2 * len(group) * FLOAT32_ROUNDOFF)
+    bound = constraint.bound + Fraction(SOFTMAX_ABSOLUTE_ERROR) * sum(map(abs, coefficients.values()))
+    weights = {i: (c := coefficients.get(i, Fraction(0))) - error * abs(c) - bound for i in sorted(group)}
+    # Each positive term w_i exp(z_i) is at most the sum of the negative ones, so its share is at most one of
+    # them. Nearly all goes to the heaviest, which gives the margin. The rest are the checks for underflow.
+    debts = {k: -weight for k, weight in weights.items() if weight < 0}
+    heaviest = max(debts, key=debts.__getitem__, default=None)
+    if heaviest is None:
+        return Or(()) if any(weights.values()) else And(())
+    shares = dict.fromkeys(debts, error / len(group)) | {heaviest: 1 - error if len(debts) > 1 else 1}
+    return all_of(
+        [
+            any_of([_ratio_at_most(i, k, debt / (shares[k] * weight)) for k, debt in debts.items()])
+            for i, weight in weights.items()
+            if weight > 0
+        ]
+    )
+
+
+def _ratio_at_most(i: int, k: int, ratio: Fraction) -> Constraint:
+    """exp(z_i) <= ratio * exp(z_k)."""
+    return Constraint((), tuple(sorted([(i, Fraction(1)), (k, Fraction(-1))])), _log_rounded_up(ratio))
+
+
+@lru_cache(maxsize=64)
 def _log_rounded_up(ratio: Fraction) -> Fraction:
     """Any logarithm but that of 1 is irrational. Rounding up widens the unsafe set, so that proofs stand."""
     if ratio == 1:

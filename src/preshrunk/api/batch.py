@@ -11,13 +11,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from preshrunk.analysis.binding import Arithmetic
 from preshrunk.api.verify import Answer, check_limits, load_verifier, log_warning, verify
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.files import PathLike, read_bytes, refuse_overwrite
 from preshrunk.formats.instances import Instance, read_instances
 from preshrunk.formats.networks import load_network
 from preshrunk.formats.results import ERROR, ResultsFile, Row, cell
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import Verdict
@@ -37,7 +37,7 @@ class Batch:
 class _Job:
     instance: Instance
     timeout: float | None
-    arithmetic: Arithmetic
+    arithmetic: Arithmetic | None
 
     @property
     def cells(self) -> tuple[str, str]:
@@ -65,7 +65,7 @@ def batch(
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
-    arithmetic: Arithmetic = None,
+    arithmetic: Arithmetic | None = None,
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
     on_row: Callable[[Row], None] | None = None,
@@ -123,7 +123,9 @@ def _still_stands(row: Row, job: _Job, table: Path, network_hash: _Hasher) -> bo
         return False
     if row.details:
         return row.details.get("question") == job.question(_spec_hash(job.instance.spec), network_hash)
-    # The table has come without its details, so only the files' dates can tell.
+    # The table has come without its details, so only the files' dates can tell, and not of the arithmetic.
+    if job.arithmetic:
+        return False
     return all(path.is_file() and path.stat().st_mtime <= table.stat().st_mtime for path in job.files)
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from preshrunk.analysis.binding import Arithmetic, Problem, Runnable, bind
+from preshrunk.analysis.binding import Problem, Runnable, bind
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile, load_network
 from preshrunk.formats.vnnlib import read_query
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Query
@@ -48,9 +49,16 @@ def open_query(source: QuerySource) -> Query:
     return read_query(source)
 
 
-def open_problem(networks: NetworkSources, spec: QuerySource, arithmetic: Arithmetic = None) -> Problem:
+def open_problem(
+    networks: NetworkSources, spec: QuerySource, arithmetic: Arithmetic | None = None
+) -> Problem:
     """Read a property and the networks that it speaks of, and check that they fit."""
     query, place = open_query(spec), path_of(spec)
+    return bind(query, *open_networks(networks, query, place), arithmetic=arithmetic, place=place)
+
+
+def open_networks(networks: NetworkSources, query: Query, place: Path | None) -> list[Runnable]:
+    """One for each network that the query speaks of, in order. `place` is the query's file."""
     if query.networks:
         sources = _sources_by_name(query, networks, place)
         opened = [open_network(sources[d.equal_to or d.name], d.hidden_nodes) for d in query.networks]
@@ -61,7 +69,7 @@ def open_problem(networks: NetworkSources, spec: QuerySource, arithmetic: Arithm
                 f"a VNN-LIB 1.0 property is about one network, but {len(given)} are given.", place
             )
         opened = [open_network(given[0])]
-    return bind(query, *opened, arithmetic=arithmetic, place=place)
+    return opened
 
 
 def _sources_by_name(query: Query, given: NetworkSources, place: Path | None) -> Mapping[str, NetworkSource]:

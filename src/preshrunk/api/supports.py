@@ -4,11 +4,11 @@ from preshrunk.formats.networks import OPERATORS, OPSET_RANGE
 from preshrunk.model.errors import InputError
 
 # These load in their usual roles, such as a product with a constant. The standard has no way to say so.
-_IN_PART = {"Cast", "CastLike", "Div", "Mul", "Shape", "Size"}
+_IN_PART = {"Cast", "CastLike", "Div", "Mul", "Pow", "Shape", "Size"}
 
 CAPABILITIES = {
     "onnx-opset-versions": tuple(map(str, OPSET_RANGE)),
-    "onnx-element-types": ("real",),
+    "onnx-element-types": ("real", "float32"),
     "onnx-operators": tuple(sorted(set(OPERATORS) - _IN_PART)),
     "vnnlib-versions": ("1.0", "2.1"),
     "hidden-node-theories": ("NH", "H"),

@@ -12,16 +12,18 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from preshrunk.analysis.binding import Arithmetic, Problem
+from preshrunk.analysis.binding import Problem
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem, path_of
 from preshrunk.formats.answers import competition_answer, serialised_assignments
 from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.verification import Verdict, Verification
 
 Result = TypeVar("Result")
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
 _STILL_READING = "The time ran out while the files were being read."
 
@@ -45,7 +47,7 @@ def verify(
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
-    arithmetic: Arithmetic = None,
+    arithmetic: Arithmetic | None = None,
     serialise_assignments: PathLike | None = None,
     result_file: PathLike | None = None,
     progress: Progress = quiet,
@@ -53,8 +55,9 @@ def verify(
 ) -> Answer:
     """Prove that no input meets the unsafe case that `spec` describes, or find one that does.
 
-    `network` is a file, a Network, or a mapping from the names that `spec` declares. `timeout` and the
-    answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
+    `network` is a file, a Network, or a mapping from the names that `spec` declares. `arithmetic` is "real"
+    or "float32", and by default what `spec` declares; a Network in float32 is its ONNX export. `timeout` and
+    the answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
     must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
     gets the answer as VNN-COMP reads it. Raises InputError for a file or an option that cannot be used.
     """
@@ -62,10 +65,29 @@ def verify(
     sources = [spec, *(network.values() if isinstance(network, Mapping) else [network])]
     inputs = [path for path in map(path_of, sources) if path]
     if result_file is not None:
-        _save(Path(result_file), b"error\n", inputs)  # stands if this run ends without an answer
+        save_output(Path(result_file), b"error\n", inputs)  # stands if this run ends without an answer
 
-    def read() -> tuple[Problem, str | None]:
-        problem = open_problem(network, spec, arithmetic)
+    problem, answer = decide(
+        lambda: open_problem(network, spec, arithmetic), timeout, threads, seed, progress, announce
+    )
+    if problem is None and arithmetic:
+        answer = replace(answer, arithmetic=arithmetic)
+    _write(answer, serialise_assignments, result_file, inputs)
+    return answer
+
+
+def decide(
+    open_it: Callable[[], AnyProblem],
+    timeout: float | None,
+    threads: int | None,
+    seed: int,
+    progress: Progress,
+    announce: Callable[[str], None],
+) -> tuple[AnyProblem | None, Answer]:
+    """Read a problem and solve it, under one time limit. The problem is None if reading took all of it."""
+
+    def read() -> tuple[AnyProblem, str | None]:
+        problem = open_it()
         return problem, problem.why_vacuous()
 
     started = time.perf_counter()
@@ -79,14 +101,15 @@ def verify(
             left = None if timeout is None else max(0.0, timeout - reading)
             found = _solve(problem, left, threads, seed, progress)
         else:
-            found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous, notes=problem.notes)
+            found = Verification(
+                verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=vacuous, notes=problem.notes
+            )
         answer = Answer(
             **vars(replace(found, seconds=reading + found.seconds)),
             declared=problem.stated.networks,
             sha256={file.path: file.sha256 for file in problem.files},
         )
-    _write(answer, serialise_assignments, result_file, inputs)
-    return answer
+    return problem, answer
 
 
 def load_verifier(announce: Callable[[str], None]) -> None:
@@ -125,6 +148,7 @@ def _solve(
         threads=threads,
         seed=seed,
         replay=problem.replay,
+        **({"replay_suffices": True} if problem.replay_suffices else {}),
         progress=progress,
     )
     return replace(problem.as_run(found), seconds=time.perf_counter() - started)
@@ -160,10 +184,10 @@ def _write(answer: Answer, folder: PathLike | None, result_file: PathLike | None
     if result_file is not None:
         files[Path(result_file)] = competition_answer(answer, answer.declared).encode()
     for path, content in files.items():
-        _save(path, content, inputs)
+        save_output(path, content, inputs)
 
 
-def _save(path: Path, content: bytes, inputs: list[Path]) -> None:
+def save_output(path: Path, content: bytes, inputs: list[Path]) -> None:
     if path.exists() and not path.is_file():
         raise InputError("this is a folder or a device. Name a file.", path)
     refuse_overwrite(path, inputs)

@@ -64,9 +64,9 @@ def _summary(result: Batch) -> dict[str, Any]:
 def _log(row: Row) -> None:
     remarks = [warning for key, warning in _WARNINGS.items() if row.details.get(key)]
     remarks += [row.details[key] for key in ("vacuous", "reason", "error") if row.details.get(key)]
-    notice(
-        ": ".join([f"{row.onnx}, {row.vnnlib}", f"{_in_words(row.verdict)} ({row.seconds:.3f} s)", *remarks])
-    )
+    arithmetic = f"{row.details['arithmetic']} arithmetic, " if "arithmetic" in row.details else ""
+    outcome = f"{_in_words(row.verdict)} ({arithmetic}{row.seconds:.3f} s)"
+    notice(": ".join([f"{row.onnx}, {row.vnnlib}", outcome, *remarks]))
 
 
 def _in_words(verdict: str) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from preshrunk.model.verification import Verdict
+
 PATH = click.Path(path_type=Path, readable=False)
 """Unchecked, because the readers say better what is wrong with a file."""
 
@@ -32,9 +34,34 @@ def _widths(ctx: click.Context, param: click.Parameter, text: str | None) -> tup
     return tuple(int(part) for part in parts)
 
 
+def _limits(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        lower, upper = map(float, text.split(","))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not two numbers, such as 0,1 or -inf,inf.") from None
+    return lower, upper
+
+
 def output(metavar: str, help: str) -> Callable[[Any], Any]:
     """The required `-o`."""
     return click.option("-o", "--output", type=PATH, required=True, metavar=metavar, help=help)
+
+
+def plant(required: bool) -> Callable[[Any], Any]:
+    """`--plant` and `--steps`, which close a loop around the network."""
+    file = click.option(
+        "--plant",
+        type=PATH,
+        required=required,
+        metavar="PLANT",
+        help="One step of the system that the network steers: a TOML file of equations, or an ONNX file.",
+    )
+    steps = click.option(
+        "--steps", type=int, required=required, metavar="K", help="How many steps the closed loop runs for."
+    )
+    return lambda command: file(steps(command))
 
 
 domain = click.option(
@@ -48,6 +75,16 @@ inputs = click.option(
     type=PATH,
     metavar="FILE",
     help="Real inputs, in place of or beside the domain: .npy, .npz (x, and labels y) or .csv.",
+)
+first = click.option("--first", type=click.IntRange(min=1), metavar="N", help="Use only the first N inputs.")
+epsilon = click.option(
+    "--epsilon", type=FiniteRange(min=0), metavar="E", help="How far each value of an input may move."
+)
+valid_range = click.option(
+    "--valid-range",
+    callback=_limits,
+    metavar="LOW,HIGH",
+    help="The values that an input can take. By default those of pixels for 8-bit images, and else any.",
 )
 decision = click.option(
     "--decision",
@@ -64,10 +101,21 @@ min_agreement = click.option(
     metavar="A",
     help="Find the smallest network that agrees with the original on this share of inputs, such as 0.97.",
 )
+window = click.option(
+    "--window",
+    metavar="A:B",
+    help="Count unsafe states only at these steps: a range such as 10:20, one step, or last. By default, all.",
+)
 arithmetic = click.option(
     "--arithmetic",
-    type=click.Choice(["real"]),
-    help="Read the network as a function on the reals, even where the property declares float32.",
+    type=click.Choice(["real", "float32"]),
+    help="What a proof covers: the network over the reals, or every float32 run of its file.",
+)
+gap = click.option(
+    "--tolerance",
+    type=FiniteRange(min=0),
+    metavar="T",
+    help="Stop when each proved figure is within T of the attained one. By default, 1/10,000 of its range.",
 )
 timeout = click.option(
     "--timeout", type=FiniteRange(min=0, min_open=True), metavar="S", help="Wall-clock limit in seconds."
@@ -80,5 +128,8 @@ threads = click.option(
 )
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="K", help="Seed of every random choice."
+)
+expect = click.option(
+    "--expect", type=click.Choice([v.value for v in Verdict]), help="Exit with 1 on any other verdict."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")

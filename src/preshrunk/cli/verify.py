@@ -11,7 +11,7 @@ from preshrunk.cli import options
 from preshrunk.cli.terminal import notice, print_json, progress
 from preshrunk.formats.answers import answer_record, standard_answer
 from preshrunk.formats.instances import parse_networks
-from preshrunk.model.verification import Point, Verdict, Verification
+from preshrunk.model.verification import Point, Verification
 
 _UNEXPECTED_VERDICT = 1
 _VALUES_SHOWN = 16
@@ -44,9 +44,7 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
 @options.seed
 @options.arithmetic
 @options.as_json
-@click.option(
-    "--expect", type=click.Choice([v.value for v in Verdict]), help="Exit with 1 on any other verdict."
-)
+@options.expect
 @click.option(
     "--serialise-assignments",
     "--assignments",
@@ -77,6 +75,11 @@ def command(
         click.echo(answer.verdict.value)
     else:
         click.echo(standard_answer(answer, answer.declared), nl=False)
+    conclude(answer, expect)
+
+
+def conclude(answer: Verification, expect: str | None) -> None:
+    """Say the answer in words, and exit with 1 if another was expected."""
     for line in _in_words(answer):
         notice(line)
     if expect not in (None, answer.verdict):
@@ -88,7 +91,7 @@ def _in_words(answer: Verification) -> Iterator[str]:
     if answer.vacuous:
         yield f"property holds, but it is VACUOUS, and no evidence about this network: {answer.vacuous}"
     else:
-        yield f"{answer.verdict.in_words} ({answer.seconds:.3f} s)"
+        yield f"{answer.verdict.in_words} ({answer.arithmetic} arithmetic, {answer.seconds:.3f} s)"
     if answer.reason:
         yield f"reason: {answer.reason}"
     if answer.closest:

@@ -24,7 +24,7 @@ def answer_record(answer: Verification) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "verdict": answer.verdict.value,
         "meaning": answer.verdict.in_words + (" vacuously" if answer.vacuous else ""),
-        "arithmetic": "real",
+        "arithmetic": answer.arithmetic,
         "vacuous": answer.vacuous,
         "reason": answer.reason,
         "counterexample": point(answer.counterexample),

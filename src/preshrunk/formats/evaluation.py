@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from preshrunk.model.activations import Sigmoid, Tanh
+from preshrunk.model.activations import Sigmoid, Sin, Tanh
+from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 
-_FLOAT32_ROUNDOFF = 2.0**-24
 _ROUNDINGS_ALLOWED = 256
 _SAMPLE_SCALES = (0.1, 1.0, 10.0)
 _NOISY_RUNS = 4
@@ -37,16 +37,23 @@ def sample_inputs(size: int) -> Floats:
     return samples.astype(np.float32).astype(np.float64)
 
 
-def disagreement(network: Network, inputs: Floats, outputs: Floats) -> str | None:
-    """Where `outputs` differ from the network's by more than float32 rounding explains, if they do."""
+def disagreement(
+    network: Network, inputs: Floats, outputs: Floats, as_run: Network | None = None
+) -> str | None:
+    """Where `outputs` differ from the network's by more than float32 rounding explains, if they do.
+
+    `as_run` is the same network with radii for a runtime's rounding, which show what cancels within a layer.
+    """
     with np.errstate(all="ignore"):
         values = network.values(inputs)
         expected = network.after_softmax(values[-1])
         gap = np.abs(outputs - expected)
-        allowed = _ROUNDINGS_ALLOWED * _FLOAT32_ROUNDOFF * np.abs(expected) + 1 / _LARGEST_COMPARED
+        allowed = _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF * np.abs(expected) + 1 / _LARGEST_COMPARED
         if (gap <= allowed).all():
             return None
-        runs = [np.abs(_noisy_outputs(network, inputs, run) - expected) for run in range(_NOISY_RUNS)]
+        noisy = as_run or network
+        calm = noisy(inputs)
+        runs = [np.abs(_noisy_outputs(noisy, inputs, run) - calm) for run in range(_NOISY_RUNS)]
         in_range = np.max([np.abs(value).max(axis=1) for value in values], axis=0) < _LARGEST_COMPARED
         wrong = np.argwhere(~(gap <= allowed + np.max(runs, axis=0)) & in_range[:, None])
     if not len(wrong):
@@ -59,16 +66,22 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
     """The outputs under exaggerated rounding errors, which shows how far cancellation magnifies them."""
     values = [inputs]
     for index, layer in enumerate(network.layers):
-        size = np.abs(layer.bias)
+        size = _size(layer.bias, layer.bias_radius)
         for term in layer.terms:
-            size = size + replace(term.map, weight=np.abs(term.map.weight)).apply(np.abs(values[term.source]))
+            sizes = replace(term.map, weight=_size(term.map.weight, term.map.radius))
+            size = size + sizes.apply(np.abs(values[term.source]))
         # Runs come in pairs of opposite sign, so that one of them crosses a nearby kink.
         noise = _scatter(size.shape, index + run // 2 * len(network.layers)) * (-1) ** run
-        noise *= _ROUNDINGS_ALLOWED * _FLOAT32_ROUNDOFF
+        noise *= _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF
         value = layer.activation.apply(layer.affine(values) + noise * size)
-        # Runtimes approximate these two with an absolute error.
-        values.append(value + noise if isinstance(layer.activation, Sigmoid | Tanh) else value)
+        # Runtimes approximate these with an absolute error.
+        values.append(value + noise if isinstance(layer.activation, Sigmoid | Tanh | Sin) else value)
     return network.after_softmax(values[-1])
+
+
+def _size(values: Floats, radius: Floats | None) -> Floats:
+    """The magnitudes, or those of numbers that a few roundings would move by `radius`."""
+    return np.maximum(np.abs(values), 0 if radius is None else radius / (8 * FLOAT32_ROUNDOFF))
 
 
 def _scatter(shape: tuple[int, ...], seed: int) -> Floats:

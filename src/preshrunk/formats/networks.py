@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,12 @@ from preshrunk.formats.evaluation import run_in_own_precision
 from preshrunk.formats.files import PathLike, decode_text, read_bytes, write_atomically
 from preshrunk.formats.nnet import format_nnet, parse_nnet
 from preshrunk.formats.onnx.container import open_container
-from preshrunk.formats.onnx.importer import import_network
+from preshrunk.formats.onnx.importer import import_float32, import_network
 from preshrunk.formats.onnx.operators import FULLY_SUPPORTED
 from preshrunk.formats.onnx.runtime import checked_runner
 from preshrunk.formats.onnx.schema import OPSETS
 from preshrunk.formats.onnx.writer import write_onnx
+from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -50,6 +51,12 @@ class NetworkFile:
     network: Network
     notes: tuple[str, ...]
     _run: Callable[[Floats], Floats] = field(repr=False)
+    _import_float32: Callable[[], Float32Network] = field(repr=False)
+
+    @cached_property
+    def in_float32(self) -> Float32Network:
+        """What a runtime computes. For a .nnet file, that is a runtime given the network saved as ONNX."""
+        return self._import_float32()
 
     def run(self, inputs: ArrayLike) -> Floats:
         """What the file itself computes, after any Softmax: [n, input_size] to [n, output_size]."""
@@ -76,6 +83,11 @@ def encode_network(network: Network) -> bytes:
     return write_onnx(network)
 
 
+def as_file(network: Network) -> NetworkFile:
+    """The ONNX file that `save_network` would write, held in memory."""
+    return _load_onnx(Path("<network>"), encode_network(network), ())
+
+
 def save_network(network: Network, path: PathLike) -> None:
     """Write the network atomically: as .nnet if the name ends so, and otherwise as ONNX."""
     try:
@@ -89,7 +101,8 @@ def save_network(network: Network, path: PathLike) -> None:
 def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:
     container = open_container(content, path.parent, hidden)
     network = import_network(container)
-    run, runtime_notes = checked_runner(container.model, network)
+    in_float32 = partial(import_float32, container)
+    run, runtime_notes = checked_runner(container.model, network, in_float32)
     notes = [*container.notes, *runtime_notes]
     for tensor in network.inputs:
         if any(isinstance(length, str) for length in tensor.shape[1:]):
@@ -97,7 +110,7 @@ def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile
                 f"Input {tensor.name!r} has dynamic axes, and is read as {list(tensor.fixed_shape)}."
             )
     digest = hashlib.sha256(b"".join([content, *container.external_data])).hexdigest()
-    return NetworkFile(path, digest, network, tuple(notes), run)
+    return NetworkFile(path, digest, network, tuple(notes), run, in_float32)
 
 
 def _load_nnet(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:
@@ -106,4 +119,5 @@ def _load_nnet(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile
     network, notes = parse_nnet(decode_text(content))
     notes += ("onnxruntime does not run .nnet files, so preshrunk evaluates this one itself, in float32.",)
     digest = hashlib.sha256(content).hexdigest()
-    return NetworkFile(path, digest, network, notes, partial(run_in_own_precision, network))
+    run = partial(run_in_own_precision, network)
+    return NetworkFile(path, digest, network, notes, run, lambda: as_file(network).in_float32)

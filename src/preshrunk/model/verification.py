@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from preshrunk.model.arithmetic import Arithmetic
+
 
 class Verdict(StrEnum):
     SAT = "sat"
@@ -33,8 +35,10 @@ class Verification:
     """A verdict with its evidence."""
 
     verdict: Verdict
+    arithmetic: Arithmetic = "real"
+    """The numbers that the verdict is about."""
     counterexample: Point | None = None
-    """After `sat`: violates the property both over the reals and when the file is run."""
+    """After `sat`: violates the property when the file is run and, in real arithmetic, over the reals."""
     reason: str | None = None
     """After `unknown`: why."""
     closest: Point | None = None

@@ -1,14 +1,16 @@
 """Vectors that are affine in earlier layers' outputs. All folding goes through `Affine`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.maps import Kernel, Map, Matrix, Pick, Scaling, counts_up, exact_sum, take_rows
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu
+from preshrunk.formats.onnx.rounding import Rounding
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.arithmetic import LIBRARY_ERROR
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import LinearMap
@@ -17,15 +19,25 @@ from preshrunk.model.network import Layer, Term
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The output of a layer or, with no argument, the network's input. It is deeper than what it reads."""
+    """The output of a layer or, with no argument, the network's input. It is deeper than what it reads.
+
+    Whatever is computed from an input that is `in_float32` keeps count of a runtime's roundings.
+    """
 
     size: int
     depth: int = 0
     argument: "Affine | None" = None
     activation: Activation = Identity()  # noqa: RUF009
+    in_float32: bool = False
 
     def read(self) -> "Affine":
-        return Affine(((self, Pick.identity(self.size)),), Ball(np.zeros(self.size)))
+        terms, zero = ((self, Pick.identity(self.size)),), Ball(np.zeros(self.size))
+        if not self.in_float32:
+            return Affine(terms, zero, None)
+        if isinstance(self.activation, Sigmoid | Tanh | Sin):
+            zero = zero.widened(np.full(self.size, LIBRARY_ERROR))
+        rounding = Rounding.of_copies(self.size)
+        return Affine(terms, zero, rounding.squared() if self.activation == Square() else rounding)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +46,24 @@ class Affine:
 
     terms: tuple[tuple[Source, Map], ...]
     bias: Ball
+    rounding: Rounding | None
+
+    @staticmethod
+    def constant(values: Ball) -> "Affine":
+        return Affine((), values, Rounding.of_constants(values))
 
     @property
     def size(self) -> int:
         return len(self.bias.mid)
 
     @property
+    def is_finite(self) -> bool:
+        return self.bias.is_finite and all(linear.weight.is_finite for _, linear in self.terms)
+
+    @property
     def plain_source(self) -> Source | None:
         """The source that this vector simply is, if any."""
-        if len(self.terms) != 1:
+        if len(self.terms) != 1 or (self.rounding and self.rounding.steps.any()):
             return None
         source, linear = self.terms[0]
         return source if isinstance(linear, Pick) and linear.is_identity and self.bias.is_zero else None
@@ -56,20 +77,40 @@ class Affine:
         """These rows, where -1 stands for zero."""
         if counts_up(rows, self.size):
             return self
-        return self._folded(lambda linear: linear.take(rows), lambda bias: take_rows(bias, rows))
+        return self._folded(
+            lambda linear: linear.take(rows),
+            lambda bias: take_rows(bias, rows),
+            lambda rounding: rounding.take(rows),
+        )
 
     def scaled(self, scaling: Scaling, factors: Ball) -> "Affine":
+        count = Rounding.over if scaling is Ball.__truediv__ else Rounding.times
         return self._folded(
-            lambda linear: linear.scaled(scaling, factors), lambda bias: scaling(bias, factors)
+            lambda linear: linear.scaled(scaling, factors),
+            lambda bias: scaling(bias, factors),
+            lambda rounding: count(rounding, factors),
         )
 
     def mapped(self, outer: Matrix | Kernel) -> "Affine":
         zero = Ball(np.zeros(outer.outputs))
-        return self._folded(outer.after, lambda bias: zero if bias.is_zero else outer.apply(bias))
+        return self._folded(
+            outer.after,
+            lambda bias: zero if bias.is_zero else outer.apply(bias),
+            lambda rounding: rounding.mapped(outer.weight, outer.outputs),
+        )
 
-    def __add__(self, other: "Affine") -> "Affine":
+    def plus(self, other: "Affine", rounds: bool = True) -> "Affine":
+        """Without `rounds`, the sum only spells out something that a runtime gets exactly."""
         bias = other.bias if self.bias.is_zero else self.bias + other.bias
-        return Affine(_merged(self.terms + other.terms), bias)
+        rounding = self.rounding and other.rounding and self.rounding.plus(other.rounding, rounds)
+        return Affine(_merged(self.terms + other.terms), bias, rounding)
+
+    def as_run(self) -> "Affine":
+        """With radii that cover what a float32 runtime computes in its place."""
+        assert self.rounding
+        widen = self.rounding.widen
+        terms = tuple((source, replace(linear, weight=widen(linear.weight))) for source, linear in self.terms)
+        return Affine(terms, widen(self.bias, is_bias=True), None)
 
     def activated(self, activation: Activation) -> "Affine":
         """End a layer here."""
@@ -77,26 +118,34 @@ class Affine:
         if inner and inner.argument and (limits := _limits(inner.activation)):
             lower, upper = (activation.apply(np.full(self.size, limit)) for limit in limits)
             return inner.argument.activated(Clip(lower, upper))
-        if not self.bias.is_finite or not all(linear.weight.is_finite for _, linear in self.terms):
+        if not self.is_finite:
             raise InputError("the weights overflow when they are multiplied out.")
         size = self.size
         if isinstance(activation, MaxPool):
             size = size // activation.window.input_positions * activation.window.output_positions
         depth = 1 + max((source.depth for source, _ in self.terms), default=0)
-        return Source(size, depth, self, activation).read()
+        argument = self
+        if self.rounding and isinstance(activation, Relu):
+            argument = replace(self, rounding=self.rounding.leaked(activation.leak))
+        return Source(size, depth, argument, activation, self.rounding is not None).read()
 
-    def _folded(self, fold: Callable[[Map], Map | None], fold_bias: Callable[[Ball], Ball]) -> "Affine":
+    def _folded(
+        self,
+        fold: Callable[[Map], Map | None],
+        fold_bias: Callable[[Ball], Ball],
+        count: Callable[[Rounding], Rounding],
+    ) -> "Affine":
         terms = []
         for source, linear in self.terms:
             folded = fold(linear)
             if folded is None:
-                return self.settled._folded(fold, fold_bias)
+                return self.settled._folded(fold, fold_bias, count)
             terms.append((source, folded))
-        return Affine(_merged(terms), fold_bias(self.bias))
+        return Affine(_merged(terms), fold_bias(self.bias), self.rounding and count(self.rounding))
 
 
-def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
-    """The layers that `output` depends on, in order. The last one gives `output`."""
+def arguments_of(output: Affine, network_input: Source) -> dict[Source, Affine]:
+    """The layers that `output` depends on, in order, with their arguments. The last one gives `output`."""
     last = output.settled.plain_source
     if last is network_input:
         last = output.activated(Identity()).plain_source
@@ -107,12 +156,19 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
         if source and source.argument and source not in arguments:
             arguments[source] = source.argument
             pending += [read for read, _ in source.argument.terms]
-    ordered = sorted(arguments, key=lambda source: source.depth)
-    numbers = {source: number for number, source in enumerate([network_input, *ordered])}
+    return dict(sorted(arguments.items(), key=lambda item: item[0].depth))
+
+
+def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
+    """The layers of `arguments_of`, as a Network holds them."""
+    arguments = arguments_of(output, network_input)
+    if network_input.in_float32:
+        arguments = {source: argument.as_run() for source, argument in arguments.items()}
+    numbers = {source: number for number, source in enumerate([network_input, *arguments])}
 
     maps = [linear for argument in arguments.values() for _, linear in argument.terms]
     has_windows = any(isinstance(linear, Kernel) for linear in maps) or any(
-        isinstance(source.activation, MaxPool) for source in ordered
+        isinstance(source.activation, MaxPool) for source in arguments
     )
 
     def finished(linear: Map) -> LinearMap:
@@ -125,7 +181,7 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
         terms = tuple(Term(numbers[source], finished(linear)) for source, linear in reads)
         return Layer(terms, argument.bias.mid, activation, argument.bias.radius)
 
-    return tuple(layer(arguments[source], source.activation) for source in ordered)
+    return tuple(layer(argument, source.activation) for source, argument in arguments.items())
 
 
 def _merged(terms: Iterable[tuple[Source, Map]]) -> tuple[tuple[Source, Map], ...]:

@@ -2,18 +2,20 @@
 
 import math
 from collections import defaultdict
+from typing import cast
 
 import numpy as np
 
 from preshrunk.formats.ball import Ball
-from preshrunk.formats.onnx.affine import Source, layers_of
+from preshrunk.formats.onnx.affine import Affine, Source, arguments_of, layers_of
 from preshrunk.formats.onnx.container import Container
 from preshrunk.formats.onnx.limits import MAX_ELEMENTS_IN_ALL, MAX_WIDTH
 from preshrunk.formats.onnx.node import Node, constant_value
 from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_SOFTMAX, OPERATORS
 from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
 from preshrunk.formats.onnx.tensors import decode_tensor
-from preshrunk.formats.onnx.values import Value, Variable, as_variable, concatenate, reshaped
+from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped
+from preshrunk.model.arithmetic import SAFELY_FINITE, Float32Network
 from preshrunk.model.arrays import Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
@@ -26,19 +28,30 @@ _ADVICE = {
 
 
 def import_network(container: Container) -> Network:
+    return _import(container, in_float32=False)[0]
+
+
+def import_float32(container: Container) -> Float32Network:
+    """The network with radii that cover every rounding of a float32 runtime."""
+    network, output, source = _import(container, in_float32=True)
+    roundings = [argument.rounding for argument in arguments_of(output, source).values()]
+    return Float32Network(network, tuple(float(rounding.gain.max()) for rounding in roundings if rounding))
+
+
+def _import(container: Container, in_float32: bool) -> tuple[Network, Affine, Source]:
     graph = container.model.graph
     _refuse_unsupported(graph)
     with np.errstate(all="ignore"):  # overflow is caught where a layer ends
-        walk = _Walk(graph, container.opset)
+        walk = _Walk(graph, container.opset, in_float32)
         for node in graph.node:
             walk.evaluate(node)
-        return walk.network(container.outputs)
+        return *walk.network(container.outputs), walk.source
 
 
 class _Walk:
     """The value and the element type of every tensor so far."""
 
-    def __init__(self, graph: proto.GraphProto, opset: int) -> None:
+    def __init__(self, graph: proto.GraphProto, opset: int, in_float32: bool) -> None:
         self.opset = opset
         self.values: dict[str, Value] = {}
         self.dtypes: dict[str, str] = {}
@@ -53,7 +66,7 @@ class _Walk:
         self.inputs = tuple(_input_tensor(value) for value in graph.input if value.name not in self.values)
         if len({tensor.name for tensor in self.inputs}) < max(len(self.inputs), 1):
             raise InputError("the graph has no input, or two of the same name.")
-        self.source = Source(sum(tensor.size for tensor in self.inputs))
+        self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32)
         _check_width("inputs", self.source.size)
         whole, start = self.source.read(), 0
         for tensor in self.inputs:
@@ -84,10 +97,12 @@ class _Walk:
         result = OPERATORS[operator](node)
         if node.attributes:
             raise InputError(f"attribute {', '.join(map(str, node.attributes))} is not supported.")
+        if self.source.in_float32 and _is_computed_constant(result):
+            result = _rounded_constant(cast(Real, result), node.dtype)
         if isinstance(result, Variable) and result.softmax is None:
             if not result.affine.terms:
                 result = result.flat().bias.reshape(*result.shape)
-            elif stored.doc_string == LAYER_END:
+            elif stored.doc_string == LAYER_END and not self.source.in_float32:
                 result = Variable.of(result.flat().settled, result.shape)
         for name, value in zip(writes, result if isinstance(result, list) else [result], strict=False):
             self.values[name], self.dtypes[name] = value, node.dtype
@@ -111,7 +126,7 @@ class _Walk:
             raise InputError("it computes with the output of a Softmax, which is supported only at the end.")
         return value
 
-    def network(self, declared: tuple[proto.ValueInfoProto, ...]) -> Network:
+    def network(self, declared: tuple[proto.ValueInfoProto, ...]) -> tuple[Network, Affine]:
         parts, tensors = [], []
         for output in declared:
             value = self._value(output.name)
@@ -122,8 +137,11 @@ class _Walk:
             tensors.append(Tensor(output.name, shape, self.dtypes[output.name]))
         _check_width("outputs", sum(tensor.size for tensor in tensors))
         joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
-        layers = layers_of(joined.flat(), self.source)
-        return Network(layers, self.inputs, tuple(tensors), self._softmax_outputs(joined))
+        flat = joined.flat()
+        network = Network(
+            layers_of(flat, self.source), self.inputs, tuple(tensors), self._softmax_outputs(joined)
+        )
+        return network, flat
 
     def _softmax_outputs(self, outputs: Variable) -> tuple[tuple[int, ...], ...]:
         if outputs.softmax is None:
@@ -136,6 +154,20 @@ class _Walk:
         if any(len(found) != 1 for group in groups for found in group):
             raise InputError("the outputs must hold each value of a Softmax exactly once. Export all of it.")
         return tuple(sorted(tuple(sorted(found[0] for found in group)) for group in groups))
+
+
+def _is_computed_constant(result: Value | list[Value]) -> bool:
+    if isinstance(result, Variable):
+        return not result.affine.terms and result.softmax is None
+    return isinstance(result, Ball) and result.steps > 0
+
+
+def _rounded_constant(result: Real, dtype: str) -> Ball:
+    constant = as_variable(result).flat()
+    assert constant.rounding
+    if dtype == "float16" or constant.rounding.gain.max(initial=0) > SAFELY_FINITE:
+        raise InputError("it computes a constant in float16, or one that may overflow float32.")
+    return constant.as_run().bias.reshape(*result.shape)
 
 
 def _check_width(side: str, size: int) -> None:

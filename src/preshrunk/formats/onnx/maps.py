@@ -48,7 +48,9 @@ class Pick:
 
     @cached_property
     def is_identity(self) -> bool:
-        unscaled = self.weight.radius is None and bool((self.weight.mid == 1).all())
+        unscaled = (
+            self.weight.radius is None and not ((self.weight.mid != 1) | (self.weight.magnitude != 1)).any()
+        )
         return unscaled and counts_up(self.columns, self.inputs)
 
     def take(self, rows: Indices) -> "Pick":
@@ -194,4 +196,4 @@ def _by_channel(factors: Ball, positions: int) -> Ball | None:
     images = factors.reshape(-1, positions)
     if (images.mid != images.mid[:, :1]).any():
         return None
-    return Ball(images.mid[:, 0], None if images.radius is None else images.radius.max(axis=1))
+    return images.moved(lambda array: array.max(axis=1))

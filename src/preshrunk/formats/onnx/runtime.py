@@ -9,6 +9,7 @@ import onnxruntime
 
 from preshrunk.formats.evaluation import disagreement, run_in_own_precision, sample_inputs
 from preshrunk.formats.onnx.schema import proto
+from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -18,7 +19,9 @@ Run = Callable[[Floats], Floats]
 _INPUT_VALUES_AT_ONCE = 2**18
 
 
-def checked_runner(model: proto.ModelProto, network: Network) -> tuple[Run, tuple[str, ...]]:
+def checked_runner(
+    model: proto.ModelProto, network: Network, in_float32: Callable[[], Float32Network]
+) -> tuple[Run, tuple[str, ...]]:
     """A function that runs `model`, once it is seen to agree with `network`, and notes for the user."""
     samples = sample_inputs(network.input_size)
     try:
@@ -32,8 +35,12 @@ def checked_runner(model: proto.ModelProto, network: Network) -> tuple[Run, tupl
         return partial(run_in_own_precision, network), (note,)
     if outputs.shape[1] != network.output_size:
         difference: str | None = f"it has {outputs.shape[1]} outputs there and {network.output_size} here"
-    else:
-        difference = disagreement(network, samples, outputs)
+    elif difference := disagreement(network, samples, outputs):
+        as_run = in_float32()  # slower, but it knows of cancellation and overflow between folded nodes
+        finite = [not as_run.may_overflow(np.abs(sample)) for sample in samples]
+        difference = (
+            disagreement(network, samples[finite], outputs[finite], as_run.network) if any(finite) else None
+        )
     if difference:
         raise InputError(
             f"the imported network differs from onnxruntime on a sample input: {difference}. "

@@ -65,7 +65,9 @@ def reshaped(value: AnyValue, shape: Sequence[int]) -> AnyValue:
 
 
 def as_variable(value: Real) -> Variable:
-    return value if isinstance(value, Variable) else Variable.of(Affine((), value.reshape(-1)), value.shape)
+    return (
+        value if isinstance(value, Variable) else Variable.of(Affine.constant(value.reshape(-1)), value.shape)
+    )
 
 
 def common_shape(*values: Value) -> tuple[int, ...]:
@@ -82,14 +84,14 @@ def common_shape(*values: Value) -> tuple[int, ...]:
     return shape
 
 
-def add(left: Real, right: Real) -> Real:
+def add(left: Real, right: Real, rounds: bool = True) -> Real:
     shape = common_shape(left, right)
     if isinstance(left, Ball):
         if isinstance(right, Ball):
             return left + right
         left, right = right, left
     base = one_row_each(left, shape)
-    total = base.affine + in_order_of(base, right)
+    total = base.affine.plus(in_order_of(base, right), rounds)
     return Variable(total.settled if len(total.terms) > _MAX_TERMS else total, base.rows)
 
 
@@ -97,8 +99,8 @@ def negate(value: Real) -> Real:
     return -value if isinstance(value, Ball) else multiply(value, Ball.exact(-1))
 
 
-def subtract(left: Real, right: Real) -> Real:
-    return add(left, negate(right))
+def subtract(left: Real, right: Real, rounds: bool = True) -> Real:
+    return add(left, negate(right), rounds)
 
 
 def multiply(left: Real, right: Real) -> Real:
@@ -137,9 +139,7 @@ def concatenate(parts: Sequence[Real], axis: int) -> Real:
     if all(isinstance(part, Variable) and part.affine is variables[0].affine for part in padded):
         joined = Variable(variables[0].affine, reduce(np.maximum, (part.rows for part in variables)))
     else:
-        joined = Variable.of(
-            reduce(Affine.__add__, (as_variable(part).flat() for part in padded)), owners.shape
-        )
+        joined = Variable.of(reduce(Affine.plus, (as_variable(part).flat() for part in padded)), owners.shape)
     return Variable(joined.affine, joined.rows, reduce(np.add, numbers) if numbers else None)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from preshrunk.formats.onnx.graph_builder import GraphBuilder
 from preshrunk.formats.onnx.schema import LAYER_END, TYPE_CODES
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Square
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
@@ -179,6 +179,8 @@ class _Writer:
             case Clip(lower, upper):
                 raised = self._apply("Max", wire, self._floats(lower.reshape(wire.shape)))
                 return self._apply("Min", raised, self._floats(upper.reshape(wire.shape)))
+            case Square():
+                return self._apply("Mul", wire, wire.name)
             case MaxPool(window):
                 channels = math.prod(wire.shape) // window.input_positions
                 images = self._shaped(wire, (channels, *window.input_shape))

@@ -1,11 +1,19 @@
 """The supported operators, a family to a module."""
 
 from preshrunk.formats.onnx.node import Operator
-from preshrunk.formats.onnx.operators import activations, arithmetic, constants, products, shapes, windows
+from preshrunk.formats.onnx.operators import (
+    activations,
+    arithmetic,
+    constants,
+    curves,
+    products,
+    shapes,
+    windows,
+)
 
 OPERATORS: dict[str, Operator] = {
     name: operator
-    for family in (activations, arithmetic, constants, products, shapes, windows)
+    for family in (activations, arithmetic, constants, curves, products, shapes, windows)
     for name, operator in family.OPERATORS.items()
 }
 """By name. Operators from outside the default domain have that domain as a prefix."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -28,19 +29,19 @@ from preshrunk.model.errors import InputError
 _NO_LOWER, _NO_UPPER = Ball.exact(-np.inf), Ball.exact(np.inf)
 
 
-def _leaky(value: Real, leak: float) -> Real:
+def leaky(value: Real, leak: float) -> Real:
     if not math.isfinite(leak):
         raise InputError("the slope is infinite.")
     if isinstance(value, Ball) and leak in (0, -1):  # these neither round nor widen an error
-        return Ball(np.asarray(Relu(leak).apply(value.mid)), value.radius)
+        return replace(value, mid=np.asarray(Relu(leak).apply(value.mid)))
     return activate(value, Relu(leak))
 
 
 def _prelu(node: Node) -> Real:
     value, slope = node.real(0), node.constant(1)
     if slope.radius is None and slope.mid.min() == slope.mid.max():
-        return _leaky(value, float(slope.mid.min()))
-    positive = _leaky(value, 0)
+        return leaky(value, float(slope.mid.min()))
+    positive = leaky(value, 0)
     return add(positive, multiply(subtract(value, positive), slope))
 
 
@@ -53,7 +54,7 @@ def _clipped(value: Real, lower: Ball, upper: Ball) -> Real:
     shape = common_shape(value, lower, upper)
     if isinstance(value, Ball):
         whole = value.moved(lambda array: np.broadcast_to(array, shape))
-        return Ball(np.asarray(np.clip(whole.mid, lower.mid, upper.mid)), whole.radius)
+        return replace(whole, mid=np.asarray(np.clip(whole.mid, lower.mid, upper.mid)))
     if np.isposinf(lower.mid).any() or np.isneginf(upper.mid).any():
         raise InputError("its result is infinite.")
     base = one_row_each(value, shape)
@@ -62,20 +63,20 @@ def _clipped(value: Real, lower: Ball, upper: Ball) -> Real:
     return activate(base, Relu() if is_relu else Clip(low, high))
 
 
-def _maximum(left: Real, right: Real) -> Real:
+def maximum(left: Real, right: Real) -> Real:
     if _is_exact(left):
         left, right = right, left
     if isinstance(right, Ball) and _is_exact(right):
         return _clipped(left, right, _NO_UPPER)
-    return add(right, _leaky(subtract(left, right), 0))
+    return add(right, leaky(subtract(left, right, rounds=False), 0), rounds=False)
 
 
-def _minimum(left: Real, right: Real) -> Real:
+def minimum(left: Real, right: Real) -> Real:
     if _is_exact(left):
         left, right = right, left
     if isinstance(right, Ball) and _is_exact(right):
         return _clipped(left, _NO_LOWER, right)
-    return subtract(left, _leaky(subtract(left, right), 0))
+    return subtract(left, leaky(subtract(left, right, rounds=False), 0), rounds=False)
 
 
 def _extreme(on_reals: Callable[[Real, Real], Real], on_integers: np.ufunc, node: Node) -> Value:
@@ -88,7 +89,7 @@ def _extreme(on_reals: Callable[[Real, Real], Real], on_integers: np.ufunc, node
 
 def _clip(node: Node) -> Real:
     value = node.real(0)
-    for position, name, absent, limit in ((1, "min", -np.inf, _maximum), (2, "max", np.inf, _minimum)):
+    for position, name, absent, limit in ((1, "min", -np.inf, maximum), (2, "max", np.inf, minimum)):
         if node.has(position):
             value = limit(value, node.real(position))
         elif (number := node.number(name, absent)) != absent:
@@ -113,14 +114,14 @@ def _softmax(node: Node) -> Variable:
 
 
 OPERATORS: dict[str, Operator] = {
-    "Relu": lambda node: _leaky(node.real(0), 0.0),
-    "LeakyRelu": lambda node: _leaky(node.real(0), node.number("alpha", 0.01)),
+    "Relu": lambda node: leaky(node.real(0), 0.0),
+    "LeakyRelu": lambda node: leaky(node.real(0), node.number("alpha", 0.01)),
     "PRelu": _prelu,
-    "Abs": lambda node: _leaky(node.real(0), -1.0),
+    "Abs": lambda node: leaky(node.real(0), -1.0),
     "Clip": _clip,
     "HardSigmoid": _hard_sigmoid,
-    "Max": partial(_extreme, _maximum, np.maximum),
-    "Min": partial(_extreme, _minimum, np.minimum),
+    "Max": partial(_extreme, maximum, np.maximum),
+    "Min": partial(_extreme, minimum, np.minimum),
     "Sigmoid": lambda node: activate(node.real(0), Sigmoid()),
     "Tanh": lambda node: activate(node.real(0), Tanh()),
     "Softmax": _softmax,

@@ -7,6 +7,7 @@ import numpy as np
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.node import Node, Operator, checked_axis
+from preshrunk.formats.onnx.operators.curves import product
 from preshrunk.formats.onnx.values import (
     Real,
     Value,
@@ -74,7 +75,7 @@ def _scaler(node: Node) -> Real:
 OPERATORS: dict[str, Operator] = {
     "Add": partial(_binary, add, np.add),
     "Sub": partial(_binary, subtract, np.subtract),
-    "Mul": partial(_binary, multiply, np.multiply),
+    "Mul": partial(_binary, product, np.multiply),
     "Div": partial(_binary, divide, _truncated_quotient),
     "Neg": _negate,
     "Sum": lambda node: reduce(add, node.reals()),
