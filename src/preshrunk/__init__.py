@@ -16,6 +16,10 @@ _EXPORTS = {
     "abstract": "api.abstract",
     "refine": "api.abstract",
     "batch": "api.batch",
+    "bounds": "api.bounds",
+    "compare": "api.compare",
+    "estimate": "api.estimate",
+    "radius": "api.radius",
     "demo": "api.demo",
     "always_decides": "model.properties",
     "box": "model.properties",
@@ -27,6 +31,7 @@ _EXPORTS = {
     "save_query": "formats.vnnlib",
     "read_query": "formats.vnnlib",
     "save_network": "formats.networks",
+    "reach": "api.reach",
     "shrink": "api.shrink",
     "supports": "api.supports",
     "verify": "api.verify",
@@ -36,8 +41,13 @@ if TYPE_CHECKING:
     from preshrunk.api.abstract import abstract as abstract
     from preshrunk.api.abstract import refine as refine
     from preshrunk.api.batch import batch as batch
+    from preshrunk.api.bounds import bounds as bounds
+    from preshrunk.api.compare import compare as compare
     from preshrunk.api.demo import demo as demo
+    from preshrunk.api.estimate import estimate as estimate
     from preshrunk.api.inspect import inspect as inspect
+    from preshrunk.api.radius import radius as radius
+    from preshrunk.api.reach import reach as reach
     from preshrunk.api.shrink import shrink as shrink
     from preshrunk.api.supports import supports as supports
     from preshrunk.api.verify import verify as verify

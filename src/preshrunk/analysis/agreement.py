@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -24,7 +25,8 @@ from preshrunk.model.verification import Verdict
 from preshrunk.training.sampling import in_chunks, uniform
 
 _SAMPLES, _SAMPLED_VALUES, _SAMPLES_IN_A_PART = 2**15, 2**22, 48
-_BRANCHES_IN_A_PART = 1000
+_BRANCHES_IN_A_PART = 500
+_FIRST_CREDIT, _CREDIT_FOR_A_PROOF = 2, 3
 _SMALLEST_PART = Fraction(1, 2**24)
 
 
@@ -75,9 +77,9 @@ def agreement(
         parts: Iterator[tuple[Box, Fraction]] = ((ball, Fraction(1, len(region))) for ball in region)
     else:
         parts = _by_volume(region)
-    while not allowance.is_spent() and (part := next(parts, None) or cutting.next_part()):
+    while not allowance.is_spent() and (part := (whole := next(parts, None)) or cutting.next_part()):
         progress(f"agreement is proved on {float(cutting.proved):.1%}", allowance.share)
-        cutting.settle(*part, allowance)
+        cutting.settle(*part, allowance, is_whole=whole is not None)
 
     seen = np.vstack([points, *cutting.found])
     ours, theirs = (decision.of(in_chunks(network.logits, seen)) for network in (first, second))
@@ -107,6 +109,8 @@ class _Cutting:
         self._joint, self._decision, self.random = joint, decision, random
         self._open: list[tuple[float, int, Box, Fraction]] = []
         self._order = itertools.count()
+        # For each size of part, the failures that it may still cost. Without any, parts are cut untried.
+        self._credit: dict[int, int] = defaultdict(lambda: _FIRST_CREDIT)
         self.proved = Fraction(0)
         self.found: list[Floats] = []
         """The verifier's counterexamples."""
@@ -114,20 +118,23 @@ class _Cutting:
     def next_part(self) -> tuple[Box, Fraction] | None:
         return heapq.heappop(self._open)[2:] if self._open else None
 
-    def settle(self, box: Box, share: Fraction, allowance: Allowance) -> None:
+    def settle(self, box: Box, share: Fraction, allowance: Allowance, is_whole: bool) -> None:
         points = spread_over(self._joint, [box], self.random, _SAMPLES_IN_A_PART)
         scores = self._decision.sign * self._joint.logits(points).reshape(len(points), 2, -1)
         choice = int(np.bincount(scores.argmax(axis=2).ravel()).argmax())
         margins = (scores[:, :, choice] - np.delete(scores, choice, axis=2).max(axis=2)).min(axis=1)
         hope = float((scores[:, 0].argmax(axis=1) == scores[:, 1].argmax(axis=1)).mean())
-        if margins.min() > 0:
+        size = share.denominator.bit_length() - share.numerator.bit_length()
+        if margins.min() > 0 and (is_whole or self._credit[size] > 0):
             found = allowance.solve(self._joint, self._losing(box, choice), _BRANCHES_IN_A_PART)
             if found.verdict is Verdict.UNSAT:
                 self.proved += share
+                self._credit[size] += _CREDIT_FOR_A_PROOF
                 return
             if found.counterexample:
                 self.found.append(np.array(found.counterexample.inputs))
             else:
+                self._credit[size] -= 1
                 hope /= 4  # hard to prove, so other parts of this size pay sooner
         else:
             allowance.branches += 1
@@ -168,7 +175,7 @@ def _cut(box: Box, axis: int, at: Fraction) -> tuple[Box, Box]:
 
 
 def _by_volume(boxes: Sequence[Box]) -> Iterator[tuple[Box, Fraction]]:
-    """Parts that overlap in faces only, with their shares. A box that pins more inputs than others has none."""
+    """Parts that share faces only, with their shares. A box that pins more inputs than others has none."""
     most = max(len(_widths(box)) for box in boxes)
     parts: list[Box] = []
     for box in boxes:

@@ -34,6 +34,10 @@ class Allowance:
             1.0 if self.is_spent() else max(self.seconds / self._timeout, self.branches / self._max_branches)
         )
 
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._timeout == math.inf else max(0.0, self._timeout - self.seconds)
+
     def is_spent(self, count_branches: bool = True) -> bool:
         return self.seconds >= self._timeout or (count_branches and self.branches >= self._max_branches)
 
@@ -51,7 +55,7 @@ class Allowance:
         found = solve(
             network,
             query,
-            timeout=None if self._timeout == math.inf else max(0.0, self._timeout - self.seconds),
+            timeout=self.seconds_left,
             max_branches=None if branches == math.inf else int(branches),
             threads=self._threads,
             seed=self._seed,

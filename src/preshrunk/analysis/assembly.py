@@ -18,6 +18,12 @@ class Assembly:
         self._like = like
         self._layers: list[Layer] = []
 
+    def fork(self) -> "Assembly":
+        """The same layers, to go on from in another way."""
+        twin = Assembly(self._like)
+        twin._layers = list(self._layers)
+        return twin
+
     def size(self, value: int) -> int:
         return self._layers[value - 1].size if value else self._like.input_size
 
@@ -55,7 +61,7 @@ class Assembly:
         radii = radius * ones if radius else None
         return Term(value, Sparse(weight * ones, entries, starts, self.size(value), radii))
 
-    def network(self, *ending: Layer) -> Network:
-        """The network so far, and then these layers. Its output is the last value."""
-        layers = (*self._layers, *ending)
+    def network(self) -> Network:
+        """Its output is the last value."""
+        layers = tuple(self._layers)
         return Network(layers, self._like.inputs, (Tensor("output", (layers[-1].size,)),))

@@ -55,9 +55,16 @@ class ValidRange:
     def around(self, point: Floats, epsilon: float) -> Box:
         return ball(point, epsilon, (self.lower, self.upper))
 
+    @property
+    def limits(self) -> list[float] | list[list[float]]:
+        """[lower, upper], each one number if it is the same for all inputs."""
+        if np.all(self.lower == np.min(self.lower)) and np.all(self.upper == np.max(self.upper)):
+            return [float(np.min(self.lower)), float(np.max(self.upper))]
+        return np.array(np.broadcast_arrays(self.lower, self.upper)).tolist()
+
     def __str__(self) -> str:
-        lower, upper = float(np.min(self.lower)), float(np.max(self.upper))
-        if np.any(self.lower != lower) or np.any(self.upper != upper):
+        lower, upper = self.limits
+        if isinstance(lower, list):
             return f"limited one by one, {self.origin}"
         limits = (
             "not limited" if (lower, upper) == (-math.inf, math.inf) else f"kept from {lower:g} to {upper:g}"
@@ -67,7 +74,7 @@ class ValidRange:
 
 @dataclass(frozen=True, eq=False)
 class Balls:
-    """The valid inputs within `epsilon` of any of the centres. An exact box is made only when it is needed."""
+    """The valid inputs within `epsilon` of any of the centres. Each exact box is made when it is needed."""
 
     centres: Floats
     epsilon: float

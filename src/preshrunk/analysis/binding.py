@@ -151,7 +151,7 @@ def bind(
         joined = side_by_side(networks)
         return Problem(replace(joined, softmax=()), on_logits(query, joined.softmax), query, sources)
     except InputError as error:
-        raise InputError(error.cause, place) from None
+        raise InputError(error.cause, error.path or place) from None
 
 
 def _bind_float32(stated: Query, sources: Sequence[Runnable]) -> Problem:

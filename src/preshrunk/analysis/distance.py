@@ -22,6 +22,7 @@ from preshrunk.training.sampling import in_chunks
 Region = Sequence[Box] | Balls
 
 _CLIMBS = 24
+_FEW_BALLS, _STEPS_ON_THE_HULL = 16, 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,13 +134,16 @@ class _Pair:
 
 
 def _around_inputs(pair: _Pair, balls: Balls, allowance: Allowance, progress: Progress) -> tuple[float, bool]:
-    """Always tighten the ball with the loosest bound. Until its turn, each has the bound of their hull."""
+    """Always tighten the ball with the loosest bound. Of many, each starts with the bound of their hull."""
     order = np.argsort(-pair.gaps(balls.centres), kind="stable").tolist()
     searches = {order[0]: pair.search([balls[order[0]]])}
-    hull = pair.search([balls.hull], counts=False) if len(balls) > 1 else None
-    while hull and hull.can_improve and not hull.is_bounded and not allowance.is_spent(count_branches=False):
-        hull.step(allowance)
-    ceiling = float(hull.proved.max()) if hull else math.inf
+    ceiling = math.inf
+    if len(balls) > _FEW_BALLS:
+        hull = pair.search([balls.hull], counts=False)
+        for _ in range(_STEPS_ON_THE_HULL):
+            if hull.can_improve and not allowance.is_spent(count_branches=hull.is_bounded):
+                hull.step(allowance)
+        ceiling = float(hull.proved.max())
     waiting, settled, converged = [(-ceiling, rank, index) for rank, index in enumerate(order)], 0.0, True
     while waiting and not allowance.is_spent(count_branches=waiting[0][0] > -math.inf):
         _, rank, index = heapq.heappop(waiting)
@@ -157,5 +161,5 @@ def _around_inputs(pair: _Pair, balls: Balls, allowance: Allowance, progress: Pr
 
 
 def _after_softmax(bound: float, is_all_softmax: bool) -> float:
-    """Logits that move by at most d change any odds by at most e^2d, and a probability by at most tanh(d/2)."""
+    """Logits that move by up to d change any odds by up to e^2d, and so a probability by tanh(d/2)."""
     return min(math.tanh(bound / 2) * (1 + 1e-12), 1.0) if is_all_softmax else bound

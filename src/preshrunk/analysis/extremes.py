@@ -25,7 +25,7 @@ from preshrunk.training.sampling import in_chunks
 DEFAULT_TOLERANCE = 1e-4
 """As a share of the attained range."""
 
-_LARGEST = 1e99
+_LARGEST, _CLOSEST = 1e99, 1e-9
 _FIRST_BRANCHES = 64
 _GENTLEST_STEP, _BOLDEST_STEP = 1.25, 64.0
 
@@ -166,12 +166,14 @@ class Tightening:
 
     @property
     def _widths(self) -> Floats:
-        return self.levels + np.roll(self.levels, self._network.output_size)
+        """An output that has looked constant takes the widest range, or its gap would hold up all others."""
+        widths = self.levels + np.roll(self.levels, self._network.output_size)
+        return np.where(widths > _CLOSEST * np.abs(self.levels), widths, widths.max())
 
     @property
     def _units(self) -> Floats:
         """The gap that each end may keep. Rounding keeps any proof from coming much closer than the least."""
-        least = np.full_like(self.attained, 1e-9 * (np.abs(self.levels).max() or 1))
+        least = np.full_like(self.attained, _CLOSEST * (np.abs(self.levels).max() or 1))
         return np.maximum(
             least, DEFAULT_TOLERANCE * self._widths if self._tolerance is None else self._tolerance
         )
@@ -203,6 +205,25 @@ class _Prover:
             self.step = max(math.sqrt(self.step), _GENTLEST_STEP)
             self.branches = 2 * max(self.branches, branches)
         return True
+
+
+def after_softmax(network: Network, ranges: Sequence[Range]) -> tuple[Range, ...]:
+    """Ranges of the outputs, from those of the logits. A probability's gap does not close with theirs."""
+    points = np.array([end.inputs for each in ranges for end in (each.lower, each.upper)])
+    outputs, result = network(points), list(ranges)
+    proved = np.array([(each.lower.proved, each.upper.proved) for each in ranges])
+    for group in network.softmax:
+        for output in group:
+            rivals, ends = [rival for rival in group if rival != output], []
+            for side, sign in enumerate((-1, 1)):
+                # A probability rises with its own logit, and falls with every rival's.
+                with np.errstate(over="ignore"):
+                    odds = np.exp(proved[rivals, 1 - side] - proved[output, side]).sum()
+                limit = float(np.clip((1 + sign * 1e-11) / (1 + odds) + sign * 1e-300, 0, 1))
+                best = (sign * outputs[:, output]).argmax()
+                ends.append(Extreme(limit, float(outputs[best, output]), tuple(points[best].tolist())))
+            result[output] = Range(*ends)
+    return tuple(result)
 
 
 def _passing(boxes: Sequence[Box], thresholds: Floats, asked: np.ndarray) -> Query:

@@ -9,7 +9,7 @@ import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.balls import ValidRange
-from preshrunk.analysis.binding import Runnable, bind, network_of
+from preshrunk.analysis.binding import Runnable, bind, network_of, notes_of
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
@@ -50,6 +50,7 @@ class Robustness:
     decision: Decision
     accuracy: float | None
     """None where the inputs have no labels."""
+    notes: tuple[str, ...]
 
     @property
     def proved_share(self) -> float:
@@ -110,7 +111,12 @@ def robustness(
         radii.append(around.radius(own))
     accuracy = None if samples.labels is None else float((predicted == labels).mean())
     return Robustness(
-        radii=tuple(radii), epsilon=epsilon, valid_range=valid, decision=decision, accuracy=accuracy
+        radii=tuple(radii),
+        epsilon=epsilon,
+        valid_range=valid,
+        decision=decision,
+        accuracy=accuracy,
+        notes=notes_of(source),
     )
 
 

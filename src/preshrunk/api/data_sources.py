@@ -1,9 +1,12 @@
 """Inputs and domains that may be paths or objects, turned into objects."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from preshrunk.analysis.balls import ValidRange
 from preshrunk.api.sources import path_of
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.samples import Samples, read_samples
@@ -41,3 +44,38 @@ def open_domain(source: DomainSource, input_size: int) -> tuple[Box, ...]:
             f"a domain is a VNN-LIB file, or one or more box(lower, upper) of {input_size} inputs."
         )
     return boxes
+
+
+def open_valid_range(
+    limits: tuple[ArrayLike, ArrayLike] | None, domain: DomainSource | None, inputs: np.ndarray
+) -> ValidRange:
+    """What real inputs may be moved within: the limits or the domain, if either is given."""
+    if limits is not None and domain is not None:
+        raise InputError("--valid-range and --domain both state the valid inputs. Give one.")
+    if domain is not None:
+        boxes = open_domain(domain, inputs.shape[1])
+        if len(boxes) > 1:
+            raise InputError(f"around inputs, the domain is one box, and not {len(boxes)}.", path_of(domain))
+        return ValidRange(*boxes[0].outer).require(inputs)
+    if limits is None:
+        return ValidRange.of(inputs)
+    try:
+        lower, upper = (np.broadcast_to(np.ravel(x).astype(float), inputs.shape[1]) for x in limits)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a valid range is (lower, upper), each 1 or {inputs.shape[1]} numbers.") from error
+    if not (lower <= upper).all():
+        raise InputError("the valid range is empty. Give the lower limit first.")
+    return ValidRange(lower, upper).require(inputs)
+
+
+def first_of(samples: Samples, count: int | None) -> Samples:
+    if count is not None and count < 1:
+        raise InputError(f"take at least the first 1 input, not {count}.")
+    return Samples(samples.inputs[:count], None if samples.labels is None else samples.labels[:count])
+
+
+def check_amounts(**amounts: float | None) -> None:
+    """Each is left out, or is a finite number that is not negative."""
+    for name, amount in amounts.items():
+        if amount is not None and not 0 <= amount < math.inf:
+            raise InputError(f"{name} must be a finite number, 0 or more, not {amount}.")

@@ -22,6 +22,11 @@ COMMANDS = {
     "verify": "Prove that a network meets a property, or find a counterexample.",
     "batch": "Verify every instance of a VNN-COMP list.",
     "abstract": "Remove hidden neurons from a network, with no training.",
+    "reach": "Prove that a controller keeps a plant safe, or find a run that is not.",
+    "compare": "Find and prove how far two networks can differ.",
+    "bounds": "Prove the range of each output over a domain.",
+    "radius": "Find how far inputs can move before the decision changes.",
+    "estimate": "Measure the share of a region that violates a property, by sampling.",
     "inspect": "Say what networks and properties hold, and whether they fit each other.",
     "supports": "Answer the VNN-LIB standard's questions about this verifier.",
 }

@@ -1,0 +1,62 @@
+"""The range of each output."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from preshrunk.analysis.binding import network_of, notes_of
+from preshrunk.analysis.extremes import Range, after_softmax, extremes
+from preshrunk.api.data_sources import DomainSource, check_amounts, open_domain
+from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.api.verify import check_limits, load_verifier, log_warning
+from preshrunk.model.progress import Progress, quiet
+
+DEFAULT_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    outputs: tuple[Range, ...]
+    logits: tuple[Range, ...] | None
+    """The ranges before a final Softmax, if there is one. These are the ones that are tightened."""
+    converged: bool
+    """Whether every gap came within the tolerance before the time ran out."""
+    branches: int
+    seconds: float
+    notes: tuple[str, ...]
+
+
+def bounds(
+    network: NetworkSource,
+    domain: DomainSource,
+    *,
+    tolerance: float | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Bounds:
+    """For each output, a range that is proved over the reals beside the one that is attained.
+
+    They are tightened until the timeout, or until they are within `tolerance` of each other, which by default
+    is 1/10,000 of the attained range. Raises InputError for a file or an option that cannot be used.
+    """
+    check_limits(timeout, threads, seed)
+    check_amounts(tolerance=tolerance)
+    source = open_network(network)
+    opened = network_of(source)
+    boxes = open_domain(domain, opened.input_size)
+    load_verifier(announce)
+    started = time.perf_counter()
+    found = extremes(
+        opened, boxes, timeout=timeout, tolerance=tolerance, threads=threads, seed=seed, progress=progress
+    )
+    return Bounds(
+        outputs=after_softmax(opened, found.ranges),
+        logits=found.ranges if opened.softmax else None,
+        converged=found.converged,
+        branches=found.branches,
+        seconds=time.perf_counter() - started,
+        notes=notes_of(source),
+    )

@@ -1,0 +1,104 @@
+"""How far two networks can differ."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from preshrunk.analysis.agreement import Agreement, agreement
+from preshrunk.analysis.balls import Balls, ValidRange
+from preshrunk.analysis.binding import network_of, notes_of
+from preshrunk.analysis.distance import Distance, Region, distance, require_comparable
+from preshrunk.api.bounds import DEFAULT_TIMEOUT
+from preshrunk.api.data_sources import (
+    DomainSource,
+    SampleSource,
+    check_amounts,
+    first_of,
+    open_domain,
+    open_samples,
+    open_valid_range,
+)
+from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.api.verify import check_limits, load_verifier, log_warning
+from preshrunk.model.decision import decision_for
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Distance):
+    outputs: tuple[tuple[float, ...], tuple[float, ...]]
+    """Each network's outputs at `inputs`."""
+    agreement: Agreement | None
+    """None where the outputs are values."""
+    valid_range: ValidRange | None
+    """What the neighbourhoods of real inputs were kept to."""
+    seconds: float
+    notes: tuple[str, ...]
+
+
+def compare(
+    a: NetworkSource,
+    b: NetworkSource,
+    domain: DomainSource | None = None,
+    *,
+    inputs: SampleSource | None = None,
+    epsilon: float | None = None,
+    valid_range: tuple[ArrayLike, ArrayLike] | None = None,
+    first: int | None = None,
+    decision: str | None = None,
+    tolerance: float | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Comparison:
+    """The largest absolute difference of any output: `observed`, and `proved` over the reals.
+
+    The region is `domain`, or else the valid inputs within `epsilon` of `inputs`, as in `radius`. With a
+    `decision` or a final Softmax, half of the time or more goes to proving where the decisions agree. Raises
+    InputError for a file or an option that cannot be used.
+    """
+    check_limits(timeout, threads, seed)
+    check_amounts(epsilon=epsilon, tolerance=tolerance)
+    sources = open_network(a), open_network(b)
+    ours, theirs = map(network_of, sources)
+    require_comparable(ours, theirs)
+    rule = decision_for(ours, decision)
+    if inputs is not None and epsilon is not None:
+        samples = open_samples(inputs, ours.input_size)
+        valid = open_valid_range(valid_range, domain, samples.inputs)
+        region: Region = Balls(first_of(samples, first).inputs, epsilon, valid)
+    elif domain is not None and all(x is None for x in (inputs, epsilon, valid_range, first)):
+        region, valid = open_domain(domain, ours.input_size), None
+    else:
+        raise InputError("say where to compare: give --domain alone, or --inputs with --epsilon.")
+
+    load_verifier(announce)
+    started, agreed = time.perf_counter(), None
+    found = distance(
+        ours,
+        theirs,
+        region,
+        timeout=timeout and timeout / (2 if rule else 1),
+        tolerance=tolerance,
+        threads=threads,
+        seed=seed,
+        progress=progress,
+    )
+    if rule:
+        left = timeout and timeout - (time.perf_counter() - started)
+        agreed = agreement(
+            ours, theirs, region, rule, timeout=left, threads=threads, seed=seed, progress=progress
+        )
+    return Comparison(
+        **vars(found),
+        outputs=(tuple(ours(found.inputs)[0].tolist()), tuple(theirs(found.inputs)[0].tolist())),
+        agreement=agreed,
+        valid_range=valid,
+        seconds=time.perf_counter() - started,
+        notes=notes_of(*sources),
+    )

@@ -1,0 +1,75 @@
+"""Robustness around real inputs."""
+
+from collections.abc import Callable
+
+from numpy.typing import ArrayLike
+
+from preshrunk.analysis.binding import network_of
+from preshrunk.analysis.robustness import Robustness, robustness
+from preshrunk.api.data_sources import (
+    DomainSource,
+    SampleSource,
+    check_amounts,
+    first_of,
+    open_samples,
+    open_valid_range,
+)
+from preshrunk.api.sources import NetworkSource, open_network, path_of
+from preshrunk.api.verify import check_limits, load_verifier, log_warning
+from preshrunk.model.decision import Decision, decision_for
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+
+DEFAULT_TIMEOUT_EACH = 5.0
+
+
+def radius(
+    network: NetworkSource,
+    inputs: SampleSource,
+    *,
+    epsilon: float | None = None,
+    decision: str | None = None,
+    valid_range: tuple[ArrayLike, ArrayLike] | None = None,
+    domain: DomainSource | None = None,
+    first: int | None = None,
+    timeout: float | None = None,
+    timeout_each: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Robustness:
+    """For each input, the largest L∞ radius that is proved and the smallest that is broken.
+
+    With `epsilon`, each input is settled at that radius alone. Inputs keep to `valid_range` or `domain`,
+    and by default 8-bit images to the range of pixels. `decision` is argmax by default. With neither
+    `timeout` (for all) nor `timeout_each`, each input gets 5 s.
+    Raises InputError for a file or an option that cannot be used.
+    """
+    check_limits(timeout, threads, seed)
+    check_limits(timeout_each, threads, seed)
+    check_amounts(epsilon=epsilon)
+    source = open_network(network)
+    opened = network_of(source)
+    if opened.output_size == 1:
+        cause = (
+            "a radius is about a decision among outputs, and this network has one. Try `preshrunk bounds`."
+        )
+        raise InputError(cause, path_of(network))
+    rule = decision_for(opened, decision) or Decision.ARGMAX
+    samples = open_samples(inputs, opened.input_size)
+    valid = open_valid_range(valid_range, domain, samples.inputs)
+    samples = first_of(samples, first)
+    load_verifier(announce)
+    return robustness(
+        source,
+        samples,
+        epsilon,
+        decision=rule,
+        valid_range=valid,
+        timeout_each=timeout_each or (None if timeout else DEFAULT_TIMEOUT_EACH),
+        timeout=timeout,
+        threads=threads,
+        seed=seed,
+        progress=progress,
+    )

@@ -1,0 +1,73 @@
+"""`preshrunk compare`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preshrunk.analysis.agreement import Agreement
+from preshrunk.api.bounds import DEFAULT_TIMEOUT
+from preshrunk.api.compare import Comparison, compare
+from preshrunk.cli import options
+from preshrunk.cli.figures import VALUES_SHOWN, at_least, at_most, show, values
+from preshrunk.cli.terminal import notice, progress
+
+_DISAGREEMENTS_SHOWN = 8
+
+
+@click.command("compare")
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@options.domain
+@options.inputs
+@options.first
+@options.epsilon
+@options.valid_range
+@options.decision
+@options.gap
+@options.timeout
+@options.threads
+@options.seed
+@options.as_json
+def command(a: Path, b: Path, timeout: float | None, as_json: bool, **settings: Any) -> None:
+    """Find the largest difference between any output of the networks A and B, and prove a limit to it.
+
+    Give --domain, or --inputs with --epsilon. The two figures are tightened until they meet, or for 30 s
+    unless --timeout says otherwise. With --decision, also prove a share on which the decisions agree.
+    """
+    with progress() as report:
+        result = compare(
+            a, b, timeout=timeout or DEFAULT_TIMEOUT, progress=report, announce=notice, **settings
+        )
+    record = {**asdict(result), "valid_range": result.valid_range and result.valid_range.limits}
+    show(as_json, {"arithmetic": "real", **record}, _in_words(result), result.notes)
+
+
+def _in_words(result: Comparison) -> Iterator[str]:
+    yield "The largest difference of any output:"
+    yield f"  observed  {result.observed:.6g}, in output {result.output} at the input {values(result.inputs)}"
+    if result.proved < math.inf:
+        yield f"  proved    at most {at_most(result.proved)}, over the reals"
+    else:
+        yield "  proved    nothing in this time"
+    if result.agreement:
+        yield from _agreement(result.agreement)
+    if result.valid_range:
+        yield f"Values are {result.valid_range}."
+    yield f"It took {result.seconds:.2f} s."
+
+
+def _agreement(agreed: Agreement) -> Iterator[str]:
+    yield f"The share on which the decisions ({agreed.decision}) agree:"
+    yield f"  sampled   {agreed.sampled:.2%}, with its 95% interval"
+    yield f"  proved    at least {at_least(100 * agreed.proved, 4)}%"
+    for each in agreed.disagreements[:_DISAGREEMENTS_SHOWN]:
+        yield f"A decides {each.first} and B {each.second} on {each.sampled_share:.2%} of the samples:"
+        yield f"  such as {values(each.example)}"
+        if each.lower != each.upper and len(each.lower) <= VALUES_SHOWN:
+            yield f"  from    {values(each.lower)}\n  to      {values(each.upper)}"
+    if (rest := len(agreed.disagreements) - _DISAGREEMENTS_SHOWN) > 0:
+        yield f"--json has {rest} more pairs of decisions."

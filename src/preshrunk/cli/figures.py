@@ -1,0 +1,44 @@
+"""What the commands that report figures print alike."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
+
+import click
+
+from preshrunk.cli.terminal import notice, print_json, printable
+
+FORMAT_VERSION = 1
+
+VALUES_SHOWN = 16
+
+
+def show(as_json: bool, record: Mapping[str, Any], lines: Iterable[str], notes: Sequence[str]) -> None:
+    if as_json:
+        print_json({"format_version": FORMAT_VERSION, **record})
+    else:
+        click.echo(printable("\n".join(lines)))
+    for note in notes:
+        notice(f"note: {note}")
+
+
+def at_most(bound: float, digits: int = 6) -> str:
+    """Rounded up, so that the printed figure is an upper bound too."""
+    return _rounded(bound, digits, ROUND_CEILING)
+
+
+def at_least(bound: float, digits: int = 6) -> str:
+    return _rounded(bound, digits, ROUND_FLOOR)
+
+
+def values(flat: Sequence[float]) -> str:
+    if len(flat) > VALUES_SHOWN:
+        return f"(--json has its {len(flat):,} values)"
+    return f"({', '.join(f'{value:.7g}' for value in flat)})"
+
+
+def _rounded(bound: float, digits: int, rounding: str) -> str:
+    if not math.isfinite(bound):
+        return str(bound)
+    return f"{float(Context(digits, rounding).create_decimal(repr(bound))):.{digits}g}"

@@ -1,0 +1,82 @@
+"""`preshrunk radius`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preshrunk.analysis.robustness import Robustness
+from preshrunk.api.radius import radius
+from preshrunk.cli import options
+from preshrunk.cli.figures import at_least, at_most, show
+from preshrunk.cli.terminal import notice, progress
+
+
+@click.command("radius")
+@click.argument("network", type=options.PATH, metavar="NET")
+@options.inputs
+@options.first
+@options.epsilon
+@options.valid_range
+@options.domain
+@options.decision
+@options.timeout
+@click.option(
+    "--timeout-each",
+    type=options.FiniteRange(min=0, min_open=True),
+    metavar="S",
+    help="Limit for each input in seconds. It is 5 unless --timeout is given.",
+)
+@options.threads
+@options.seed
+@options.as_json
+def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) -> None:
+    """For each of --inputs, find the largest L-infinity radius proved and the smallest broken.
+
+    Within a proved radius the network NET keeps the input's label, or its own decision (argmax by default)
+    if the file has no labels. With --epsilon, find the share of the inputs that are proved robust at it.
+    """
+    if inputs is None:
+        raise click.UsageError("Give --inputs.")
+    with progress() as report:
+        result = radius(network, inputs, progress=report, announce=notice, **settings)
+    show(as_json, _record(result), _in_words(result), result.notes)
+
+
+def _record(result: Robustness) -> dict[str, Any]:
+    at_epsilon = result.epsilon is not None
+    return {
+        "arithmetic": "real",
+        "decision": result.decision,
+        "epsilon": result.epsilon,
+        "valid_range": result.valid_range.limits,
+        "accuracy": result.accuracy,
+        "proved_share": result.proved_share if at_epsilon else None,
+        "broken_share": result.broken_share if at_epsilon else None,
+        "radii": [vars(each) for each in result.radii],
+        "seconds": result.seconds,
+        "notes": result.notes,
+    }
+
+
+def _in_words(result: Robustness) -> Iterator[str]:
+    if result.epsilon is None:
+        row = "{:>6} {:>6} {:>13} {:>13}  {}".format
+        yield row("input", "label", "proved", "broken", "").rstrip()
+        for index, each in enumerate(result.radii):
+            proved = "-" if each.proved is None else at_least(each.proved, 4)
+            broken = "-" if each.broken is None else at_most(each.broken, 4)
+            remark = "" if each.predicted == each.label else f"taken for {each.predicted}"
+            yield row(index, each.label, proved, broken, remark).rstrip()
+    else:
+        count, shares = len(result.radii), (result.proved_share, result.broken_share)
+        yield f"At epsilon {result.epsilon:g}, of {count:,} inputs:"
+        for name, share in zip(
+            ("proved robust", "broken", "unsettled"), (*shares, 1 - sum(shares)), strict=True
+        ):
+            yield f"  {name:<13} {round(share * count):>7,} {abs(share):>7.1%}"
+    if result.accuracy is not None:
+        yield f"The accuracy is {result.accuracy:.1%}. A misclassified input counts as broken."
+    yield f"The decision is {result.decision}. Values are {result.valid_range}."
+    yield f"It took {result.seconds:.2f} s."
