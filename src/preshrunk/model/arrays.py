@@ -32,4 +32,4 @@ def round_down(value: Fraction) -> float:
 
 def round_up(value: Fraction) -> float:
     """The smallest float64 that is at least `value`."""
-    return -round_down(-value)
+    return 0.0 - round_down(-value)  # not -0.0, which NumPy's samplers take to lie below 0.0
