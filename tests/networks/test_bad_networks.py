@@ -60,7 +60,7 @@ def test_text_is_read_as_people_save_it(tmp_path):
         (lambda g: g.Max("x", np.inf), "result is infinite"),
         (lambda g: g.Div("x", [1.0, 0.0]), "divides by zero"),
         (lambda g: g.Mul(g.Mul("x", 1e200), 1e200), "overflow"),
-        (lambda g: g.Mul("x", "x"), "both depend on the input"),
+        (lambda g: g.Pow("x", 3.0), "only the constant exponent 2"),
         (lambda g: g.MatMul("x", np.ones((3, 3))), "[1, 2] and [3, 3] cannot be multiplied"),
         (lambda g: g.Add("x", "y"), "no tensor named 'y'"),
         (lambda g: g.Add("x", "Add_0_0"), "cycle"),

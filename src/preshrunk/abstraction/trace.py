@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from preshrunk.abstraction.maps import pull_back
-from preshrunk.model.activations import Activation, Clip, MaxPool, Relu, Sigmoid, Tanh
+from preshrunk.model.activations import Activation, Clip, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Layer, Network, Term
@@ -61,6 +61,8 @@ def steepness(activation: Activation) -> float:
             return max(1.0, abs(leak))
         case Sigmoid():
             return 0.25
+        case Square():
+            return np.inf
         case MaxPool(window):
             return float(np.bincount(window.taps[window.taps >= 0]).max())
     return 1.0
@@ -77,6 +79,10 @@ def _through(activation: Activation, argument: Floats, value: Floats, gradient: 
             return gradient * value * (1 - value)
         case Tanh():
             return gradient * (1 - value * value)
+        case Sin():
+            return gradient * np.cos(argument)
+        case Square():
+            return gradient * 2 * argument
         case MaxPool(window):
             images = argument.reshape(-1, window.input_positions)
             padded = np.pad(images, ((0, 0), (0, 1)), constant_values=-np.inf)

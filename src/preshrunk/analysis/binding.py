@@ -80,9 +80,6 @@ class Problem:
         x, y = ([Fraction(value) for value in values.tolist()] for values in (inputs, outputs))
         return any(self._admits(case.box, x) and case.unsafe.holds(x, y) for case in query.cases)
 
-    def point_as_run(self, inputs: tuple[float, ...]) -> Point:
-        return Point(inputs, tuple(self.run(inputs).tolist()))
-
     def as_run(self, verification: Verification) -> Verification:
         """The verifier's answer with the files' own outputs at each point, and their notes.
 
@@ -92,7 +89,7 @@ class Problem:
             verification = replace(verification, verdict=Verdict.UNKNOWN, reason=_OVERFLOW_REASON)
 
         def rerun(point: Point | None) -> Point | None:
-            return point and self.point_as_run(point.inputs)
+            return point and Point(point.inputs, tuple(self.run(point.inputs).tolist()))
 
         return replace(
             verification,

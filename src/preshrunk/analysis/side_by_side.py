@@ -25,7 +25,7 @@ def side_by_side(networks: Sequence[Network]) -> Network:
         shift = len(layers)
         for layer in network.layers:
             layers.append(replace(layer, terms=tuple(Term(t.source + shift, t.map) for t in layer.terms)))
-        ends.append(Term(len(layers), _place(network.output_size, first_output, output_size)))
+        ends.append(Term(len(layers), Sparse.place(network.output_size, first_output, output_size)))
         softmax += [tuple(index + first_output for index in group) for group in network.softmax]
         first_input += network.input_size
         first_output += network.output_size
@@ -35,8 +35,3 @@ def side_by_side(networks: Sequence[Network]) -> Network:
         tuple(tensor for network in networks for tensor in network.outputs),
         tuple(softmax),
     )
-
-
-def _place(size: int, start: int, total: int) -> Sparse:
-    """The map that puts `size` values at `start` among `total` zeros."""
-    return Sparse(np.ones(size), np.arange(size), np.clip(np.arange(total + 1) - start, 0, size), size)

@@ -104,7 +104,7 @@ min_agreement = click.option(
 window = click.option(
     "--window",
     metavar="A:B",
-    help="Count unsafe states only at these steps: a range such as 10:20, one step, or last. By default, all.",
+    help="Count unsafe states only at these steps: a range such as 10:20, one step, or last.",
 )
 arithmetic = click.option(
     "--arithmetic",

@@ -29,6 +29,11 @@ class Sparse:
         """The map whose output i is input `columns[i]`."""
         return Sparse(np.ones(len(columns)), columns, np.arange(len(columns) + 1), inputs)
 
+    @staticmethod
+    def place(size: int, start: int, total: int) -> "Sparse":
+        """The map that puts `size` values at `start` among `total` zeros."""
+        return Sparse(np.ones(size), np.arange(size), np.clip(np.arange(total + 1) - start, 0, size), size)
+
     @property
     def outputs(self) -> int:
         return len(self.row_starts) - 1

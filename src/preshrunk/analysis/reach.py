@@ -1,0 +1,150 @@
+"""A closed loop as a problem for the verifier, and its runs on the user's own files."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from preshrunk.analysis.binding import Problem, Runnable, network_of, run_on
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.plants import EquationsFile
+from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
+from preshrunk.model.loop import Horizon, Places, close_loop
+from preshrunk.model.network import Network
+from preshrunk.model.query import Query
+from preshrunk.model.verification import Verdict
+from preshrunk.training.sampling import inside
+from preshrunk.training.slack import Slack
+
+_BRANCHES_AT_THE_START = 10_000
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A run on the user's files. `controls[k]` takes `states[k]` to `states[k + 1]`."""
+
+    states: tuple[tuple[float, ...], ...]
+    controls: tuple[tuple[float, ...], ...]
+    unsafe_step: int | None
+    """The first step of the window at which the state is unsafe."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A plant, and the steps that matter. Any controller of the right size can close it."""
+
+    plant: Runnable
+    horizon: Horizon
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        if isinstance(self.plant, EquationsFile):
+            return self.plant.equations.states
+        return tuple(f"Y_{index}" for index in range(network_of(self.plant).output_size))
+
+    @property
+    def control_names(self) -> tuple[str, ...]:
+        if isinstance(self.plant, EquationsFile):
+            return self.plant.equations.controls
+        plant = network_of(self.plant)
+        return tuple(f"u_{index}" for index in range(plant.input_size - plant.output_size))
+
+    @property
+    def scope(self) -> str:
+        """What a verdict is about, and what it is not."""
+        model = "the discrete-time model given"
+        if isinstance(self.plant, EquationsFile) and (period := self.plant.equations.period):
+            substeps = self.plant.equations.substeps
+            euler = f", taken in {substeps} Euler step{'s' * (substeps > 1)}" if substeps else ""
+            model += f" (each step is a period of {float(period):g}{euler})"
+        return (
+            f"The answer is about {model}, at {self.horizon.in_words}, over the real numbers. It says "
+            "nothing about continuous time, or about states between the steps."
+        )
+
+    def simulate(self, controller: Runnable, starts: ArrayLike) -> tuple[Floats, Floats]:
+        """States as [run, step from 0, state], and controls likewise, with each file run step by step."""
+        states, controls = [np.array(starts, np.float64, ndmin=2)], []
+        with np.errstate(all="ignore"):  # a run that diverges ends in NaN, which is never a counterexample
+            for _ in range(self.horizon.steps):
+                controls.append(run_on(controller, states[-1]))
+                states.append(run_on(self.plant, np.hstack([states[-1], controls[-1]])))
+        return np.stack(states, axis=1), np.stack(controls, axis=1)
+
+    def bind(
+        self,
+        spec: Query,
+        controller: Runnable,
+        *,
+        arithmetic: Arithmetic | None = None,
+        place: PathLike | None = None,
+    ) -> "LoopProblem":
+        """`place` is the file of `spec`."""
+        _require_real(spec, arithmetic, place)
+        sources = controller, self.plant
+        paths = [source.path if isinstance(source, NetworkFile) else None for source in sources] + [place]
+        places = Places(*(str(path or name) for path, name in zip(paths, Places(), strict=True)))
+        network, query = close_loop(
+            network_of(controller), network_of(self.plant), spec, self.horizon, places
+        )
+        return LoopProblem(network, query, spec, sources, remarks=(self.scope,), loop=self)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoopProblem(Problem):
+    """`network` and `query` are about the states at all of the window's steps, and `stated` is about one."""
+
+    loop: Loop
+
+    @property
+    def controller(self) -> Runnable:
+        return self.sources[0]
+
+    def run(self, inputs: ArrayLike) -> Floats:
+        """The one state of the run that stands for Y: the first unsafe one, or else the least safe."""
+        run, window = self.trajectory(inputs), self.loop.horizon.window
+        states = np.array(run.states)
+        return states[run.unsafe_step or window[self.slack(states[0], states[window]).argmin()]]
+
+    def trajectory(self, start: ArrayLike) -> Trajectory:
+        states, controls = (runs[0] for runs in self.loop.simulate(self.controller, start))
+        unsafe = (k for k in self.loop.horizon.window if self.violates(self.stated, states[0], states[k]))
+        return Trajectory(
+            tuple(map(tuple, states.tolist())), tuple(map(tuple, controls.tolist())), next(unsafe, None)
+        )
+
+    def slack(self, start: Floats, states: Floats) -> Floats:
+        """How far each state is from being unsafe after this start, in floats. It is no part of any proof."""
+        starts, least = np.tile(start, (len(states), 1)), np.full(len(states), np.inf)
+        with np.errstate(all="ignore"):
+            for case in self._slacks:
+                if inside(start[None], case.lower, case.upper).all():
+                    least = np.fmin(least, case.measure(starts, states)[0])
+        return least
+
+    @cached_property
+    def _slacks(self) -> list[Slack]:
+        units = np.vstack([np.eye(self.stated.output_size), -np.eye(self.stated.output_size)])
+        return [Slack(case, units) for case in self.stated.cases]
+
+    def starts_unsafe(self) -> bool | None:
+        """Whether the starting set meets the unsafe set. None where they come too close to tell."""
+        from preshrunk.verifier import solve
+
+        size = self.stated.input_size
+        standstill = Network.dense([np.eye(size)], [np.zeros(size)])
+        found = solve(standstill, self.stated, threads=1, max_branches=_BRANCHES_AT_THE_START)
+        return {Verdict.SAT: True, Verdict.UNSAT: False}.get(found.verdict)
+
+
+def _require_real(spec: Query, arithmetic: Arithmetic | None, place: PathLike | None) -> None:
+    types = {tensor.dtype for declared in spec.networks for tensor in declared.inputs + declared.outputs}
+    if demanded := ({arithmetic} if arithmetic else types) - {"real"}:
+        raise InputError(
+            f"a closed loop is proved over the real numbers, not in {min(demanded)}. Give --arithmetic real.",
+            None if arithmetic else place,
+        )

@@ -1,0 +1,132 @@
+"""A controller in a closed loop."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
+from preshrunk.analysis.reach_sets import StepSet, proved_sets
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
+from preshrunk.api.verify import Answer, check_limits, decide, load_verifier, log_warning, save_output
+from preshrunk.formats.files import PathLike, refuse_overwrite
+from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.plants import load_plant
+from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.errors import InputError
+from preshrunk.model.loop import Horizon, start_and_state
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress, quiet
+
+DEFAULT_SETS_TIMEOUT = 5.0
+
+Window = str | tuple[int, int] | None
+
+_PICTURE_FORMATS = (".png", ".svg", ".pdf")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach(Answer):
+    """A verdict on a loop. A point's inputs are a starting state, and its outputs are a state of its run."""
+
+    horizon: Horizon
+    state_names: tuple[str, ...] = ()
+    control_names: tuple[str, ...] = ()
+    trajectory: Trajectory | None = None
+    """After `sat`: the counterexample's run, on the user's own files."""
+    sets: tuple[StepSet, ...] = ()
+    starts_unsafe: bool | None = None
+    """Whether the starting set itself meets the unsafe set, if known. It is no part of the verdict."""
+
+
+def reach(
+    controller: NetworkSource,
+    spec: QuerySource,
+    *,
+    plant: NetworkSource,
+    steps: int,
+    window: Window = None,
+    timeout: float | None = None,
+    sets_timeout: float = DEFAULT_SETS_TIMEOUT,
+    picture: PathLike | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    arithmetic: Arithmetic | None = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Reach:
+    """Prove that the controller keeps the plant out of the unsafe states, or find a run that gets there.
+
+    In `spec`, X bounds the starting states and Y describes the unsafe ones. They count at steps 1 to `steps`,
+    or within `window`: a pair of steps, or text such as "10:20" or "last". After the verdict, up to
+    `sets_timeout` seconds of what is left of `timeout` go into a proved box for each step; 0 skips that.
+    `picture` is a .png, .svg or .pdf file. Raises InputError for a file or an option that cannot be used.
+    """
+    check_limits(timeout, threads, seed)
+    horizon = Horizon.of(steps, window)
+    if not 0 <= sets_timeout < math.inf:
+        raise InputError(f"sets_timeout must be a number of seconds, not {sets_timeout}.")
+    inputs = [path for path in map(path_of, (controller, spec, plant)) if path]
+    if picture is not None:
+        _check_picture(Path(picture), inputs)
+
+    def read() -> LoopProblem:
+        network, query = open_network(controller), open_query(spec)
+        return open_loop(plant, horizon).bind(query, network, arithmetic=arithmetic, place=path_of(spec))
+
+    problem, answer = decide(read, timeout, threads, seed, progress, announce)
+    result = Reach(**vars(answer), horizon=horizon)
+    if problem is None:
+        return result
+    load_verifier(announce)
+    started = time.perf_counter()
+    result = _with_loop(result, problem)
+    if sets_timeout and problem.stated.cases:
+        left = math.inf if timeout is None else timeout - result.seconds
+        result = replace(result, sets=proved_sets(problem, min(sets_timeout, left), threads, seed, progress))
+    result = replace(
+        result,
+        notes=result.notes + tuple(_notes(result, problem)),
+        seconds=result.seconds + time.perf_counter() - started,
+    )
+    if picture is not None:
+        from preshrunk.report.trajectories import reach_picture  # matplotlib is slow to load
+
+        progress("Drawing", None)
+        content = reach_picture(problem, result, result.sets, Path(picture).suffix.lower()[1:], seed)
+        save_output(Path(picture), content, inputs)
+    return result
+
+
+def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
+    return Loop(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
+
+
+def _check_picture(path: Path, inputs: list[Path]) -> None:
+    if path.suffix.lower() not in _PICTURE_FORMATS:
+        raise InputError(f"a picture's name must end in one of {', '.join(_PICTURE_FORMATS)}.", path)
+    refuse_overwrite(path, inputs)
+
+
+def _with_loop(result: Reach, problem: LoopProblem) -> Reach:
+    return replace(
+        result,
+        state_names=problem.loop.state_names,
+        control_names=problem.loop.control_names,
+        trajectory=problem.trajectory(result.counterexample.inputs) if result.counterexample else None,
+        starts_unsafe=problem.starts_unsafe(),
+    )
+
+
+def _notes(result: Reach, problem: LoopProblem) -> Iterator[str]:
+    if result.starts_unsafe is not False:
+        meets = "itself meets" if result.starts_unsafe else "touches, or all but touches,"
+        yield f"The starting set {meets} the unsafe set. Step 0 does not count for the verdict."
+    if result.sets and any(start_and_state(case.unsafe)[0] for case in problem.stated.cases):
+        yield "The sets start from the whole boxes on X, without the property's other conditions on X."
+    if loose := [entry.step for entry in result.sets if not entry.is_tight]:
+        yield (
+            f"The sets are proved, but from step {loose[0]} on some are more than 1% wider than the runs "
+            "that were seen, or unbounded. More time (--sets-timeout) may tighten them."
+        )

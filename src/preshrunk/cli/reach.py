@@ -1,0 +1,98 @@
+"""`preshrunk reach`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preshrunk.analysis.reach import Trajectory
+from preshrunk.api.reach import DEFAULT_SETS_TIMEOUT, Reach, reach
+from preshrunk.cli import options
+from preshrunk.cli.terminal import aligned, notice, print_json, progress
+from preshrunk.cli.verify import conclude
+from preshrunk.formats.answers import answer_record
+
+_DIGITS = 6
+
+
+@click.command("reach")
+@click.argument("controller", type=options.PATH)
+@click.argument("spec", type=options.PATH)
+@options.plant(required=True)
+@options.window
+@click.option(
+    "--picture",
+    type=options.PATH,
+    metavar="FILE",
+    help="Draw the proved sets, simulated runs and the unsafe set, as .png, .svg or .pdf.",
+)
+@options.timeout
+@click.option(
+    "--sets-timeout",
+    type=options.FiniteRange(min=0),
+    default=DEFAULT_SETS_TIMEOUT,
+    show_default=True,
+    metavar="S",
+    help="The most seconds to spend, after the verdict, on a proved box for each step. 0 skips them.",
+)
+@options.threads
+@options.seed
+@options.arithmetic
+@options.as_json
+@options.expect
+def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **settings: Any) -> None:
+    """Prove that CONTROLLER keeps the plant out of the unsafe states, or find a run that reaches one.
+
+    In SPEC, X bounds the starting states and Y describes the unsafe states. The first line of stdout is
+    unsat (none is reached), sat (one is, and the run follows), unknown or timed-out. The proof is about the
+    discrete-time model given, not about continuous time.
+    """
+    with progress() as report:
+        result = reach(controller, spec, progress=report, announce=notice, **settings)
+    if as_json:
+        print_json(_record(result))
+    else:
+        click.echo("\n".join(_lines(result)))
+    conclude(result, expect)
+
+
+def _record(result: Reach) -> dict[str, Any]:
+    return answer_record(result) | {
+        "steps": result.horizon.steps,
+        "window": [result.horizon.first, result.horizon.last],
+        "state_names": result.state_names,
+        "control_names": result.control_names,
+        "starts_unsafe": result.starts_unsafe,
+        "trajectory": result.trajectory and asdict(result.trajectory),
+        "sets": [asdict(entry) for entry in result.sets],
+    }
+
+
+def _lines(result: Reach) -> Iterator[str]:
+    yield result.verdict.value
+    if result.trajectory:
+        yield f"\nA run that is unsafe at step {result.trajectory.unsafe_step}:"
+        yield from aligned([["step", *result.state_names, *result.control_names], *_run(result.trajectory)])
+    if result.sets:
+        yield "\nEvery run is proved to stay within:"
+        rows = [[str(entry.step), *map(_interval, entry.lower, entry.upper)] for entry in result.sets]
+        yield from aligned([["step", *result.state_names], *rows])
+
+
+def _run(trajectory: Trajectory) -> list[list[str]]:
+    """Up to the unsafe state, and in full, so that it can be replayed."""
+    end = trajectory.unsafe_step or len(trajectory.controls)
+    controls = [*trajectory.controls[:end], ("",) * len(trajectory.controls[0])]
+    return [list(map(str, (step, *trajectory.states[step], *controls[step]))) for step in range(end + 1)]
+
+
+def _interval(lower: float, upper: float) -> str:
+    """Rounded outwards, so that what is printed is proved too."""
+    low, high = (
+        Context(_DIGITS, rounding).plus(Decimal(end))
+        for end, rounding in ((lower, ROUND_FLOOR), (upper, ROUND_CEILING))
+    )
+    return f"[{float(low):.{_DIGITS}g}, {float(high):.{_DIGITS}g}]"

@@ -1,0 +1,115 @@
+"""Parsed equations as a list of operations, and the two things made of it: a network, and numbers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from preshrunk.formats.ball import Ball
+from preshrunk.formats.onnx import values
+from preshrunk.formats.onnx.affine import Source, layers_of
+from preshrunk.formats.onnx.operators import curves
+from preshrunk.formats.onnx.operators.activations import leaky, maximum, minimum
+from preshrunk.formats.onnx.values import Real, Variable
+from preshrunk.model.activations import Tanh
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Layer
+
+MAX_OPERATIONS = 20_000
+
+
+class Operation(NamedTuple):
+    operands: int
+    on_floats: Callable[..., Floats | float]
+    on_reals: Callable[..., Real]
+
+
+def _clip(value: Real, lower: Real, upper: Real) -> Real:
+    if isinstance(lower, Ball) and isinstance(upper, Ball) and lower.mid > upper.mid:
+        raise InputError("the lower limit is above the upper one. The order is clip(value, lower, upper).")
+    return minimum(maximum(value, lower), upper)
+
+
+def _divide(dividend: Real, divisor: Real) -> Real:
+    if isinstance(divisor, Variable):
+        raise InputError("the divisor must be a constant, but it depends on the state or the control.")
+    return values.divide(dividend, divisor)
+
+
+OPERATIONS = {
+    "+": Operation(2, np.add, values.add),
+    "-": Operation(2, np.subtract, values.subtract),
+    "*": Operation(2, np.multiply, curves.product),
+    "/": Operation(2, np.divide, _divide),
+    "pi": Operation(0, lambda: np.pi, lambda: curves.PI),
+    "sin": Operation(1, np.sin, curves.sine),
+    "cos": Operation(1, np.cos, curves.cosine),
+    "tanh": Operation(1, np.tanh, lambda value: values.activate(value, Tanh())),
+    "abs": Operation(1, np.abs, lambda value: leaky(value, -1)),
+    "min": Operation(2, np.minimum, minimum),
+    "max": Operation(2, np.maximum, maximum),
+    "clip": Operation(3, np.clip, _clip),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operation on earlier entries of a program. `place` is where the file asks for it."""
+
+    name: str
+    operands: tuple[int, ...]
+    place: str = field(compare=False)
+
+
+class Program:
+    """Numbered entries: the inputs, then numbers and calls. What is asked for twice is entered once.
+
+    So a sine or a clip that several equations or substeps share is one neuron, which is relaxed once.
+    """
+
+    def __init__(self, inputs: int) -> None:
+        self.inputs = inputs
+        self._entries: dict[Fraction | Call, int] = {}
+
+    def enter(self, entry: Fraction | Call) -> int:
+        if len(self._entries) >= MAX_OPERATIONS:
+            raise InputError(f"one step takes more than the limit of {MAX_OPERATIONS:,} operations.")
+        return self._entries.setdefault(entry, self.inputs + len(self._entries))
+
+    def call(self, name: str, *operands: int, place: str) -> int:
+        return self.enter(Call(name, operands, place))
+
+    def run(self, results: Sequence[int], inputs: Floats) -> Floats:
+        """These entries in float64, as [batch, results]. It goes by the equations, and not by the network."""
+        known: list[Floats | float] = list(inputs.T)
+        with np.errstate(all="ignore"):
+            for entry in self._entries:
+                if isinstance(entry, Call):
+                    known.append(OPERATIONS[entry.name].on_floats(*(known[i] for i in entry.operands)))
+                else:
+                    known.append(float(entry))
+        return np.column_stack([np.broadcast_to(known[index], len(inputs)) for index in results])
+
+    def layers(self, results: Sequence[int]) -> tuple[Layer, ...]:
+        """Layers that give these entries. Their radii cover the rounding of every constant."""
+        source = Source(self.inputs)
+        known: list[Real] = [Variable(source.read(), np.array([index])) for index in range(self.inputs)]
+        with np.errstate(all="ignore"):  # overflow is looked for in each result
+            for entry in self._entries:
+                known.append(_real(entry, known) if isinstance(entry, Call) else Ball.around(entry))
+            parts = [values.reshaped(known[index], [1]) for index in results]
+            return layers_of(values.as_variable(values.concatenate(parts, 0)).flat(), source)
+
+
+def _real(call: Call, known: Sequence[Real]) -> Real:
+    operands = [known[index] for index in call.operands]
+    try:
+        result = OPERATIONS[call.name].on_reals(*operands)
+        if not (result if isinstance(result, Ball) else result.affine).is_finite:
+            raise InputError("the numbers here overflow float64.")
+    except InputError as error:
+        raise InputError(f"{call.place}: {error.cause}") from None
+    return result
