@@ -1,5 +1,6 @@
 """One network and one method, at any size."""
 
+from copy import copy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,8 +54,18 @@ class Abstractor:
         seed: int = 0,
     ) -> None:
         self.subject = Subject.of(network, inputs, decision, seed)
-        self.plan = (method or Refit()).plan(self.subject)
+        self.method = method or Refit()
+        self.plan = self.method.plan(self.subject)
         self._latest: dict[int, Replacement] = {}
+
+    def stressing(self, counterexamples: Floats) -> "Abstractor":
+        """One that also fits the counterexamples, if the method refits at all."""
+        if not self.plan.refit:
+            return self
+        stressed = copy(self)
+        stressed.subject, stressed._latest = self.subject.stressing(counterexamples), {}
+        stressed.plan = self.method.plan(stressed.subject)
+        return stressed
 
     def within(self, neurons: int) -> Abstraction:
         """The abstraction with at most that many hidden neurons."""

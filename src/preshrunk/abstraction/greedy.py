@@ -9,19 +9,44 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
 
-_STEPS_AT_ONCE = 64
+_STEPS_AT_ONCE = 96
+_SMALLEST_HALF = 32
+_SILENT = 1e-3
+"""The share of the mean square that a column of zeros is taken to have."""
 
 
 def gram(rows: Floats, ridge: float) -> Floats:
-    """The mean products of the columns, made positive definite by `ridge` times their mean square."""
+    """The mean products of the columns, made positive definite by `ridge` times each one's own square."""
     products = (rows.T @ rows).astype(np.float64) / len(rows)
-    products[np.diag_indices_from(products)] += ridge * (products.diagonal().mean() or 1.0)
+    squares = products.diagonal()
+    products[np.diag_indices_from(products)] += ridge * (squares + _SILENT * (squares.mean() or 1.0))
     return products
+
+
+def solve(products: Floats, right: Floats) -> Floats:
+    return np.asarray(np.linalg.solve(products, right), np.float64)
+
+
+def inverse(products: Floats) -> Floats:
+    """Of a positive definite matrix. It is several times faster than NumPy's, and needs no SciPy loaded."""
+    factor = _inverse_factor(products)
+    return factor.T @ factor
+
+
+def _inverse_factor(products: Floats) -> Floats:
+    """The inverse of the Cholesky factor, by halves."""
+    half = len(products) // 2
+    if half < _SMALLEST_HALF:
+        return solve(np.asarray(np.linalg.cholesky(products), np.float64), np.eye(len(products)))
+    first = _inverse_factor(products[:half, :half])
+    corner = products[half:, :half] @ first.T
+    second = _inverse_factor(products[half:, half:] - corner @ corner.T)
+    return np.block([[first, np.zeros(corner.shape[::-1])], [-second @ corner @ first, second]])
 
 
 def prune(products: Floats, weighting: Floats) -> tuple[Indices, Floats]:
     """The units in the order in which pruning removes them, and what each removal adds to the error."""
-    return _eliminate(np.linalg.inv(products), weighting, sign=1)
+    return _eliminate(inverse(products), weighting, sign=1)
 
 
 def add(products: Floats) -> Indices:
@@ -50,6 +75,7 @@ def _eliminate(p: Floats, q: Floats, sign: int) -> tuple[Indices, Floats]:
             p_diagonal -= u[step] * v[step]
             q_diagonal -= 2 * u[step] * w[step]
         units, u, v, w = units[left], u[:, left], v[:, left], w[:, left]
-        p = p[left][:, left] - u.T @ v
-        q = q[left][:, left] - np.vstack([u, w]).T @ np.vstack([w, u])
+        p, q = p[left].take(left, axis=1), q[left].take(left, axis=1)
+        p -= u.T @ v
+        q -= np.vstack([u, w]).T @ np.vstack([w, u])
     return np.array(order), np.array(worths)

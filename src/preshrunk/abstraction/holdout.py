@@ -5,22 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.abstraction.plan import inputs_used
+from preshrunk.abstraction.augmenting import variations
+from preshrunk.abstraction.plan import inputs_used, row_kinds
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
-from preshrunk.training.sampling import Sampler, evenly, mixes, uniform
+from preshrunk.training.sampling import Sampler, evenly, uniform
 
 FOLDS = 5
 CROSS_VALIDATED = "held-out rows of the inputs, for twins of the same size fitted without them"
 
 _FRESH_PER_FITTED = 4
+_MOST_NEURONS_FOR_TWINS = 4000
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Samples for a twin fitted without `fold` of the inputs. With no fold they are new to the result itself."""
+    """Samples for a twin fitted without that `fold`. With no fold they are new to the result itself."""
 
     samples: Samples
     fold: int | None = None
@@ -49,14 +51,18 @@ class Holdout:
         self.choosing: Trials = {}
         if given:
             self._rows, self._folds = given.inputs, _folds(given.inputs, random)
+            rest = self._folds != 0
+            has_folds = len(np.unique(self._folds)) == FOLDS
+            twins_cost_much = test is None and network.hidden_neurons > _MOST_NEURONS_FOR_TWINS
             if not is_fitted:
                 self.choosing["the inputs"] = [Trial(given)]
-            elif (rest := self._folds != 0).sum() >= most:
+            elif has_folds and (rest.sum() >= most or twins_cost_much):
                 self.choosing["held-out rows of the inputs"] = [Trial(_part(given, ~rest))]
                 self._rows, self._folds = self._rows[rest], self._folds[rest]
-            elif len(np.unique(self._folds)) == FOLDS:
-                trials = [Trial(_part(given, self._folds == fold), fold) for fold in range(FOLDS)]
-                self.choosing[CROSS_VALIDATED] = trials
+            elif has_folds:
+                self.choosing[CROSS_VALIDATED] = [
+                    Trial(_part(given, self._folds == fold), fold) for fold in range(FOLDS)
+                ]
         self.measuring: Trials = {"the test inputs": [Trial(test)]} if test else dict(self.choosing)
         self._drawn = []
         for draw in self._domain:
@@ -70,7 +76,7 @@ class Holdout:
 
     def sampler(self, fold: int | None) -> Sampler:
         """For training."""
-        return evenly([mixes(self._real(fold))] * bool(len(self._rows)) + self._domain)
+        return evenly([variations(self._real(fold))] * bool(len(self._rows)) + self._domain)
 
     def _real(self, fold: int | None) -> Floats:
         return self._rows if fold is None else self._rows[self._folds != fold]
@@ -78,9 +84,8 @@ class Holdout:
 
 def _folds(rows: Floats, random: np.random.Generator) -> Indices:
     """Copies of a row stay together, or the held-out ones would not be new."""
-    first: dict[bytes, int] = {}
-    kinds = [first.setdefault(row.tobytes(), len(first)) for row in rows]
-    return random.permutation(len(first))[kinds] % FOLDS
+    kinds = row_kinds(rows)
+    return random.permutation(int(kinds.max()) + 1)[kinds] % FOLDS
 
 
 def _part(samples: Samples, rows: np.ndarray) -> Samples:

@@ -48,7 +48,7 @@ class Projection:
 
     def solve(self, columns: Floats, kept: Indices) -> Floats:
         basis = columns[:, kept]
-        return np.linalg.solve(greedy.gram(basis, _RIDGE), basis.T @ columns / len(basis)).T
+        return greedy.solve(greedy.gram(basis, _RIDGE), basis.T @ columns / len(basis)).T
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,13 @@
 """What every method is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from preshrunk.abstraction.blocks import Bases, Block, Replacement, find_blocks
-from preshrunk.abstraction.maps import by_unit
+from preshrunk.abstraction.maps import by_unit, mix_inputs
 from preshrunk.abstraction.trace import Trace
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.decision import Decision
@@ -17,6 +17,8 @@ from preshrunk.model.network import Network
 _MOST_INPUTS = 8192
 _FEWEST_INPUTS = 64
 _MOST_VALUES = 2**24
+_ROWS_PER_STRESS = 256
+_MOST_REPEATS = 16
 
 
 def inputs_used(network: Network) -> int:
@@ -34,13 +36,21 @@ class Subject:
     inputs: Floats
     decision: Decision | None
     seed: int
+    stressed: Floats
+    """Counterexamples, each as often as it should count."""
 
     @staticmethod
     def of(network: Network, inputs: Floats | None, decision: Decision | None, seed: int) -> "Subject":
         rows = np.asarray([] if inputs is None else inputs, np.float64).reshape(-1, network.input_size)
         if len(rows) > (count := inputs_used(network)):
             rows = np.random.default_rng(seed).choice(rows, count, replace=False)
-        return Subject(*find_blocks(network), rows, decision, seed)
+        return Subject(*find_blocks(network), rows, decision, seed, rows[:0])
+
+    def stressing(self, points: Floats) -> "Subject":
+        """With these counterexamples too. The oldest make room."""
+        repeats = np.clip(_ROWS_PER_STRESS // len(points), 1, _MOST_REPEATS)
+        rows = np.concatenate([points.repeat(repeats, axis=0), self.stressed])
+        return replace(self, stressed=rows[: inputs_used(self.network) // 4])
 
     @property
     def fewest_neurons(self) -> int:
@@ -60,12 +70,21 @@ class Subject:
 
     @cached_property
     def parameters(self) -> list[Floats]:
-        """Syntactic information: for each block, a column of incoming weights and bias for each unit."""
-        columns = []
+        """Syntactic information: for each block, a column of incoming weights and bias for each unit.
+
+        The weights from units that are copies of each other are summed, so copies of copies look alike.
+        """
+        columns, copies = [], dict[int, Floats]()
         for block in self.blocks:
             head = self.network.layers[block.layers[0]]
-            weights = [term.map.weight.reshape(block.units, -1) for term in head.terms]
-            columns.append(np.column_stack([*weights, head.bias.reshape(block.units, -1).mean(axis=1)]).T)
+            linears = [
+                mix_inputs(t.map, copies[t.source]) if t.source in copies else t.map for t in head.terms
+            ]
+            weights = [linear.weight.reshape(block.units, -1) for linear in linears]
+            rows = np.column_stack([*weights, head.bias.reshape(block.units, -1).mean(axis=1)])
+            if (kinds := row_kinds(rows.astype(np.float32))).max() < block.units - 1:
+                copies[block.value] = np.eye(kinds.max() + 1)[kinds]
+            columns.append(rows.T)
         return columns
 
     def share(self, neurons: int, prices: Sequence[Floats]) -> list[int]:
@@ -90,6 +109,12 @@ class Subject:
         """The bases, from each block's order of removal and its prices."""
         counts = self.share(neurons, [prices for _, prices in rankings])
         return tuple(np.sort(order[-count:]) for (order, _), count in zip(rankings, counts, strict=True))
+
+
+def row_kinds(rows: np.ndarray) -> Indices:
+    """Numbers from 0, the same for equal rows."""
+    numbers: dict[bytes, int] = {}
+    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows + 0.0])
 
 
 def even_prices(units: int) -> Floats:

@@ -1,11 +1,13 @@
 """Restoring the units that matter most at counterexamples."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from preshrunk.abstraction.abstractor import Abstraction
+from preshrunk.abstraction.blocks import Bases
 from preshrunk.abstraction.trace import Trace
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
@@ -41,7 +43,7 @@ class Gradient:
 class LookAhead:
     """Try restoring each of the gradient's best `candidates`, and take the one that helps most. Slowest."""
 
-    candidates: int = 16
+    candidates: int = 8
 
     def __post_init__(self) -> None:
         if self.candidates < 1:
@@ -49,7 +51,8 @@ class LookAhead:
 
     def rank(self, abstraction: Abstraction, points: Floats) -> list[Unit]:
         def error_after(unit: Unit) -> float:
-            return float(np.square(_output_errors(_with(abstraction, [unit]), points)).sum())
+            tried = abstraction.abstractor.keeping(_with(abstraction.kept, [unit]))
+            return float(np.square(_output_errors(tried, points)).sum())
 
         units = Gradient().rank(abstraction, points)
         return sorted(units[: self.candidates], key=error_after) + units[self.candidates :]
@@ -60,8 +63,9 @@ Strategy = Difference | Gradient | LookAhead
 
 def restore(abstraction: Abstraction, counterexamples: Floats, units: int, by: Strategy) -> Abstraction:
     """The abstraction with that many more neurons or channels, as long as any are missing."""
-    step = -(-len(counterexamples) // _MOST_COUNTEREXAMPLES)
-    return _with(abstraction, by.rank(abstraction, counterexamples[::step])[:units])
+    points = counterexamples[:: math.ceil(len(counterexamples) / _MOST_COUNTEREXAMPLES)]
+    bases = _with(abstraction.kept, by.rank(abstraction, points)[:units])
+    return abstraction.abstractor.stressing(points).keeping(bases)
 
 
 def refine_until(abstraction: Abstraction, find: Callable[[Network], Floats], by: Strategy) -> Abstraction:
@@ -89,8 +93,8 @@ def _ranked(abstraction: Abstraction, blames: Iterable[Floats]) -> list[Unit]:
     return sorted(scores, key=scores.__getitem__, reverse=True)
 
 
-def _with(abstraction: Abstraction, units: Iterable[Unit]) -> Abstraction:
-    bases = list(abstraction.kept)
+def _with(kept: Bases, units: Iterable[Unit]) -> Bases:
+    bases = list(kept)
     for index, unit in units:
         bases[index] = np.union1d(bases[index], [unit])
-    return abstraction.abstractor.keeping(tuple(bases))
+    return tuple(bases)

@@ -18,7 +18,7 @@ from preshrunk.model.verification import Verdict
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """For each neuron, a range of arguments on which its activation has one slope. All are [units, positions]."""
+    """Ranges of arguments on which the activation has one slope, as [units, positions]."""
 
     lower: Floats
     upper: Floats
@@ -39,7 +39,7 @@ class Pieces:
     def contain(self, arguments: Floats) -> np.ndarray:
         """Which units stay on their piece at all of the arguments."""
         arguments = arguments.reshape(-1, *self.lower.shape)
-        return ((arguments >= self.lower) & (arguments <= self.upper)).all(axis=(0, 2))
+        return np.asarray(((arguments >= self.lower) & (arguments <= self.upper)).all(axis=(0, 2)))
 
     def leaving(self, unit: int) -> Or:
         """That some neuron of the unit is off its piece, where the outputs are the layer's arguments."""

@@ -59,6 +59,9 @@ def sampled_error_bound(abstraction: Abstraction) -> SampledErrorBound | None:
     if abstraction.abstractor.plan.refit or not len(subject.inputs):
         return None
     layers = subject.network.layers
+    lipschitz = max(steepness(layer.activation) for layer in layers)
+    if lipschitz == np.inf:  # a square has no Lipschitz constant
+        return None
     true, small = subject.network.values(subject.inputs), abstraction.network.values(subject.inputs)
     kept, misses, removed = list(true), np.zeros(len(true)), {}
     for block, replacement in zip(subject.blocks, abstraction.replacements, strict=True):
@@ -75,9 +78,8 @@ def sampled_error_bound(abstraction: Abstraction) -> SampledErrorBound | None:
         for layer in layers
     )
     weight_norm = max(sum(_norm(term.map) for term in layer.terms) for layer in layers)
-    lipschitz = max(steepness(layer.activation) for layer in layers)
     a, b = lipschitz * (weight_norm + eta), lipschitz * weight_norm * epsilon
-    # A first layer is exact but for rounding. k layers on, this sums to b (1 - a^k) / (1 - a), or b k if a = 1.
+    # A first layer is exact but for rounding. k layers on, this is b (1 - a^k) / (1 - a), or b k if a = 1.
     bounds = [0.0]
     for layer in layers:
         earlier = [bounds[term.source] for term in layer.terms if term.source > 0]

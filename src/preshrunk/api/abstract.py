@@ -1,6 +1,7 @@
 """Removing neurons with no training, and restoring those that matter."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from preshrunk.abstraction.holdout import FOLDS, Holdout
 from preshrunk.abstraction.names import METHODS, STRATEGIES, look_up
 from preshrunk.abstraction.refinement import Strategy, refine_until, restore
 from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
-from preshrunk.analysis.binding import Arithmetic, network_of
+from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.abstract_goals import Goals
 from preshrunk.api.abstract_job import Job
@@ -22,10 +23,12 @@ from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open
 from preshrunk.api.verify import check_limits, load_verifier, log_warning, verify
 from preshrunk.formats.files import PathLike, refuse_overwrite
 from preshrunk.formats.networks import NetworkFile, save_network
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.query import Query
 from preshrunk.model.verification import Verification
 
 
@@ -78,9 +81,9 @@ def abstract(
     distill: bool = False,
     agree_on: SampleSource | None = None,
     tolerance: float | None = None,
-    properties: Sequence[QuerySource] = (),
+    properties: QuerySource | Sequence[QuerySource] = (),
     refine_by: Strategy | str = "gradient",
-    arithmetic: Arithmetic = None,
+    arithmetic: Arithmetic | None = None,
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -96,7 +99,7 @@ def abstract(
     """
     started = time.monotonic()
     chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
-    specs = list(properties) if isinstance(properties, Sequence) and not path_of(properties) else [properties]
+    specs = [properties] if isinstance(properties, str | os.PathLike | Query) else list(properties)
     refines = agree_on is not None or bool(specs)
     check_limits(timeout, threads, seed)
     _check_size(chosen, reduce, neurons, min_agreement)
@@ -262,7 +265,7 @@ def _notes(result: Abstracted, min_agreement: float | None) -> tuple[str, ...]:
     notes, fidelity = [], result.fidelity
     if fidelity is None:
         notes.append(
-            f"Nothing was measured. That needs --domain, --test-inputs, or {FOLDS} or more different --inputs."
+            f"Nothing was measured. That needs --domain, --test-inputs, or {FOLDS} different --inputs."
         )
     elif fidelity.agreement is None and result.original.output_size > 1:
         notes.append("The outputs were read as values. For agreement and accuracy, give --decision.")

@@ -18,7 +18,7 @@ from preshrunk.training.sampling import in_chunks
 Networks = Callable[[int | None], Network]
 """The result for None, and for a fold the twin that was fitted without it."""
 
-_DISTILLING_STEPS = 3000
+_DISTILLING_STEPS = 10_000
 
 
 @dataclass(frozen=True, eq=False)

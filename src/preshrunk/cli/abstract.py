@@ -112,20 +112,20 @@ def _record(result: Abstracted) -> dict[str, Any]:
 def _in_words(result: Abstracted) -> Iterator[str]:
     before, after = result.original.hidden_neurons, result.network.hidden_neurons
     widths = ", ".join(map(str, result.network.hidden_widths)) or "none"
+    removed = 1 - after / before if before else 0
     yield (
         f"{result.path or 'Not written'}: {after:,} of {before:,} hidden neurons (layers: {widths}), "
-        f"{1 - after / before if before else 0:.1%} removed by {name_of(result.method)} in {result.seconds:.2f} s"
+        f"{removed:.1%} removed by {name_of(result.method)} in {result.seconds:.2f} s"
     )
     if result.stable:
         yield (
             f"On the domain, {result.stable.constant:,} neurons are proved constant and "
             f"{result.stable.linear:,} linear. {result.stable.unsettled:,} more are unsettled."
         )
-    if result.distilled is not None:
-        yield (
-            f"Distillation {'helped' if result.distilled else 'did not help'} on held-out inputs, and was "
-            + ("kept." if result.distilled else "dropped.")
-        )
+    if result.distilled:
+        yield "Distillation helped on held-out inputs, and was kept."
+    elif result.distilled is not None:
+        yield "Distillation did not help on held-out inputs, and was dropped."
     if result.restored:
         yield f"Refinement restored {result.restored:,} neurons."
     for name, answer in result.properties:
@@ -143,7 +143,8 @@ def _fidelity(on: str, fidelity: Fidelity) -> Iterator[str]:
     if fidelity.agreement:
         yield f"  agreement      {fidelity.agreement:.1%}"
     if fidelity.accuracy and fidelity.original_accuracy:
-        yield f"  accuracy       {fidelity.accuracy:.1%}; the original's is {fidelity.original_accuracy.value:.1%}"
+        yield f"  accuracy       {fidelity.accuracy:.1%}"
+        yield f"  the original's {fidelity.original_accuracy:.1%}"
     yield f"  RMS error      {fidelity.rms_error:.3g}"
     yield f"  largest error  {fidelity.largest_error:.3g}"
     lost = [str(item.decision) for item in fidelity.recalls if item.recall and item.recall.value == 0]
@@ -157,4 +158,5 @@ def _theorem(bound: SampledErrorBound) -> Iterator[str]:
     yield f"  {'layer':>7} {'neurons':>8} {'epsilon':>10} {'observed':>10} {'bound':>10}"
     for number, layer in enumerate(bound.layers, 1):
         name = "outputs" if number == len(bound.layers) else number
-        yield f"  {name:>7} {layer.neurons:>8} {layer.epsilon:>10.3g} {layer.observed:>10.3g} {layer.bound:>10.3g}"
+        figures = " ".join(f"{figure:>10.3g}" for figure in (layer.epsilon, layer.observed, layer.bound))
+        yield f"  {name:>7} {layer.neurons:>8} {figures}"

@@ -1,0 +1,146 @@
+import json
+
+import numpy as np
+import pytest
+from abstraction_networks import chain, samples
+from command_files import cli, write_property
+
+from preshrunk import InputError, abstract, box, load_network, save_network
+from preshrunk.abstraction import LinearCombination, abstract_network
+from preshrunk.abstraction.holdout import FOLDS, Holdout
+from preshrunk.formats.samples import Samples
+
+NETWORK = chain([2, 20, 20, 2], seed=4)
+INPUTS = samples(NETWORK, 300)
+SQUARE = box([-1, -1], [1, 1])
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_network(NETWORK, "net.onnx")
+    np.savez("fit.npz", x=INPUTS, y=NETWORK(INPUTS).argmax(axis=1))
+    write_property(tmp_path / "domain.vnnlib", "(<= X_0 1)", box=((0, 1), (0, 1)))
+    write_property(tmp_path / "false.vnnlib", "(<= Y_0 1000)")
+    return tmp_path
+
+
+def run(line):
+    return cli("abstract", "net.onnx", "-o", "out.onnx", *line.split())
+
+
+def agreement(network, small, inputs):
+    return np.mean(small(inputs).argmax(axis=1) == network(inputs).argmax(axis=1))
+
+
+def test_the_report_describes_the_written_file(folder):
+    fresh = samples(NETWORK, 500, seed=9)
+    np.savez("test.npz", x=fresh, y=np.zeros(500))
+    done = run("--inputs fit.npz --test-inputs test.npz --reduce 0.8 --decision argmax --json")
+    record, small = json.loads(done.stdout), load_network("out.onnx")
+    (measured,) = record["measurements"]
+    assert record["small"]["hidden_neurons"] == small.network.hidden_neurons == 8
+    assert measured["agreement"]["value"] == agreement(NETWORK, small.run, fresh)
+    assert measured["accuracy"]["value"] == np.mean(small.run(fresh).argmax(axis=1) == 0)
+
+
+def test_the_theorem_is_labelled_wherever_it_appears(folder):
+    line = "--domain domain.vnnlib --neurons 9 --method variance"
+    assert "sampled inputs only" in run(line).stdout
+    assert "sampled inputs only" in json.loads(run(line + " --json").stdout)["sampled_error_bound"]["scope"]
+
+
+def test_syntactic_methods_need_no_inputs(folder):
+    done = run("--reduce 0.5 --method bisimulation")
+    assert (done.exit_code, load_network("out.onnx").network.hidden_neurons) == (0, 20)
+    assert "Nothing was measured" in done.stderr
+
+
+def test_a_missed_goal_is_status_1(folder):
+    done = run("--inputs fit.npz --reduce 0.5 --property false.vnnlib")
+    assert done.exit_code == 1
+    assert not (folder / "out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--reduce 0.5", "needs inputs"),
+        ("--inputs fit.npz", "exactly one size"),
+        ("--inputs fit.npz --reduce 0.5 --neurons 3", "exactly one size"),
+        ("--inputs fit.npz --reduce 80", "such as 0.8"),
+        ("--inputs fit.npz --reduce nan", "such as 0.8"),
+        ("--inputs fit.npz --reduce 0.99", "leave a layer empty"),
+        ("--inputs fit.npz --min-agreement 0.9", "--decision"),
+        ("--inputs fit.npz --reduce 0.5 --agree-on fit.npz", "--decision or --tolerance"),
+        ("--inputs fit.npz --reduce 0.5 --tolerance 1", "goes with --agree-on"),
+        ("--inputs fit.npz --reduce 0.5 --distill --property false.vnnlib", "undo each other"),
+        ("--inputs fit.npz --method exact", "Give --domain"),
+        ("--domain domain.vnnlib --method exact --reduce 0.5", "Leave out the size"),
+        ("--reduce 0.5 --method bisimulation --distill", "inputs to hold out"),
+        ("--inputs fit.npz --reduce 0.5 -o net.onnx", "would be overwritten"),
+        ("--inputs absent.npz --reduce 0.5", "absent.npz"),
+    ],
+)
+def test_bad_input(folder, line, message):
+    done = run(line)
+    assert done.exit_code == 2
+    assert message in done.stderr
+    assert not (folder / "out.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"inputs": [[1, 2, 3]]},
+        {"inputs": [[1, np.nan]]},
+        {"domain": box(0, 1)},
+        {"method": "best"},
+        {"method": 3},
+    ],
+)
+def test_bad_objects(arguments):
+    with pytest.raises(InputError):
+        abstract(NETWORK, **{"inputs": INPUTS, "reduce": 0.5} | arguments)
+
+
+def test_one_file_is_fitted_whole_and_measured_honestly():
+    """Twenty neurons reproduce any twenty rows, so only rows that were held out show an error."""
+    network, method = chain([30, 60, 3]), LinearCombination()
+    inputs = np.tile(samples(network, 20), (3, 1))
+    result = abstract(network, inputs=inputs, neurons=25, method=method)
+    assert result.kept[0] == tuple(abstract_network(network, inputs, neurons=25, method=method).kept[0])
+    assert np.abs(result.network(inputs) - network(inputs)).max() < 1e-4
+    assert result.fidelity.rms_error.value > 0.1
+
+
+@pytest.mark.parametrize("count", [50, 12_000])
+def test_no_trial_sees_what_was_fitted(count):
+    given = Samples(np.tile(samples(NETWORK, count // 2), (2, 1)))
+    holdout = Holdout(NETWORK, [SQUARE], given, None, is_fitted=True, seed=0)
+    trials = [trial for group in holdout.measuring.values() for trial in group]
+    assert len(trials) == 1 + (FOLDS if count == 50 else 1)
+    for trial in trials:
+        assert not np.isin(trial.samples.inputs[:, 0], holdout.fitted(trial.fold)[:, 0]).any()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{"domain": box(np.full(6, -1), 1)}, {"inputs": np.random.default_rng(5).uniform(-1, 1, (1000, 6))}],
+)
+def test_min_agreement_is_reached_on_fresh_inputs(source):
+    network = chain([6, 30, 30, 4], seed=1)
+    result = abstract(network, min_agreement=0.9, decision="argmax", **source)
+    assert 0.9 <= agreement(network, result.network, samples(network, 20_000, seed=8)) < 0.96
+
+
+def test_distillation_is_kept_only_where_it_helps(monkeypatch):
+    plain = abstract(NETWORK, domain=SQUARE, neurons=6)
+    tuned = abstract(NETWORK, domain=SQUARE, neurons=6, distill=True)
+    assert tuned.distilled
+    assert tuned.fidelity.rms_error.value < plain.fidelity.rms_error.value
+
+    monkeypatch.setattr("preshrunk.training.students.fine_tune", lambda *_, **__: chain([2, 3, 3, 2]))
+    spoilt = abstract(NETWORK, domain=SQUARE, neurons=6, distill=True)
+    assert spoilt.distilled is False
+    assert np.array_equal(spoilt.network(INPUTS), plain.network(INPUTS))
