@@ -18,12 +18,6 @@ class Assembly:
         self._like = like
         self._layers: list[Layer] = []
 
-    def fork(self) -> "Assembly":
-        """The same layers, to go on from in another way."""
-        twin = Assembly(self._like)
-        twin._layers = list(self._layers)
-        return twin
-
     def size(self, value: int) -> int:
         return self._layers[value - 1].size if value else self._like.input_size
 

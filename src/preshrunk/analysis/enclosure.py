@@ -8,7 +8,7 @@ import numpy as np
 from preshrunk.analysis.assembly import Assembly
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.linear import Dense
-from preshrunk.model.network import Layer, Network, Term
+from preshrunk.model.network import Layer, Network, Tensor, Term
 
 Prover = Callable[[Network], tuple[Floats, Floats]]
 """Gives proved lower and upper bounds on a network's outputs, over the region."""
@@ -25,8 +25,8 @@ class Removal:
 def enclose(network: Network, removals: Mapping[int, Removal], prove: Prover) -> Network | None:
     """Each removed neuron becomes its combination plus a proved error. None if some error was not bounded.
 
-    A layer's errors are proved on the enclosure of the layers before it. That covers the original's values
-    there, so by induction the whole enclosure covers its outputs.
+    The errors are proved on the original. So at each input of the region, some biases within their radii give
+    every neuron exactly the original's value, layer after layer.
     """
     assembly, values = Assembly(network), [0]
     for index, layer in enumerate(network.layers):
@@ -35,19 +35,23 @@ def enclose(network: Network, removals: Mapping[int, Removal], prove: Prover) ->
             values.append(assembly.copy(layer, values))
             continue
         removed = np.setdiff1d(np.arange(layer.size), removal.kept)
-        arguments = assembly.arguments(layer, values)
-        kept = assembly.sum([assembly.pick(arguments, removal.kept)], layer.activation)
-
-        errors = assembly.fork()
-        true = errors.sum([errors.pick(arguments, removed)], layer.activation)
-        errors.sum([errors.pick(true), Term(kept, Dense(-removal.coefficients[removed]))])
-        lower, upper = prove(errors.network())
+        lower, upper = prove(_errors(network, index, removal, removed))
         if not np.isfinite([lower, upper]).all():
             return None
-
         coefficients, (bias, radius) = removal.coefficients.copy(), np.zeros((2, layer.size))
         coefficients[removal.kept] = np.eye(len(removal.kept))
         bias[removed] = middle = (lower + upper) / 2
         radius[removed] = np.nextafter(np.maximum(upper - middle, middle - lower), np.inf)
+        kept = assembly.sum(
+            [assembly.pick(assembly.arguments(layer, values), removal.kept)], layer.activation
+        )
         values.append(assembly.add(Layer((Term(kept, Dense(coefficients)),), bias, bias_radius=radius)))
     return assembly.network()
+
+
+def _errors(network: Network, index: int, removal: Removal, removed: Indices) -> Network:
+    """The network that gives each removed neuron of a layer, less its combination."""
+    weights = np.zeros((len(removed), network.layers[index].size))
+    weights[np.arange(len(removed)), removed], weights[:, removal.kept] = 1, -removal.coefficients[removed]
+    last = Layer((Term(index + 1, Dense(weights)),), np.zeros(len(removed)))
+    return Network((*network.layers[: index + 1], last), network.inputs, (Tensor("errors", (len(removed),)),))

@@ -163,8 +163,8 @@ class _Sampler:
             self._tried, self._drawn = self._tried + tries, self._drawn + len(parts[-1])
             if self._tried > max(_TRIES_BEFORE_JUDGING, _MOST_TRIES_FOR_A_SAMPLE * self._drawn):
                 raise InputError(
-                    f"the conditions on inputs leave less than 1/{_MOST_TRIES_FOR_A_SAMPLE} of the box around "
-                    "them, too little to sample. An equation leaves no volume at all: solve it for one input."
+                    f"the conditions on inputs leave less than 1/{_MOST_TRIES_FOR_A_SAMPLE} of the box "
+                    "around them, too little to sample. An equation between inputs leaves no volume at all."
                 )
         points, scores = np.vstack([p.points for p in parts]), np.hstack([p.scores for p in parts])
         return self._noted(Particles(points[:count], scores[:count]))

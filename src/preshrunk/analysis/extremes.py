@@ -198,7 +198,7 @@ class _Prover:
                 self.step = min(self.step**1.5, _BOLDEST_STEP)
             self.branches = max(self.branches, 8 * branches)
         elif not is_bounded:
-            self.first_share, self.step = max(4096 * self.first_share, self.first_share**2), 16
+            self.first_share, self.step = max(64 * self.first_share, self.first_share**2), 16
         elif verdict is Verdict.UNKNOWN and self.step == _GENTLEST_STEP:
             return False
         else:

@@ -12,6 +12,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import Problem
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem, path_of
 from preshrunk.formats.answers import competition_answer, serialised_assignments
@@ -48,6 +49,7 @@ def verify(
     threads: int | None = None,
     seed: int = 0,
     arithmetic: Arithmetic | None = None,
+    via_abstraction: bool = False,
     serialise_assignments: PathLike | None = None,
     result_file: PathLike | None = None,
     progress: Progress = quiet,
@@ -59,7 +61,8 @@ def verify(
     or "float32", and by default what `spec` declares; a Network in float32 is its ONNX export. `timeout` and
     the answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
     must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
-    gets the answer as VNN-COMP reads it. Raises InputError for a file or an option that cannot be used.
+    gets the answer as VNN-COMP reads it. `via_abstraction` first tries small networks that enclose this one.
+    Raises InputError for a file or an option that cannot be used.
     """
     check_limits(timeout, threads, seed)
     sources = [spec, *(network.values() if isinstance(network, Mapping) else [network])]
@@ -68,7 +71,13 @@ def verify(
         save_output(Path(result_file), b"error\n", inputs)  # stands if this run ends without an answer
 
     problem, answer = decide(
-        lambda: open_problem(network, spec, arithmetic), timeout, threads, seed, progress, announce
+        lambda: open_problem(network, spec, arithmetic),
+        timeout,
+        threads,
+        seed,
+        progress,
+        announce,
+        via_abstraction,
     )
     if problem is None and arithmetic:
         answer = replace(answer, arithmetic=arithmetic)
@@ -83,6 +92,7 @@ def decide(
     seed: int,
     progress: Progress,
     announce: Callable[[str], None],
+    via_abstraction: bool = False,
 ) -> tuple[AnyProblem | None, Answer]:
     """Read a problem and solve it, under one time limit. The problem is None if reading took all of it."""
 
@@ -99,7 +109,9 @@ def decide(
         if vacuous is None:
             load_verifier(announce)  # only now, so that a bad file is refused without that wait
             left = None if timeout is None else max(0.0, timeout - reading)
-            found = _solve(problem, left, threads, seed, progress)
+            found = (_solve_via_abstraction if via_abstraction else _solve)(
+                problem, left, threads, seed, progress
+            )
         else:
             found = Verification(
                 verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=vacuous, notes=problem.notes
@@ -148,10 +160,21 @@ def _solve(
         threads=threads,
         seed=seed,
         replay=problem.replay,
-        **({"replay_suffices": True} if problem.replay_suffices else {}),
+        replay_suffices=problem.replay_suffices,
         progress=progress,
     )
     return replace(problem.as_run(found), seconds=time.perf_counter() - started)
+
+
+def _solve_via_abstraction(
+    problem: Problem, timeout: float | None, threads: int | None, seed: int, progress: Progress
+) -> Verification:
+    from preshrunk.api.via_abstraction import settle_via_abstraction
+
+    clock = Allowance(timeout, None, threads, seed)
+    found, note = settle_via_abstraction(problem, timeout, threads, seed, progress)
+    found = problem.as_run(found) if found else _solve(problem, clock.seconds_left, threads, seed, progress)
+    return replace(found, notes=(*found.notes, note), seconds=clock.seconds)
 
 
 def _within(timeout: float | None, work: Callable[[], Result]) -> Result | None:

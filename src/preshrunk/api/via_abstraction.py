@@ -20,7 +20,7 @@ from preshrunk.training.sampling import uniform
 _FIRST_SHARE, _GROWTH = 0.1, 1.6
 _SHARE_OF_TIME = 0.5
 _SAMPLES = 2048
-_BRANCHES_FOR_ERRORS, _BRANCHES_FOR_A_ROUND = 256, 20_000
+_BRANCHES_FOR_ERRORS, _BRANCHES_FOR_A_ROUND = 1000, 20_000
 
 
 def settle_via_abstraction(

@@ -43,6 +43,9 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
 @options.threads
 @options.seed
 @options.arithmetic
+@click.option(
+    "--via-abstraction", is_flag=True, help="First try small networks that enclose NET. Seldom quicker."
+)
 @options.as_json
 @options.expect
 @click.option(
