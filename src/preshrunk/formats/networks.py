@@ -56,7 +56,11 @@ class NetworkFile:
     @cached_property
     def in_float32(self) -> Float32Network:
         """What a runtime computes. For a .nnet file, that is a runtime given the network saved as ONNX."""
-        return self._import_float32()
+        try:
+            return self._import_float32()
+        except InputError as error:
+            advice = "Give --arithmetic real for a proof about the reals."
+            raise InputError(f"{error.cause} {advice}", self.path) from error
 
     def run(self, inputs: ArrayLike) -> Floats:
         """What the file itself computes, after any Softmax: [n, input_size] to [n, output_size]."""

@@ -48,10 +48,8 @@ class Pick:
 
     @cached_property
     def is_identity(self) -> bool:
-        unscaled = (
-            self.weight.radius is None and not ((self.weight.mid != 1) | (self.weight.magnitude != 1)).any()
-        )
-        return unscaled and counts_up(self.columns, self.inputs)
+        unscaled = self.weight.radius is None and bool((self.weight.mid == 1).all())
+        return unscaled and bool((self.weight.magnitude == 1).all()) and counts_up(self.columns, self.inputs)
 
     def take(self, rows: Indices) -> "Pick":
         return Pick(take_rows(self.weight, rows), self.columns[rows], self.inputs)
