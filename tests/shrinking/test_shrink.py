@@ -53,7 +53,7 @@ def classifier(tmp_path_factory):
         write_property(folder / "empty.vnnlib", "(and (> Y_0 Y_1) (> Y_1 Y_0))", ODD_UNITS),
     ]
     arguments = ["shrink", network, *specs, "--domain", write_domain(folder / "domain.vnnlib", ODD_UNITS)]
-    arguments += ["--neurons", 10, "--steps", 1500]
+    arguments += ["--neurons", 10, "--training-steps", 1500]
     printed = cli(*arguments, "-o", folder / "out")
     return SimpleNamespace(
         out=folder / "out", network=network, specs=specs, arguments=arguments, printed=printed
@@ -103,7 +103,7 @@ def test_the_record_says_what_was_repaired_and_what_is_vacuous(classifier):
     ):
         assert entry["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
     assert all(
-        word in classifier.printed.stdout for word in ("repaired", "VACUOUS", "about the small network")
+        word in classifier.printed.stdout for word in ("repaired", "VACUOUS", "not about the original")
     )
 
 
@@ -132,7 +132,7 @@ def test_values_are_learnt_from_inputs_and_measured_on_held_out_rows(tmp_path):
     )
     spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 9000)")
     rows = samples(UNIT_SQUARE, 500).repeat(2, axis=0)
-    result = preshrunk.shrink(network, spec, tmp_path, inputs=rows, hidden=[6], steps=2000)
+    result = preshrunk.shrink(network, spec, tmp_path, inputs=rows, hidden=[6], training_steps=2000)
     assert (result.outcome, result.network.hidden_widths, result.fidelity.samples) == ("proved", (6,), 200)
     assert result.fidelity.agreement is None
     wanted, got = (run(path, samples(UNIT_SQUARE)) for path in (network, result.path))
@@ -143,7 +143,7 @@ def test_values_are_learnt_from_inputs_and_measured_on_held_out_rows(tmp_path):
 def test_a_violation_that_training_misses_is_fed_back(tmp_path, plain, monkeypatch):
     monkeypatch.setattr(safety, "_WEIGHT", 1e-5)
     spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 0.9)")
-    assert cli(*plain, spec, "--hidden", 2, "--steps", 1500).exit_code == 0
+    assert cli(*plain, spec, "--hidden", 2, "--training-steps", 1500).exit_code == 0
     assert record(tmp_path / "out")["trials"][0]["rounds"] >= 1
     assert run(tmp_path / "out" / "model.onnx", np.array([[0, 1], [1, 0]]))[:, 0].max() < 0.9
 
@@ -157,7 +157,7 @@ def test_an_unproved_network_is_never_called_model(tmp_path, plain):
         write_property(tmp_path / f"{low}.vnnlib", unsafe, ((low, low + 0.1), (0, 1)))
         for unsafe, low in steps
     ]
-    printed = cli(*plain, *specs, "--hidden", 1, "--steps", 200)
+    printed = cli(*plain, *specs, "--hidden", 1, "--training-steps", 200)
     assert (printed.exit_code, record(tmp_path / "out")["outcome"]) == (1, "unproved")
     assert [path.name for path in (tmp_path / "out").glob("*.onnx")] == ["unproved.onnx"]
     assert (tmp_path / "out" / "earlier-1" / "model.onnx").read_text() == "an earlier run's"
@@ -188,7 +188,7 @@ def test_no_model_stands_if_its_record_cannot_be_written(tmp_path, plain, monkey
 
     monkeypatch.setattr(shrink_module, "write_atomically", full_disk)
     spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 9)")
-    assert cli(*plain, spec, "--hidden", 1, "--steps", 1).exit_code == 2
+    assert cli(*plain, spec, "--hidden", 1, "--training-steps", 1).exit_code == 2
     assert not list((tmp_path / "out").glob("*.onnx"))
 
 

@@ -54,5 +54,5 @@ def test_the_default_is_the_smallest_that_is_nearly_as_close(students):
 
 def test_only_a_clock_that_changed_something_was_hit():
     ample, spent = Clock(3600), Clock(0)
-    assert (ample.part(0.5).hurry(0.25), ample.is_up(), ample.hit) == (0.25, False, False)
-    assert (spent.part(0.5).hurry(0.25), spent.hit) == (1, True)
+    assert (ample.part(0.5).pace()(0.25), ample.is_up(), ample.hit) == (0.25, False, False)
+    assert (spent.part(0.5).is_up(), spent.hit) == (True, True)

@@ -71,11 +71,10 @@ class Fidelity:
         """For ranking networks measured on the same inputs: higher is closer."""
         return self.agreement.value if self.agreement else -self.rms_error.value
 
-    def shortfall(self, other: "Fidelity") -> float:
-        """How much less close this is than `other`: in agreement, or else in relative error."""
-        if self.agreement is None and self.relative_error and other.relative_error:
-            return self.relative_error.value - other.relative_error.value
-        return other.score - self.score
+    @property
+    def error(self) -> float:
+        """With no unit: the share of disagreements, or else the relative error."""
+        return 1 - self.agreement.value if self.agreement else (self.relative_error or self.rms_error).value
 
 
 def measure_fidelity(

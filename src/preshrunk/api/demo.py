@@ -62,7 +62,7 @@ def demo(
         domain=domain,
         decision=Decision.ARGMAX,
         hidden=_STUDENT_WIDTHS,
-        steps=_STUDENT_STEPS,
+        training_steps=_STUDENT_STEPS,
         threads=threads,
         seed=seed,
         progress=progress,

@@ -1,24 +1,30 @@
 """The main job."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from preshrunk.analysis.binding import Arithmetic, Runnable, bind, network_of
-from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.analysis.binding import Runnable, bind, network_of
+from preshrunk.analysis.reach import Loop
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.reach import Window, open_loop
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.api.verify import check_limits, log_warning
 from preshrunk.formats import run_folder
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
+from preshrunk.model.loop import Horizon
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.report.page import report_page
 from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.closed_loop import LoopJob, loop_usage
 from preshrunk.shrinking.job import Job, Property
 from preshrunk.shrinking.record import result_record
 from preshrunk.shrinking.result import InputFile, Settings, Shrunk
@@ -26,10 +32,11 @@ from preshrunk.shrinking.run import run
 from preshrunk.shrinking.usage import usage_of
 from preshrunk.verifier import available_cores, prepare
 
-DEFAULT_STEPS = 45_000
-DEFAULT_ORIGINAL_TIMEOUT = 10.0
-
-_MOST_NEURONS = 20_000
+_DEFAULT_STEPS = 65_000
+_MOST_STEPS_A_SECOND = 2000
+_COST_OF_A_LOOP_STEP = 0.25  # as a share of a training step
+_MOST_NEURONS = 10_000
+_SECONDS_FOR_THE_ORIGINAL = 60
 _SECONDS_FOR_THE_REPORT = 2.0
 
 
@@ -44,25 +51,30 @@ def shrink(
     neurons: int | None = None,
     hidden: Sequence[int] | None = None,
     min_agreement: float | None = None,
+    training_steps: int | None = None,
+    plant: NetworkSource | None = None,
     steps: int | None = None,
+    window: Window = None,
     timeout: float | None = None,
     original_timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
-    arithmetic: Arithmetic = None,
+    arithmetic: Arithmetic | None = None,
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
 ) -> Shrunk:
     """Make a small network that follows `network` on `domain` or `inputs`, and prove `specs` on it.
 
     The folder `output` gets result.json, report.html and, only if every property is proved, model.onnx. Give
-    at most one of `neurons`, `hidden` and `min_agreement`. Raises InputError for a file or an option that
-    cannot be used, and then leaves the folder as it was.
+    at most one of `neurons`, `hidden` and `min_agreement`. With `plant`, `steps` and perhaps `window`, the
+    `specs` are about a closed loop, as in `reach`, and the original's runs say where it is used. Raises
+    InputError for a file or an option that cannot be used, and then leaves the folder as it was.
     """
     started = time.monotonic()
     check_limits(timeout, threads, seed)
     check_limits(original_timeout, None, seed)
-    if domain is None and inputs is None:
+    loop = _loop(plant, steps, window)
+    if domain is None and inputs is None and loop is None:
         raise InputError(
             "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE "
             "(real inputs). The properties' own regions are usually only a sliver of that."
@@ -71,26 +83,35 @@ def shrink(
     teacher = network_of(original)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
     rule = decision_for(teacher, decision)
+    if not (arithmetic or loop) and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
+        arithmetic = "float32"
     settings = Settings(
+        arithmetic=arithmetic or "real",
         decision=rule,
         neurons=neurons,
         hidden=None if hidden is None else tuple(hidden),
         min_agreement=min_agreement,
-        steps=DEFAULT_STEPS if steps is None else steps,
+        training_steps=_default_steps(timeout, loop) if training_steps is None else training_steps,
         seed=seed,
         threads=threads or available_cores(),
         timeout=timeout,
-        original_timeout=original_timeout or DEFAULT_ORIGINAL_TIMEOUT,
+        original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(specs), 6),
+        steps=steps,
+        window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )
     _check(settings)
     boxes = () if domain is None else open_domain(domain, teacher.input_size)
     samples = None if inputs is None else open_samples(inputs, teacher.input_size)
-    job = Job(
+    properties = _properties(original, specs, arithmetic, loop)
+    usage = None if domain is None and inputs is None else usage_of(teacher, boxes, samples, seed)
+    usage = loop_usage(teacher, loop, properties, usage, seed) if loop else usage
+    assert usage
+    job = (partial(LoopJob, loop=loop) if loop else Job)(
         teacher=teacher,
-        properties=_properties(original, specs, arithmetic),
-        usage=usage_of(teacher, boxes, samples, seed),
+        properties=properties,
+        usage=usage,
         decision=rule,
-        steps=settings.steps,
+        steps=settings.training_steps,
         seed=seed,
         threads=settings.threads,
         progress=progress,
@@ -98,6 +119,7 @@ def shrink(
     roles = [
         ("network", network),
         *(("property", spec) for spec in specs),
+        ("plant", plant),
         ("domain", domain),
         ("inputs", inputs),
     ]
@@ -111,6 +133,22 @@ def shrink(
         clock = Clock(timeout and max(0.0, timeout - reading - _SECONDS_FOR_THE_REPORT))
         result, content = run(job, settings, files, Path(output), clock)
         return _write(job, result, content, started)
+
+
+def _loop(plant: NetworkSource | None, steps: int | None, window: Window) -> Loop | None:
+    if plant is not None and steps is not None:
+        return open_loop(plant, Horizon.of(steps, window))
+    if plant is not None:
+        raise InputError("--plant needs --steps, the number of steps that the closed loop runs for.")
+    if steps is not None or window is not None:
+        raise InputError("--steps and --window are about a closed loop. Give --plant, or --training-steps.")
+    return None
+
+
+def _default_steps(timeout: float | None, loop: Loop | None) -> int:
+    """Labelling inputs for more steps than there is time for would only use that time up."""
+    steps = min(_DEFAULT_STEPS, (timeout or math.inf) * _MOST_STEPS_A_SECOND)
+    return math.ceil(steps / (1 + loop.horizon.last * _COST_OF_A_LOOP_STEP) if loop else steps)
 
 
 def _check(settings: Settings) -> None:
@@ -127,12 +165,12 @@ def _check(settings: Settings) -> None:
             raise InputError(f"--min-agreement is a share, such as 0.97, not {settings.min_agreement}.")
         if settings.decision is None:
             raise InputError("--min-agreement is about decisions. Give --decision, or a size with --neurons.")
-    if settings.steps < 1:
-        raise InputError(f"--steps must be at least 1, not {settings.steps}.")
+    if settings.training_steps < 1:
+        raise InputError(f"--training-steps must be at least 1, not {settings.training_steps}.")
 
 
 def _properties(
-    original: Runnable, specs: Sequence[QuerySource], arithmetic: Arithmetic
+    original: Runnable, specs: Sequence[QuerySource], arithmetic: Arithmetic | None, loop: Loop | None
 ) -> tuple[Property, ...]:
     if not specs:
         raise InputError("give at least one property to prove.")
@@ -145,9 +183,10 @@ def _properties(
             raise InputError(
                 "only properties of one network's inputs and outputs can be kept by shrinking.", path
             )
-        problem = bind(query, original, arithmetic=arithmetic, place=path)
+        bound = partial(loop.bind if loop else bind, query, original, place=path)
+        problem, exact = bound(arithmetic=arithmetic), bound(arithmetic="real")
         unique_name = name if names.count(name) == 1 else str(path)
-        properties.append(Property(unique_name, problem, why_vacuous(problem.query)))
+        properties.append(Property(unique_name, problem, exact.query, problem.why_vacuous()))
     return tuple(properties)
 
 

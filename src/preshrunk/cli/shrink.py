@@ -1,14 +1,14 @@
 """`preshrunk shrink`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import preshrunk
 from preshrunk.cli import options
-from preshrunk.cli.terminal import notice, print_json, printable, progress
+from preshrunk.cli.terminal import aligned, notice, print_json, printable, progress
 
 if TYPE_CHECKING:
     from preshrunk.shrinking.result import Shrunk
@@ -27,8 +27,13 @@ _NOT_ACHIEVED = 1
 @options.hidden
 @options.min_agreement
 @click.option(
-    "--steps", type=click.IntRange(min=1), metavar="N", help="Train each student for at most N steps."
+    "--training-steps",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Train each student for at most N steps.",
 )
+@options.plant(required=False)
+@options.window
 @options.timeout
 @click.option(
     "--original-timeout",
@@ -45,6 +50,7 @@ def command(as_json: bool, **settings: Any) -> None:
 
     DIR/model.onnx is written only if every property is proved on that very file. Otherwise the exit status is
     1, and the best attempt is DIR/unproved.onnx. The proofs are about the small network, not about NET.
+    With --plant, NET is a controller, and each SPEC is about the closed loop, as in `reach`.
 
     \b
     Example:
@@ -80,22 +86,15 @@ def _lines(result: "Shrunk") -> Iterator[str]:
     if result.contradiction:
         yield f"No output is safe at the input {tables.numbers(result.contradiction.inputs)}."
     else:
-        yield "The proofs are about the small network, not the original."
-        yield from _aligned(tables.verdicts(result))
+        yield f"The proofs are about {result.proofs_are_about}, not about the original."
+        yield from aligned(tables.verdicts(result))
     for on, fidelity in result.measurements.items():
         heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
-        yield from _aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])
+        yield from aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])
     if result.trials:
-        yield from _aligned(tables.trials(result))
+        yield from aligned(tables.trials(result))
     yield ""
     yield from (f"note: {note}" for note in result.notes)
     if result.path:
         yield f"network: {result.path}"
     yield f"report:  {result.folder / REPORT}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield ""
-    for row in rows:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()

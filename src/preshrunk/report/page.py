@@ -6,6 +6,7 @@ import jinja2
 
 from preshrunk import __version__
 from preshrunk.report import tables
+from preshrunk.shrinking.closed_loop import LoopJob
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.record import FORMAT_VERSION
 from preshrunk.shrinking.result import Shrunk
@@ -25,6 +26,8 @@ def report_page(result: Shrunk, job: Job) -> str:
         result=result,
         tables=tables,
         networks=result.network and pictures.both_networks(job, result.network),
+        loop=job.loop if isinstance(job, LoopJob) else None,
+        runs=pictures.both_loops(job, result) if isinstance(job, LoopJob) and result.network else (),
         sizes=len(result.trials) > 1 and pictures.size_against_closeness(result),
         settings={name: value for name, value in asdict(result.settings).items() if value is not None},
         version=__version__,

@@ -13,6 +13,8 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.report.planes import Plane, liveliest_plane
+from preshrunk.report.trajectories import runs_side_by_side
+from preshrunk.shrinking.closed_loop import LoopJob
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 from preshrunk.training.imitation import affordable_rows
@@ -51,6 +53,22 @@ def both_networks(job: Job, small: Network) -> Picture:
     subject = "Decision regions" if job.decision else "The output that differs most"
     why = " It was picked because the original varies most on it." if plane.caption else ""
     return Picture(_as_uri(figure), f"{subject}. {plane.caption}{why}")
+
+
+def both_loops(job: LoopJob, result: Shrunk) -> list[Picture]:
+    """For each property, the runs of the two controllers."""
+    assert result.network
+    shown = [pair for pair in zip(job.properties, result.properties, strict=True) if not pair[0].vacuous]
+    pictures = []
+    for item, verdicts in shown[:_MOST_CURVES]:
+        before, after = (
+            job.loop.bind(item.problem.stated, network, arithmetic="real")
+            for network in (job.teacher, result.network)
+        )
+        columns = zip(_TITLES, [(before, verdicts.original), (after, verdicts.small)], strict=True)
+        caption = f"{item.name}: simulated runs of both controllers, from the same starting states."
+        pictures.append(Picture(_as_uri(runs_side_by_side(dict(columns), job.seed)), caption))
+    return pictures
 
 
 def size_against_closeness(result: Shrunk) -> Picture:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from preshrunk.abstraction import abstract_network
+from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.shrinking.clock import Clock
@@ -17,10 +18,11 @@ from preshrunk.training.safety import Safety
 from preshrunk.training.students import FRESH_RATE, TUNING_RATE, fresh_student, trainer_for
 
 _BATCH = 512
-_SAFETY_BATCH = 64
-_MOST_WORK = 2 * 10**11  # multiplications in the forward passes of one student's training
-_WIDENING = 1.6
+_MOST_WORK = 3 * 10**11  # multiplications in the forward passes of one student's training
+_WIDENING = 1.8
 _TUNING_SHARE = 0.1
+_MOST_INPUTS_FOR_SHARP_TARGETS = 64  # with more, samples are too sparse to trace the decisions' borders
+_WORTH_TUNING = 2  # times the fresh student's error, which is about what a short training makes up
 _ABSTRACTION_ROWS = 8192
 _DEPTH_FROM_NEURONS = (1, 6, 48, 240)
 
@@ -49,24 +51,28 @@ class Training:
 class Candidate:
     start: Start
     network: Network
+    fidelity: Fidelity
     training: Training | None = None
 
 
 def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candidate]:
     """Students that are trained but not yet proved. `effort` is the share of the job's steps to spend."""
     steps = math.ceil(job.steps * effort)
-    found = [_fresh(job, size, steps, clock.part(0.7))]
-    if isinstance(size, int) and not clock.is_up():
-        try:
-            inputs = job.transfer.inputs[:_ABSTRACTION_ROWS].astype(float)
-            job.progress(f"Abstracting to {size} neurons", None)
-            abstraction = abstract_network(
-                job.teacher, inputs, neurons=size, decision=job.decision, seed=job.seed
-            ).network
-        except InputError:  # the original's shape cannot get that small
-            return found
-        found += [Candidate(Start.ABSTRACTION, abstraction), _tuned(job, abstraction, steps, clock)]
-    return found
+    fresh = _fresh(job, size, steps, clock.part(0.8))
+    if not isinstance(size, int):
+        return [fresh]
+    job.progress(f"Abstracting to {size} neurons", None)
+    inputs = job.transfer.inputs[:_ABSTRACTION_ROWS].astype(float)
+    try:
+        network = abstract_network(
+            job.teacher, inputs, neurons=size, decision=job.decision, seed=job.seed
+        ).network
+    except InputError:  # the original's shape cannot get that small
+        return [fresh]
+    abstraction = Candidate(Start.ABSTRACTION, network, job.fidelity(network))
+    if abstraction.fidelity.error > _WORTH_TUNING * fresh.fidelity.error or clock.is_up():
+        return [fresh, abstraction]
+    return [fresh, abstraction, _tuned(job, network, steps, clock)]
 
 
 def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
@@ -80,24 +86,34 @@ def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
     wide = fresh_student(job.teacher, [math.ceil(_WIDENING * w) + 2 for w in widths], job.transfer, job.seed)
     trainer, safety, steps = _prepare(job, wide, steps)
     pruner = Pruner(trainer, neurons, least)
-    for done in trainer.train(steps, FRESH_RATE, clock.hurry):
+    for done in trainer.train(steps, FRESH_RATE, clock.pace()):
         pruner.keep_up(done)
         job.progress(f"Training a fresh student of {neurons} neurons", done)
-    return Candidate(Start.FRESH, pruner.network(), Training(trainer, safety, steps, pruner.network))
+    network = pruner.network()
+    return Candidate(
+        Start.FRESH, network, job.fidelity(network), Training(trainer, safety, steps, pruner.network)
+    )
 
 
 def _tuned(job: Job, abstraction: Network, steps: int, clock: Clock) -> Candidate:
     trainer, safety, steps = _prepare(job, abstraction, math.ceil(steps * _TUNING_SHARE))
-    for done in trainer.train(steps, TUNING_RATE, clock.hurry):
+    for done in trainer.train(steps, TUNING_RATE, clock.pace()):
         job.progress(f"Training an abstraction of {abstraction.hidden_neurons} neurons", done)
+    network = trainer.network()
     return Candidate(
-        Start.TUNED_ABSTRACTION, trainer.network(), Training(trainer, safety, steps, trainer.network)
+        Start.TUNED_ABSTRACTION,
+        network,
+        job.fidelity(network),
+        Training(trainer, safety, steps, trainer.network),
     )
 
 
 def _prepare(job: Job, student: Network, steps: int) -> tuple[Trainer, Safety | None, int]:
     """The trainer, its objective for the properties, and how many of the steps a student this large gets."""
-    safety = Safety(job.regions, job.margins, _SAFETY_BATCH) if job.regions else None
+    safety = job.safety()
     also = [safety] if safety else []
-    trainer = trainer_for(student, job.transfer, job.decision, batch=_BATCH, seed=job.seed, also=also)
+    soft = student.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS
+    trainer = trainer_for(
+        student, job.transfer, job.decision, batch=_BATCH, seed=job.seed, soft=soft, also=also
+    )
     return trainer, safety, min(steps, max(steps // 50, _MOST_WORK // (_BATCH * work_of(student)), 1))

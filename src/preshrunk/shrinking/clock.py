@@ -3,12 +3,16 @@
 import math
 import time
 
+from preshrunk.training.loop import Hurry
+
+_SHORTEST_TRAINING = 1.0  # seconds; with less, the time spent on compiling is wasted
+
 
 class Clock:
     """With no limit it never influences a run. `hit` tells whether it did."""
 
     def __init__(self, seconds: float | None, whole: "Clock | None" = None) -> None:
-        self._seconds = math.inf if seconds is None else seconds
+        self._seconds: float = math.inf if seconds is None else seconds
         self._end = time.monotonic() + self._seconds
         self._whole = whole
         self.hit = False
@@ -22,19 +26,26 @@ class Clock:
         return Clock(self.left * share, self)
 
     def is_up(self) -> bool:
-        """Ask only where a yes changes what is done."""
+        """A yes counts as the limit having been hit."""
         if not self.left:
             self._note_hit()
         return not self.left
 
-    def hurry(self, done: float) -> float:
-        """How far along a schedule must be to end in time. Work that would end in time is never hurried."""
-        if math.isinf(self._seconds):
-            return done
-        due = 1 - 2 * self.left / self._seconds if self._seconds else 1
-        if due > done:
-            self._note_hit()
-        return max(done, due)
+    def pace(self) -> Hurry:
+        """Hurries a training schedule so that it ends in time. One that would anyway is never hurried."""
+        span: Clock | None = None
+
+        def hurry(done: float) -> float:
+            nonlocal span
+            if not done or math.isinf(self._seconds):
+                return done
+            # Timed from here, because the first steps also compile.
+            span = span or Clock(max(self.left, _SHORTEST_TRAINING))
+            if (due := 1 - 2 * span.left / span._seconds) > done:
+                self._note_hit()
+            return max(done, due)
+
+        return hurry
 
     def _note_hit(self) -> None:
         self.hit = True

@@ -34,7 +34,7 @@ class Contradictions:
             (index, case)
             for index, item in enumerate(job.properties)
             if not item.vacuous
-            for case in item.problem.query.cases
+            for case in item.query.cases
         ]
         shape = (len(self._cases), job.teacher.input_size)
         self._lower = np.reshape([case.box.outer[0] for _, case in self._cases], shape)
@@ -61,7 +61,8 @@ class Contradictions:
 
     def _no_safe_output(self, point: ExactPoint, cases: Sequence[tuple[int, Case]]) -> bool:
         safe = Case(Box(point, point), And(tuple(_negated(case.unsafe) for _, case in cases)))
-        return why_vacuous(Query(len(point), self._job.teacher.output_size, (safe,))) is not None
+        outputs = self._job.properties[0].query.output_size
+        return why_vacuous(Query(len(point), outputs, (safe,))) is not None
 
     def _overlaps(self) -> Iterator[ExactPoint]:
         """For some of the regions, the middle of what each shares with as many others as it can."""

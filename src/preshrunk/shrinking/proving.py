@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from preshrunk.analysis.binding import Problem, bind
+from preshrunk.analysis.binding import Problem
 from preshrunk.formats.files import write_atomically
 from preshrunk.formats.networks import NetworkFile, encode_network, load_network
 from preshrunk.model.network import Network
@@ -15,6 +15,8 @@ from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job, Property
 from preshrunk.verifier import solve
+
+_GRACE_SECONDS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +58,16 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
         write_atomically(Path(folder, "student.onnx"), content)
         file = load_network(Path(folder, "student.onnx"))
 
+    if clock.left < _GRACE_SECONDS:  # the training is wasted unless a proof is at least tried
+        clock = Clock(_GRACE_SECONDS, clock)
+
     def verify(item: Property) -> Verification:
-        problem = bind(item.problem.stated, file, arithmetic="real")
+        problem = job.bind(item, file)
         return _solve(problem, job.seed, clock.left, 1, branches + 10 * len(problem.query.cases))
 
-    return Proof(content, file, _each(job, f"Proving {student.hidden_neurons} neurons", verify))
+    verifications = _each(job, f"Proving {student.hidden_neurons} neurons", verify)
+    clock.is_up()  # on record, because a proof may have been cut short
+    return Proof(content, file, verifications)
 
 
 def _solve(problem: Problem, seed: int, seconds: float, threads: int, branches: int | None) -> Verification:
@@ -71,14 +78,19 @@ def _solve(problem: Problem, seed: int, seconds: float, threads: int, branches: 
         threads=threads,
         seed=seed,
         replay=problem.replay,
+        replay_suffices=problem.replay_suffices,
         max_branches=branches,
     )
-    return replace(problem.as_run(found), notes=found.notes)
+    return replace(problem.as_run(found), notes=problem.remarks + found.notes)
 
 
 def _each(job: Job, activity: str, verify: Callable[[Property], Verification]) -> tuple[Verification, ...]:
     def answer(item: Property) -> Verification:
-        return Verification(verdict=Verdict.UNSAT, vacuous=item.vacuous) if item.vacuous else verify(item)
+        if item.vacuous:
+            return Verification(
+                verdict=Verdict.UNSAT, vacuous=item.vacuous, arithmetic=item.problem.arithmetic
+            )
+        return verify(item)
 
     found: list[Verification] = []
     job.progress(activity, 0)

@@ -15,10 +15,10 @@ from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import Proof, is_proved, prove
 from preshrunk.training.imitation import work_of
 from preshrunk.training.safety import Safety
-from preshrunk.training.students import TUNING_RATE
 
 _ROUNDS = 8
-_ROUND_SHARE = 0.08
+_ROUND_SHARE = 0.05
+_FIRST_ROUND_RATE = 0.0006
 _FEWEST_ROUND_STEPS = 400
 _FIRST_PROOF_WORK = 10**8  # branches times the student's multiplications
 _FEWEST_BRANCHES = 1000
@@ -56,10 +56,10 @@ class Attempt:
 def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
     """The closest proved student of that size, or else the one with the most properties proved."""
     students = candidates(job, size, effort, clock.part(0.75))
-    starts = {student.start: job.fidelity(student.network) for student in students}
+    starts = {student.start: student.fidelity for student in students}
     attempts: list[Attempt] = []
-    for student in sorted(students, key=lambda student: -starts[student.start].score):
-        beaten = any(done.proved and done.fidelity.score >= starts[student.start].score for done in attempts)
+    for student in sorted(students, key=lambda student: student.fidelity.error):
+        beaten = any(done.proved and done.fidelity.error <= student.fidelity.error for done in attempts)
         if beaten or (attempts and clock.is_up()):
             break
         attempts.append(_best_of(_rounds(job, student, starts, clock)))
@@ -79,7 +79,7 @@ def _best_of(rounds: Iterator[Attempt]) -> Attempt:
         return max(unproved, key=lambda done: done.merit)
     quickest = first
     for later in islice(rounds, _EASING_ROUNDS if first.proved else 0):
-        if later.fidelity.shortfall(first.fidelity) > _CLOSENESS_FOR_SPEED:
+        if later.fidelity.error > first.fidelity.error + _CLOSENESS_FOR_SPEED:
             break
         if later.proved and later.proof.branches < quickest.proof.branches:
             quickest = later
@@ -89,7 +89,7 @@ def _best_of(rounds: Iterator[Attempt]) -> Attempt:
 def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: Clock) -> Iterator[Attempt]:
     """The student as it is, and again after each round of training on what the verifier found."""
     network, training, contradictions = student.network, student.training, Contradictions(job)
-    branches = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // max(work_of(network), 1000))
+    branches = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // (max(work_of(network), 1000) * job.passes))
     for number in count():
         proof = prove(job, network, branches, clock)
         yield Attempt(
@@ -107,7 +107,8 @@ def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: 
         if any(found.verdict is Verdict.TIMED_OUT for found in proof.verifications):
             branches = branches * 3 // 2
         steps = max(_FEWEST_ROUND_STEPS, round(training.steps * _ROUND_SHARE))
-        for done in training.trainer.train(steps, TUNING_RATE, clock.part(0.5).hurry):
+        rate = _FIRST_ROUND_RATE * (number + 1)  # gentle at first, to keep what was learnt
+        for done in training.trainer.train(steps, rate, clock.part(0.5).pace()):
             job.progress(f"Refining {network.hidden_neurons} neurons, round {number + 1}", done)
         network = training.network()
 
@@ -119,7 +120,7 @@ def _feed_back(job: Job, proof: Proof, safety: Safety) -> bool:
         almost = found.closest if found.verdict is Verdict.UNKNOWN else None
         if point := found.counterexample or found.runtime_violation or almost:
             safety.learn_from(index, np.array(point.inputs))
-        elif not is_proved(found) or found.branches > _QUICK_BRANCHES * len(item.problem.query.cases):
+        elif not is_proved(found) or found.branches > _QUICK_BRANCHES * len(item.query.cases):
             safety.ease(index)
         else:
             continue

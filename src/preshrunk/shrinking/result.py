@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.candidates import Start
@@ -22,15 +23,19 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    arithmetic: Arithmetic
     decision: str | None
     neurons: int | None
     hidden: tuple[int, ...] | None
     min_agreement: float | None
-    steps: int
+    training_steps: int
     seed: int
     threads: int
     timeout: float | None
     original_timeout: float
+    steps: int | None = None
+    window: tuple[int, int] | None = None
+    """Of the closed loop, if the properties are about one."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,12 @@ class Shrunk:
     @property
     def chosen(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.chosen), None)
+
+    @property
+    def proofs_are_about(self) -> str:
+        if self.settings.arithmetic == "float32":
+            return "every float32 run of the small network"
+        return "the small network over the reals"
 
     def __repr__(self) -> str:
         return f"<Shrunk: {self.summary}>"

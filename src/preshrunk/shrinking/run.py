@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from preshrunk.analysis.binding import notes_of
 from preshrunk.analysis.fidelity import measure_fidelity
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
@@ -47,7 +48,9 @@ def run(
     if best.contradiction:
         return replace(result, contradiction=best.contradiction), b""
     result = replace(_with_student(result, job, best, tried), hit_time_limit=clock.hit)
-    return replace(result, notes=job.properties[0].problem.notes + tuple(_notes(result))), best.proof.content
+    return replace(
+        result, notes=notes_of(*job.properties[0].problem.sources) + tuple(_notes(result))
+    ), best.proof.content
 
 
 def _search(job: Job, settings: Settings, clock: Clock) -> Search:
@@ -116,4 +119,4 @@ def _notes(result: Shrunk) -> Iterator[str]:
     if result.hit_time_limit:
         yield "The time limit cut the work short, so the same seed may not give this network again."
     if result.outcome is Outcome.UNPROVED:
-        yield "Do not deploy unproved.onnx. Try another size, more --steps, or more time."
+        yield "Do not deploy unproved.onnx. Try another size, more --training-steps, or more time."

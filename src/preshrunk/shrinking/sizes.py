@@ -10,6 +10,7 @@ from preshrunk.shrinking.refinement import Attempt, attempt
 Search = tuple[Attempt, Sequence[Attempt]]
 
 _SEARCH_EFFORT = 0.5
+_SHARE_OF_THE_TIME = 0.6  # of what is left, for the next size
 _LARGEST_DEFAULT = 200
 _FEWEST_NEURONS = 8
 _CLOSENESS_TO_SPARE = 0.01
@@ -28,7 +29,7 @@ def sensible_size(job: Job, clock: Clock) -> Search:
     sizes = list(dict.fromkeys(max(largest // part, 1) for part in (1, 2, 4)))
     tried: list[Attempt] = []
     for size in sizes:
-        tried.append(attempt(job, size, _SEARCH_EFFORT, clock.part(1 / (len(sizes) - len(tried)))))
+        tried.append(attempt(job, size, _SEARCH_EFFORT, clock.part(_SHARE_OF_THE_TIME)))
         if tried[-1].contradiction:
             return tried[-1], tried
         if size != sizes[-1] and clock.is_up():
@@ -37,7 +38,7 @@ def sensible_size(job: Job, clock: Clock) -> Search:
     good = [
         done
         for done in tried
-        if done.proved and done.fidelity.shortfall(best.fidelity) <= _CLOSENESS_TO_SPARE
+        if done.proved and done.fidelity.error <= best.fidelity.error + _CLOSENESS_TO_SPARE
     ]
     return min(good, key=lambda done: done.neurons, default=best), tried
 
@@ -49,7 +50,7 @@ def smallest_size(job: Job, agreement: float, clock: Clock) -> Search:
     tried: list[Attempt] = []
     enough: Attempt | None = None
     while True:
-        tried.append(latest := attempt(job, size, _SEARCH_EFFORT, clock.part(0.35)))
+        tried.append(latest := attempt(job, size, _SEARCH_EFFORT, clock.part(_SHARE_OF_THE_TIME)))
         if latest.contradiction:
             return latest, tried
         if latest.proved and reaches(latest, agreement):

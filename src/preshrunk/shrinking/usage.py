@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from preshrunk.abstraction.augmenting import variations
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.imitation import affordable_rows
-from preshrunk.training.sampling import Sampler, evenly, mixes, uniform
+from preshrunk.training.sampling import Sampler, evenly, uniform
 
 _CHOOSING_ROWS = 50_000
-_MEASURING_ROWS = 200_000
+_MEASURING_ROWS = 500_000
 _FEWEST_DISTINCT_ROWS = 10
 
 
@@ -35,7 +36,7 @@ def usage_of(teacher: Network, domain: Sequence[Box], given: Samples | None, see
     samplers, choosing, measuring = [], [], {}
     if given:
         training, chosen_on, held_out = _split(given, random)
-        samplers.append(mixes(training.inputs))
+        samplers.append(variations(training.inputs))
         choosing.append(chosen_on.inputs)
         measuring["held-out rows of the inputs"] = held_out
     if domain:

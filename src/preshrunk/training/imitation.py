@@ -20,8 +20,8 @@ _MOST_NUMBERS = 4 * 10**7
 _MOST_LABELLING_WORK = 10**11  # multiplications
 _LESSON_ROWS = 2**18
 _RARE_SHARE = 0.01
-_RARITY_POWER = 0.2
-_EASY_ROW_CHANCE = 0.2
+_RARITY_POWER = 0.15
+_EASY_ROW_CHANCE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ def affordable_rows(teacher: Network) -> int:
 def work_of(network: Network) -> int:
     """About how many multiplications one input costs."""
     maps = [term.map for layer in network.layers for term in layer.terms]
-    return sum(linear.weight.size * linear.outputs // len(linear.weight) for linear in maps)
+    return 1 + sum(linear.outputs * math.prod(linear.weight.shape[1:]) for linear in maps)
 
 
 class Imitation:

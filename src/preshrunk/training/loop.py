@@ -25,6 +25,9 @@ _ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
 Hurry = Callable[[float], float]
 """Given the share of the steps that are done, how far along the schedule to be. A time limit skips ahead."""
 
+View = Callable[[Differentiable, jax.Array], jax.Array]
+"""What an objective takes for a student's logits at some inputs, such as the states of a loop around it."""
+
 
 def no_hurry(done: float) -> float:
     return done
@@ -56,10 +59,12 @@ class Trainer:
         self._student, self._objectives = student, objectives
         self._parameters = student.parameters()
         self._optimizer = {key: Soap.start(matrix.shape) for key, matrix in self._parameters.items()}
-        self._logits = jax.jit(lambda parameters, inputs: student.at(parameters).logits(inputs))
+        self._logits = jax.jit(
+            lambda view, parameters, at: view(student.at(parameters), at), static_argnums=0
+        )
         self._burst = jax.jit(self._take_steps)
         self._probe = jax.jit(self._logit_gradients)
-        self._attack = jax.jit(self._descend_inputs)
+        self._attack = jax.jit(self._descend_inputs, static_argnums=0)
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
         """Warm up to `rate` and cool down to zero, yielding the share of the schedule that is done."""
@@ -93,12 +98,19 @@ class Trainer:
         inputs, gradients = self._probe(self._parameters, self._tables, picks)
         return np.asarray(inputs, np.float64), np.asarray(gradients, np.float64)
 
-    def logits(self, inputs: Floats) -> Floats:
-        return np.asarray(self._logits(self._parameters, inputs))
+    def logits(self, inputs: Floats, view: View = Differentiable.logits) -> Floats:
+        return np.asarray(self._logits(view, self._parameters, inputs))
 
-    def attack(self, points: Floats, directions: Floats, lower: Floats, upper: Floats) -> Floats:
+    def attack(
+        self,
+        points: Floats,
+        directions: Floats,
+        lower: Floats,
+        upper: Floats,
+        view: View = Differentiable.logits,
+    ) -> Floats:
         """Move each point, within its own bounds, so as to lower `direction · logits`."""
-        return np.asarray(self._attack(self._parameters, points, directions, lower, upper))
+        return np.asarray(self._attack(view, self._parameters, points, directions, lower, upper))
 
     def _take_steps(
         self,
@@ -145,9 +157,15 @@ class Trainer:
         return joined, student.logits(joined), loss
 
     def _descend_inputs(
-        self, parameters: Parameters, points: jax.Array, directions: jax.Array, lower: Any, upper: Any
+        self,
+        view: View,
+        parameters: Parameters,
+        points: jax.Array,
+        directions: jax.Array,
+        lower: Any,
+        upper: Any,
     ) -> jax.Array:
-        slope = jax.grad(lambda at: (self._student.at(parameters).logits(at) * directions).sum())
+        slope = jax.grad(lambda at: (view(self._student.at(parameters), at) * directions).sum())
 
         def step(at: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
             return jnp.clip(at - stride * (upper - lower) * jnp.sign(slope(at)), lower, upper), None

@@ -10,9 +10,9 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.training.scales import own_scale, shared_scale
 
-_TEMPERATURE = 0.2  # as a share of the teacher's usual lead of its first choice over its second
-_SHARPENING = 8.0
-_VALUE_WEIGHT = 0.3
+# Temperature (as a share of the teacher's usual lead over its second choice), sharpening and value weight.
+_SHARP = 0.2, 8.0, 0.3
+_SOFT = 0.1, 1.0, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class DecisionLoss:
     scale: Floats
     decision: Decision
     temperature: float
+    sharpening: float
+    value_weight: float
 
     @property
     def output_units(self) -> Floats:
@@ -45,19 +47,20 @@ class DecisionLoss:
 
     def __call__(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
         coldness = self.decision.sign / self.temperature
-        choice = jax.nn.softmax(_SHARPENING * coldness * wanted)
+        choice = jax.nn.softmax(self.sharpening * coldness * wanted)
         cross_entropy = -(choice * jax.nn.log_softmax(coldness * logits)).sum(axis=1)
-        return cross_entropy + _VALUE_WEIGHT * ValueLoss(self.scale)(logits, wanted)
+        return cross_entropy + self.value_weight * ValueLoss(self.scale)(logits, wanted)
 
 
 Loss = ValueLoss | DecisionLoss
 
 
-def loss_for(logits: Floats, decision: Decision | None) -> Loss:
-    """The loss that suits a teacher with this sample of logits."""
+def loss_for(logits: Floats, decision: Decision | None, soft: bool = False) -> Loss:
+    """The loss for a teacher with this sample of logits. Soft targets get more out of few real inputs."""
     if decision is None:
         return ValueLoss(own_scale(logits))
     scale = shared_scale(logits)
     scores = np.sort(decision.sign * logits, axis=1)
     lead = float(np.median(scores[:, -1] - scores[:, -2]))
-    return DecisionLoss(scale, decision, _TEMPERATURE * max(lead, 1e-3 * scale[0]))
+    temperature, sharpening, value_weight = _SOFT if soft else _SHARP
+    return DecisionLoss(scale, decision, temperature * max(lead, 1e-3 * scale[0]), sharpening, value_weight)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_MOMENTUM = 0.95
+_MOMENTUM = 0.97
 _MEMORY = 0.99
 _LONGEST_ROTATED_SIDE = 260  # beyond it, rotating costs more than the gradient
 

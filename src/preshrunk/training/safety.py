@@ -62,7 +62,7 @@ class Safety:
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         points, cases = self._suspects(trainer)
-        logits = trainer.logits(points)
+        logits = trainer.logits(points, self._outputs)
         slack, directions = self._regions.measure(points, cases, logits)
         movable = np.isfinite(slack)
         self._failing = np.bincount(cases, movable & (slack <= 0), len(self._margins)) > 0
@@ -83,6 +83,10 @@ class Safety:
         within = jnp.minimum(shortfall, margins)
         return (weights * (within**2 / (2 * margins) + shortfall - within)).mean() / USUAL_MARGIN
 
+    def _outputs(self, student: Differentiable, points: jax.Array) -> jax.Array:
+        """What the regions' conditions are about."""
+        return student.logits(points)
+
     def _boxes(self, points: Floats, cases: Indices) -> tuple[Floats, Floats] | None:
         if not self._reaches.any():
             return None
@@ -96,7 +100,9 @@ class Safety:
         parts = []
         if self._worst:
             points, cases, directions = self._worst
-            attacked = trainer.attack(points, directions, regions.lower[cases], regions.upper[cases])
+            attacked = trainer.attack(
+                points, directions, regions.lower[cases], regions.upper[cases], self._outputs
+            )
             parts += [(attacked, cases), (points[: _ATTACKED // 4], cases[: _ATTACKED // 4])]
         if self._counterexamples:
             chosen = random.integers(len(self._counterexamples), size=_NEAR_COUNTEREXAMPLES)

@@ -46,11 +46,12 @@ def trainer_for(
     *,
     batch: int,
     seed: int,
+    soft: bool = False,
     also: Sequence[Objective] = (),
 ) -> Trainer:
     """A trainer that takes the student towards the transfer set, and towards any other objectives."""
     inputs, logits = _sample_of(transfer)
-    loss = loss_for(logits, decision)
+    loss = loss_for(logits, decision, soft)
     return Trainer(
         Trainable(student, inputs, loss.output_units), [Imitation(transfer, loss, batch), *also], seed
     )
@@ -66,13 +67,14 @@ def fine_tune(
     *,
     rate: float = TUNING_RATE,
     batch: int = 128,
+    soft: bool = False,
     progress: Progress = quiet,
 ) -> Network:
     """The student, of any shape, trained to follow the teacher on the sampler or on mixes of the inputs."""
     sampler = inputs if callable(inputs) else mixes(inputs)
     rows = min(steps * batch, affordable_rows(teacher))
     transfer = TransferSet.draw(teacher, sampler, rows, decision, np.random.default_rng(seed))
-    trainer = trainer_for(student, transfer, decision, batch=batch, seed=seed)
+    trainer = trainer_for(student, transfer, decision, batch=batch, seed=seed, soft=soft)
     for done in trainer.train(steps, rate):
         progress("Distilling", done)
     return trainer.network()

@@ -1,0 +1,104 @@
+"""Shrinking a controller whose properties are about a closed loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from preshrunk.analysis.binding import network_of
+from preshrunk.analysis.reach import Loop, LoopProblem
+from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.shrinking.job import Job, Property
+from preshrunk.shrinking.usage import Usage
+from preshrunk.training.closed_loop import LoopSafety
+from preshrunk.training.regions import Regions
+from preshrunk.training.safety import Safety
+from preshrunk.training.sampling import Sampler, evenly, uniform
+from preshrunk.training.scales import own_scale
+
+_RUNS_IN_A_BATCH = 16
+_MOST_RUNS, _MOST_STATES = 10_000, 2**19
+_STRAYING = 0.3  # standard deviations
+_LARGEST_STATE = 1e30
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoopJob(Job):
+    """The student imitates the teacher state by state, and meets the properties as whole runs."""
+
+    loop: Loop
+
+    @property
+    def passes(self) -> int:
+        return self.loop.horizon.last
+
+    def bind(self, item: Property, file: NetworkFile) -> LoopProblem:
+        return self.loop.bind(item.problem.stated, file, arithmetic="real")
+
+    def safety(self) -> Safety | None:
+        plant, horizon = network_of(self.loop.plant), self.loop.horizon
+        if not self.regions:
+            return None
+        return LoopSafety(self.regions, self.margins, _RUNS_IN_A_BATCH, plant, horizon, self._typical)
+
+    def _outputs(self, inputs: Floats) -> Floats:
+        return _runs(self.teacher, self.loop, inputs)[:, self.loop.horizon.window].reshape(len(inputs), -1)
+
+    def _typical_outputs(self) -> Floats:
+        """A state is measured by its spread over whole runs. At a late step, it may have next to none."""
+        return np.tile(self._typical, len(self.loop.horizon.window))
+
+    def _repairable(self) -> Regions | None:
+        """No single control is unsafe by itself."""
+        return None
+
+
+def loop_usage(
+    teacher: Network, loop: Loop, properties: Sequence[Property], stated: Usage | None, seed: int
+) -> Usage:
+    """The states at which the teacher acts on runs from the starting boxes, beside any `stated` usage."""
+    boxes = list(dict.fromkeys(case.box for item in properties for case in item.problem.stated.cases))
+    if not boxes:
+        raise InputError("every starting set is empty, so the loop has no runs to learn from.")
+    random, steps = np.random.default_rng([seed, 5]), loop.horizon.steps
+    count = min(_MOST_RUNS, _MOST_STATES // steps)
+    training, choosing, measuring = (
+        _runs(teacher, loop, uniform(boxes)(random, count))[:, :-1] for _ in range(3)
+    )
+
+    def one_from_each(runs: Floats) -> Floats:
+        """Confidence intervals need samples that are independent."""
+        return runs[np.arange(count), random.integers(steps, size=count)]
+
+    sampler = _around(training.reshape(-1, teacher.input_size))
+    measured = {"states on fresh runs of the original": Samples(one_from_each(measuring))}
+    if stated is None:
+        return Usage(sampler, one_from_each(choosing), measured, ())
+    return replace(
+        stated,
+        sampler=evenly([stated.sampler, sampler]),
+        choosing=np.concatenate([stated.choosing, one_from_each(choosing)]),
+        measuring=stated.measuring | measured,
+    )
+
+
+def _around(states: Floats) -> Sampler:
+    """A student's runs stray from the teacher's, and it should know the way back."""
+    spread = _STRAYING * own_scale(states)
+
+    def sample(random: np.random.Generator, count: int) -> Floats:
+        offsets = random.normal(size=(count, len(spread))) * random.random((count, 1)) ** 2
+        return states[random.integers(len(states), size=count)] + spread * offsets
+
+    return sample
+
+
+def _runs(teacher: Network, loop: Loop, starts: Floats) -> Floats:
+    runs, _ = replace(loop, plant=network_of(loop.plant)).simulate(teacher, starts)
+    if not (np.abs(runs) < _LARGEST_STATE).all():
+        raise InputError("the original's closed loop diverges, so there is nothing to learn from its runs.")
+    return runs

@@ -1,0 +1,56 @@
+"""The objective of keeping a plant safe, with gradients through the whole unrolled loop."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.model.loop import Horizon
+from preshrunk.model.network import Network
+from preshrunk.training.forward import Differentiable
+from preshrunk.training.loop import Lesson, Trainer
+from preshrunk.training.regions import Regions
+from preshrunk.training.safety import Safety
+from preshrunk.training.scales import own_scale
+
+_FARTHEST = 10  # standard deviations beyond the teacher's states
+_EASING = 1.5
+
+
+class LoopSafety(Safety):
+    """Its points are starting states, and its regions speak of the states at the window's steps.
+
+    `visited` is a sample of the states that the teacher's runs pass through.
+    """
+
+    def __init__(
+        self, regions: Regions, margins: Floats, batch: int, plant: Network, horizon: Horizon, visited: Floats
+    ) -> None:
+        super().__init__(regions, margins, batch)
+        self._plant, self._horizon = Differentiable.of(plant), horizon
+        room = _FARTHEST * own_scale(visited)
+        self._fence = np.array([visited.min(axis=0) - room, visited.max(axis=0) + room])
+
+    def ease(self, query: int) -> None:
+        """Interval bounds blow up around a loop, so it is wider margins that make its proof quicker."""
+        self._margins[self._regions.query_of == query] *= _EASING
+
+    def lesson(self, trainer: Trainer, steps: int) -> Lesson:
+        starts, demands, picks = super().lesson(trainer, steps)
+        return Lesson(starts, (starts, demands), picks)
+
+    def loss(self, student: Differentiable, logits: jax.Array, targets: Any) -> jax.Array:
+        starts, demands = targets
+        return super().loss(student, self._outputs(student, starts), demands)
+
+    def _outputs(self, student: Differentiable, points: jax.Array) -> jax.Array:
+        def step(states: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+            states = self._plant.logits(jnp.hstack([states, student.logits(states)]))
+            # An untrained student can drive the plant to overflow, and one NaN would end the training.
+            states = jnp.clip(states, *self._fence)
+            return states, states
+
+        _, runs = jax.lax.scan(step, points, length=self._horizon.last)
+        return runs[self._horizon.first - 1 :].swapaxes(0, 1).reshape(len(points), -1)
