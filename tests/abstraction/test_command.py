@@ -35,7 +35,7 @@ def agreement(network, small, inputs):
 
 def test_the_report_describes_the_written_file(folder):
     fresh = samples(NETWORK, 500, seed=9)
-    np.savez("test.npz", x=fresh, y=np.zeros(500))
+    np.savez("test.npz", x=np.concatenate([fresh, INPUTS]), y=np.zeros(800))
     done = run("--inputs fit.npz --test-inputs test.npz --reduce 0.8 --decision argmax --json")
     record, small = json.loads(done.stdout), load_network("out.onnx")
     (measured,) = record["measurements"]
@@ -79,6 +79,7 @@ def test_a_missed_goal_is_status_1(folder):
         ("--domain domain.vnnlib --method exact --reduce 0.5", "Leave out the size"),
         ("--reduce 0.5 --method bisimulation --distill", "inputs to hold out"),
         ("--inputs fit.npz --reduce 0.5 -o net.onnx", "would be overwritten"),
+        ("--inputs fit.npz --test-inputs fit.npz --reduce 0.5", "also fitted"),
         ("--inputs absent.npz --reduce 0.5", "absent.npz"),
     ],
 )
@@ -117,7 +118,7 @@ def test_one_file_is_fitted_whole_and_measured_honestly():
 @pytest.mark.parametrize("count", [50, 12_000])
 def test_no_trial_sees_what_was_fitted(count):
     given = Samples(np.tile(samples(NETWORK, count // 2), (2, 1)))
-    holdout = Holdout(NETWORK, [SQUARE], given, None, is_fitted=True, seed=0)
+    holdout = Holdout(NETWORK, [SQUARE], given)
     trials = [trial for group in holdout.measuring.values() for trial in group]
     assert len(trials) == 1 + (FOLDS if count == 50 else 1)
     for trial in trials:

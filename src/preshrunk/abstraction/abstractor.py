@@ -1,5 +1,7 @@
 """One network and one method, at any size."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 
@@ -16,6 +18,16 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 
 Method = Refit | LinearCombination | DeepAbstract | Bisimulation
+
+
+@contextmanager
+def in_range() -> Iterator[None]:
+    """Overflow is checked for, as NumPy's own flags miss other threads of the BLAS."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (FloatingPointError, np.linalg.LinAlgError) as error:
+        raise InputError("the network's values overflow on these inputs. Check their scale.") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +56,7 @@ class Abstraction:
 class Abstractor:
     """Studies the network once. After that, each further size costs little."""
 
+    @in_range()
     def __init__(
         self,
         network: Network,
@@ -58,6 +71,7 @@ class Abstractor:
         self.plan = self.method.plan(self.subject)
         self._latest: dict[int, Replacement] = {}
 
+    @in_range()
     def stressing(self, counterexamples: Floats) -> "Abstractor":
         """One that also fits the counterexamples, if the method refits at all."""
         if not self.plan.refit:
@@ -76,6 +90,7 @@ class Abstractor:
             )
         return self.keeping(self.plan.choose(neurons))
 
+    @in_range()
     def keeping(self, bases: Bases) -> Abstraction:
         for index, kept in enumerate(bases):
             if index not in self._latest or not np.array_equal(self._latest[index].kept, kept):
@@ -84,6 +99,11 @@ class Abstractor:
         network = replace_units(self.subject.network, self.subject.blocks, replacements)
         if self.plan.refit:
             network = self.plan.refit(network, replacements)
+        numbers = (
+            array for layer in network.layers for array in (layer.bias, *(t.map.weight for t in layer.terms))
+        )
+        if not all(np.isfinite(array).all() for array in numbers):
+            raise FloatingPointError
         return Abstraction(network, replacements, self)
 
 

@@ -9,13 +9,14 @@ from preshrunk.abstraction.augmenting import variations
 from preshrunk.abstraction.plan import inputs_used, row_kinds
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.sampling import Sampler, evenly, uniform
 
 FOLDS = 5
-CROSS_VALIDATED = "held-out rows of the inputs, for twins of the same size fitted without them"
 
+_TWINS = "held-out rows of the inputs, for twins of the same size fitted without them"
 _FRESH_PER_FITTED = 4
 _MOST_NEURONS_FOR_TWINS = 4000
 
@@ -40,30 +41,31 @@ class Holdout:
         network: Network,
         domain: Sequence[Box],
         given: Samples | None,
-        test: Samples | None,
         *,
-        is_fitted: bool,
-        seed: int,
+        test: Samples | None = None,
+        refined_on: Samples | None = None,
+        is_fitted: bool = True,
+        seed: int = 0,
     ) -> None:
         random, most = np.random.default_rng([seed, 1]), inputs_used(network)
         self._domain = [uniform(domain)] if domain else []
-        self._rows, self._folds = np.empty((0, network.input_size)), np.empty(0, np.int64)
+        self._rows = given.inputs if given else np.empty((0, network.input_size))
+        self._folds = _folds(self._rows, random)
         self.choosing: Trials = {}
-        if given:
-            self._rows, self._folds = given.inputs, _folds(given.inputs, random)
+        if given and not is_fitted:
+            self.choosing["the inputs"] = [Trial(given)]
+        elif given and len(np.unique(self._folds)) == FOLDS:
             rest = self._folds != 0
-            has_folds = len(np.unique(self._folds)) == FOLDS
             twins_cost_much = test is None and network.hidden_neurons > _MOST_NEURONS_FOR_TWINS
-            if not is_fitted:
-                self.choosing["the inputs"] = [Trial(given)]
-            elif has_folds and (rest.sum() >= most or twins_cost_much):
+            if refined_on is None and (rest.sum() >= most or twins_cost_much):
                 self.choosing["held-out rows of the inputs"] = [Trial(_part(given, ~rest))]
                 self._rows, self._folds = self._rows[rest], self._folds[rest]
-            elif has_folds:
-                self.choosing[CROSS_VALIDATED] = [
-                    Trial(_part(given, self._folds == fold), fold) for fold in range(FOLDS)
-                ]
-        self.measuring: Trials = {"the test inputs": [Trial(test)]} if test else dict(self.choosing)
+            else:
+                self.choosing[_TWINS] = [Trial(_part(given, self._folds == k), k) for k in range(FOLDS)]
+        self.measuring = dict(self.choosing)
+        if test:
+            seen = [samples.inputs for samples in (given if is_fitted else None, refined_on) if samples]
+            self.measuring = {"the test inputs": [Trial(_unseen(test, seen))]}
         self._drawn = []
         for draw in self._domain:
             self._drawn.append(draw(random, max(len(self._rows), most // 2) if given else most))
@@ -85,7 +87,15 @@ class Holdout:
 def _folds(rows: Floats, random: np.random.Generator) -> Indices:
     """Copies of a row stay together, or the held-out ones would not be new."""
     kinds = row_kinds(rows)
-    return random.permutation(int(kinds.max()) + 1)[kinds] % FOLDS
+    return random.permutation(int(kinds.max(initial=0)) + 1)[kinds] % FOLDS
+
+
+def _unseen(test: Samples, seen: Sequence[Floats]) -> Samples:
+    kinds, count = row_kinds(np.concatenate([test.inputs, *seen])), len(test.inputs)
+    is_new = ~np.isin(kinds[:count], kinds[count:])
+    if not is_new.any():
+        raise InputError("every row of --test-inputs is also fitted. Give other rows, or leave it out.")
+    return _part(test, is_new)
 
 
 def _part(samples: Samples, rows: np.ndarray) -> Samples:

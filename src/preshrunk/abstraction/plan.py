@@ -114,7 +114,7 @@ class Subject:
 def row_kinds(rows: np.ndarray) -> Indices:
     """Numbers from 0, the same for equal rows."""
     numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows + 0.0])
+    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows + 0.0], np.int64)
 
 
 def even_prices(units: int) -> Floats:

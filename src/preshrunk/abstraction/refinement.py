@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.abstraction.abstractor import Abstraction
+from preshrunk.abstraction.abstractor import Abstraction, in_range
 from preshrunk.abstraction.blocks import Bases
 from preshrunk.abstraction.trace import Trace
 from preshrunk.model.arrays import Floats
@@ -34,7 +34,9 @@ class Gradient:
 
     def rank(self, abstraction: Abstraction, points: Floats) -> list[Unit]:
         subject = abstraction.abstractor.subject
-        gradients = Trace.of(subject.network, points).gradients(_output_errors(abstraction, points))
+        with in_range():
+            trace = Trace.of(subject.network, points)
+        gradients = trace.gradients(_output_errors(abstraction, points))
         errors = zip(subject.blocks, abstraction.activation_errors(points), strict=True)
         return _ranked(abstraction, (gradients[block.value] * error for block, error in errors))
 

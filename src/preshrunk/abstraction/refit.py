@@ -11,7 +11,7 @@ from preshrunk.abstraction.blocks import Replacement
 from preshrunk.abstraction.plan import Plan, Subject, inputs_used
 from preshrunk.abstraction.regression import RIDGE, Link, centred, fit_on_rows, fit_on_sources, free_units
 from preshrunk.abstraction.trace import Trace, cast, steepness
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sin, Square
+from preshrunk.model.activations import Activation, Clip, Identity, Relu, Sigmoid, Tanh
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Layer, Network
 
@@ -49,8 +49,7 @@ class _Fit:
         self.subject = subject
         given, count = subject.required_inputs(), min(_ENOUGH_INPUTS, inputs_used(subject.network))
         inputs = [subject.stressed, given, variations(given)(random, max(count - len(given), 0))]
-        with np.errstate(over="ignore"):
-            self.trace = Trace.of(subject.network, np.concatenate(inputs, dtype=np.float32))
+        self.trace = Trace.of(subject.network, np.concatenate(inputs, dtype=np.float32))
         self.margin = self._typical_margin()
         gradients = self.trace.gradients(self._probe(random))
         self.means, self.products, self.weightings = [], [], []
@@ -106,7 +105,8 @@ class _Fit:
         target = maps.by_unit(self.trace.arguments[head], block.units).take(kept, axis=1)
         activation = self.trace.layers[head].activation
         if len(block.layers) == 1 and _is_rising(activation):
-            weighed = self.weightings[index].astype(np.float32) @ coefficients
+            weighting = self.weightings[index]
+            weighed = (weighting / weighting.trace()).astype(np.float32) @ coefficients
             curvature = (coefficients.T @ weighed).astype(np.float64)
             curvature[np.diag_indices_from(curvature)] *= 1 + _DAMPING
             move = weighed @ (greedy.inverse(curvature) / steepness(activation)).astype(np.float32)
@@ -151,8 +151,6 @@ def _softmax(rows: Floats) -> Floats:
 
 
 def _is_rising(activation: Activation) -> bool:
-    return (
-        activation.leak >= 0
-        if isinstance(activation, Relu)
-        else not isinstance(activation, Identity | MaxPool | Sin | Square)
-    )
+    if isinstance(activation, Relu):
+        return activation.leak >= 0
+    return isinstance(activation, Clip | Sigmoid | Tanh)

@@ -19,6 +19,7 @@ RIDGE = 1e-3
 
 _MOST_FEATURES = 2**23
 _ROUNDING = 1e-6
+_UNDERFLOW = 1e-15
 _ROUNDS = (2, 10)
 _WORK = 10**9
 """Multiplications, after which a wide layer gets fewer rounds. It has less to gain from them."""
@@ -29,7 +30,8 @@ def centred(rows: Floats) -> tuple[Floats, Floats]:
     """The rows less their mean, and that mean. A column that varies only by rounding becomes 0."""
     mean = rows.mean(axis=0, dtype=np.float64).astype(rows.dtype)
     rows = rows - mean
-    rows[:, np.einsum("ij,ij->j", rows, rows) <= len(rows) * np.square(_ROUNDING * mean)] = 0
+    spread = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    rows[:, spread <= _ROUNDING * np.abs(mean) + _UNDERFLOW] = 0
     return rows, mean
 
 

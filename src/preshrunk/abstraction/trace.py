@@ -7,7 +7,6 @@ import numpy as np
 from preshrunk.abstraction.maps import pull_back
 from preshrunk.model.activations import Activation, Clip, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.arrays import Floats
-from preshrunk.model.errors import InputError
 from preshrunk.model.network import Layer, Network, Term
 
 
@@ -20,14 +19,13 @@ class Trace:
 
     @staticmethod
     def of(network: Network, inputs: Floats) -> "Trace":
-        """The trace in the precision of `inputs`."""
+        """The trace in the precision of `inputs`, in which its squares must fit."""
         trace = Trace(tuple(cast(layer, inputs.dtype) for layer in network.layers), [], [inputs])
-        with np.errstate(all="ignore"):
-            for layer in trace.layers:
-                trace.arguments.append(layer.affine(trace.values))
-                trace.values.append(layer.activation.apply(trace.arguments[-1]))
-                if not np.isfinite(np.square(trace.arguments[-1]).sum()):
-                    raise InputError("the network's values overflow on these inputs. Check their scale.")
+        for layer in trace.layers:
+            trace.arguments.append(layer.affine(trace.values))
+            trace.values.append(layer.activation.apply(trace.arguments[-1]))
+            if not np.isfinite(np.square(trace.arguments[-1]).sum()):
+                raise FloatingPointError
         return trace
 
     def gradients(self, direction: Floats) -> list[Floats]:

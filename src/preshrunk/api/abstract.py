@@ -131,7 +131,8 @@ def abstract(
         deadline=None if timeout is None else started + timeout,
         progress=progress,
     )
-    holdout = Holdout(original, boxes, given, test, is_fitted=chosen.needs_inputs or distill, seed=seed)
+    is_fitted = chosen.needs_inputs or distill
+    holdout = Holdout(original, boxes, given, test=test, refined_on=to_agree, is_fitted=is_fitted, seed=seed)
     job = Job(original, chosen, holdout, rule, seed)
 
     if isinstance(chosen, ExactRemoval):

@@ -1,6 +1,6 @@
 """The decisions of `abstract` that rest on measuring: the size, and whether distilling helps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -18,7 +18,9 @@ from preshrunk.training.sampling import in_chunks
 Networks = Callable[[int | None], Network]
 """The result for None, and for a fold the twin that was fitted without it."""
 
-_DISTILLING_STEPS = 10_000
+_DISTILLING_STEPS = 8000
+_RATE_PER_SQUARED_ERROR = 0.012
+_RATES = (0.0002, 0.003)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,18 +83,27 @@ class Job:
         trials = self._choosing("--distill")
         from preshrunk.training.students import fine_tune
 
+        before = self.measure(networks, trials).values()
+        # Long steps would undo a network that is close already.
+        error = max(each.relative_error.value if each.relative_error else 0 for each in before)
+        rate = float(np.clip(_RATE_PER_SQUARED_ERROR * error**2, *_RATES))
+
         @cache
         def tuned(fold: int | None) -> Network:
-            sampler, steps = self.holdout.sampler(fold), _DISTILLING_STEPS
+            sampler = self.holdout.sampler(fold)
             return fine_tune(
-                networks(fold), self.original, sampler, self.decision, steps, self.seed, progress=progress
+                networks(fold),
+                self.original,
+                sampler,
+                self.decision,
+                _DISTILLING_STEPS,
+                self.seed,
+                rate=rate,
+                soft=True,
+                progress=progress,
             )
 
-        def merit(candidates: Networks) -> tuple[float, float]:
-            found = self.measure(candidates, trials).values()
-            return sum(each.score for each in found), -sum(each.rms_error.value for each in found)
-
-        return tuned if merit(tuned) > merit(networks) else None
+        return tuned if _merit(self.measure(tuned, trials).values()) > _merit(before) else None
 
     def _choosing(self, option: str) -> Trials:
         if not self.holdout.choosing:
@@ -101,3 +112,7 @@ class Job:
                 "different rows."
             )
         return self.holdout.choosing
+
+
+def _merit(found: Collection[Fidelity]) -> tuple[float, float]:
+    return sum(each.score for each in found), -sum(each.rms_error.value for each in found)
