@@ -8,7 +8,7 @@ import pytest
 from command_files import cli, property_text, write_chain, write_property, write_standard
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from loop_files import write_controller, write_plant
+from loop_files import DRIFT, write_controller, write_plant
 from onnx_graphs import Graph
 
 from preshrunk import InputError, Network, Verdict, reach
@@ -64,8 +64,8 @@ def test_sets_are_tight_around_the_closed_form(ask):
     assert [entry.step for entry in result.sets] == [1, 2, 3, 4]
     for entry in result.sets:
         exact = np.array([3 - 2 / 2**entry.step, 1 / 2**entry.step])
-        assert (exact <= entry.upper).all() and entry.upper == pytest.approx(exact, rel=1e-3)
-        assert max(entry.lower) <= 0 and entry.lower == pytest.approx([0, 0], abs=1e-3)
+        assert (exact <= entry.upper).all() and entry.upper == pytest.approx(exact, rel=2e-3)
+        assert max(entry.lower) <= 0 and entry.lower == pytest.approx([0, 0], abs=4e-3)
     assert len(result.notes) == 1
     assert "discrete-time" in result.notes[0]
 
@@ -77,8 +77,8 @@ def test_a_start_that_is_unsafe_is_mentioned_and_does_not_count(ask):
 
 
 def test_a_vacuous_property_is_marked(ask, tmp_path):
-    assert ask("(and (>= Y_0 1) (<= Y_0 0))", picture=tmp_path / "a.svg").vacuous
-    assert ask("(and (>= Y_0 1) (<= X_0 -1))", picture=tmp_path / "b.pdf").vacuous
+    assert ask("(and (>= Y_0 1) (<= Y_0 0))").vacuous
+    assert ask("(and (>= Y_0 1) (<= X_0 -1))", picture=tmp_path / "runs.svg").vacuous
 
 
 @pytest.mark.parametrize("inputs", [{"x": [1, 2], "u": [1, 1]}, {"both": ["n", 3]}])
@@ -121,6 +121,16 @@ def test_no_simulated_run_leaves_the_proved_sets(tmp_path_factory, seed, form):
         assert (entry.lower <= states).all() and (states <= entry.upper).all()
         assert (np.subtract(entry.upper, entry.lower) <= 1.1 * np.ptp(states, axis=0)).all()
     assert len(result.sets) == 4
+
+
+def test_a_loop_that_overflows_is_never_called_safe_and_its_first_steps_still_count(ask, tmp_path):
+    (tmp_path / "wild").mkdir()
+    plant = write_plant(tmp_path / "wild", DRIFT.replace("x + v", "(x + 2)^16"))
+    result = ask("(>= Y_0 1e308)", plant=plant, timeout=2, sets_timeout=0.1)
+    assert result.verdict is not Verdict.UNSAT
+    assert all(entry.upper[0] == np.inf for entry in result.sets[2:])
+    early = ask("(>= Y_0 1e6)", plant=plant, sets_timeout=0)
+    assert (early.verdict, early.trajectory.unsafe_step) == (Verdict.SAT, 1)
 
 
 def test_misfits_name_their_file(tmp_path):

@@ -69,17 +69,20 @@ def extremes(
     timeout: float | None = None,
     max_branches: int | None = None,
     tolerance: float | None = None,
+    share: float = DEFAULT_TOLERANCE,
     threads: int | None = None,
     seed: int = 0,
     progress: Progress = quiet,
 ) -> Extremes:
     """The range of each logit, tightened until every gap is within `tolerance` or a limit is reached.
 
-    `tolerance` is in the outputs' units. With one thread, `max_branches` gives the same result on every run.
-    It does not stop the search before there is a finite bound.
+    `tolerance` is in the outputs' units, and by default is that `share` of each attained range. With one
+    thread, `max_branches` gives the same result on every run. It does not stop the search before there is a
+    finite bound.
     """
     allowance = Allowance(timeout, max_branches, threads, seed)
-    search = Tightening(network, boxes, spread_over(network, boxes, np.random.default_rng(seed)), tolerance)
+    points = spread_over(network, boxes, np.random.default_rng(seed))
+    search = Tightening(network, boxes, points, tolerance, share=share)
     while search.can_improve and not allowance.is_spent(count_branches=search.is_bounded):
         progress(
             f"tightening: the widest gap is {np.max(search.proved - search.levels):.3g}", allowance.share
@@ -101,15 +104,17 @@ class Tightening:
         points: Floats,
         tolerance: float | None,
         stand_ins: Sequence[Network] = (),
+        share: float = DEFAULT_TOLERANCE,
     ) -> None:
-        self._network, self.boxes, self._tolerance = network, boxes, tolerance
+        self._network, self.boxes, self._tolerance, self._share = network, boxes, tolerance, share
         self.attained = np.full(2 * network.output_size, -math.inf)
         self.proved = -self.attained
         self.inputs = np.zeros((len(self.attained), network.input_size))
         self.floor = -math.inf
         """No end needs a proof that comes closer than to this value."""
         self._meet(points)
-        self._provers = [_Prover(each) for each in (*stand_ins, network)]
+        # With many inputs, first bounds are loose and a failed attempt is slow, so the first gap is wide.
+        self._provers = [_Prover(each, network.input_size / 4) for each in (*stand_ins, network)]
 
     @property
     def levels(self) -> Floats:
@@ -174,9 +179,7 @@ class Tightening:
     def _units(self) -> Floats:
         """The gap that each end may keep. Rounding keeps any proof from coming much closer than the least."""
         least = np.full_like(self.attained, _CLOSEST * (np.abs(self.levels).max() or 1))
-        return np.maximum(
-            least, DEFAULT_TOLERANCE * self._widths if self._tolerance is None else self._tolerance
-        )
+        return np.maximum(least, self._share * self._widths if self._tolerance is None else self._tolerance)
 
 
 @dataclass(eq=False)
@@ -184,7 +187,7 @@ class _Prover:
     """How boldly to shrink the gap, and with how many branches: a few times those of the last proof."""
 
     network: Network
-    first_share: float = 0.25
+    first_share: float
     """Of the attained range: the gap to ask for while nothing is proved."""
     step: float = 4.0
     branches: int = _FIRST_BRANCHES

@@ -1,5 +1,6 @@
 """A closed loop as a problem for the verifier, and its runs on the user's own files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,19 +54,6 @@ class Loop:
         plant = network_of(self.plant)
         return tuple(f"u_{index}" for index in range(plant.input_size - plant.output_size))
 
-    @property
-    def scope(self) -> str:
-        """What a verdict is about, and what it is not."""
-        model = "the discrete-time model given"
-        if isinstance(self.plant, EquationsFile) and (period := self.plant.equations.period):
-            substeps = self.plant.equations.substeps
-            euler = f", taken in {substeps} Euler step{'s' * (substeps > 1)}" if substeps else ""
-            model += f" (each step is a period of {float(period):g}{euler})"
-        return (
-            f"The answer is about {model}, at {self.horizon.in_words}, over the real numbers. It says "
-            "nothing about continuous time, or about states between the steps."
-        )
-
     def simulate(self, controller: Runnable, starts: ArrayLike) -> tuple[Floats, Floats]:
         """States as [run, step from 0, state], and controls likewise, with each file run step by step."""
         states, controls = [np.array(starts, np.float64, ndmin=2)], []
@@ -91,7 +79,22 @@ class Loop:
         network, query = close_loop(
             network_of(controller), network_of(self.plant), spec, self.horizon, places
         )
-        return LoopProblem(network, query, spec, sources, remarks=(self.scope,), loop=self)
+        return LoopProblem(network, query, spec, sources, remarks=tuple(self._remarks()), loop=self)
+
+    def _remarks(self) -> Iterator[str]:
+        """What a verdict is about, and what it is not."""
+        first, *others = network_of(self.plant).inputs
+        if others and others[0].size == first.size and not isinstance(self.plant, EquationsFile):
+            yield f"The plant's first input, {first.name!r}, is taken as the state, the other as the control."
+        model = "the discrete-time model given"
+        if isinstance(self.plant, EquationsFile) and (period := self.plant.equations.period):
+            substeps = self.plant.equations.substeps
+            euler = f", taken in {substeps} Euler step{'s' * (substeps > 1)}" if substeps else ""
+            model += f" (each step is a period of {float(period):g}{euler})"
+        yield (
+            f"The answer is about {model}, at {self.horizon.in_words}, over the real numbers. It says "
+            "nothing about continuous time, or about states between the steps."
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,22 +1,29 @@
 """Where a loop can be at each step: proved from outside, and simulated from inside."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
+from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.extremes import extremes
 from preshrunk.analysis.points import spread_over
 from preshrunk.analysis.reach import LoopProblem
 from preshrunk.model.arrays import Floats
-from preshrunk.model.loop import start_and_state, unroll
+from preshrunk.model.errors import InputError
+from preshrunk.model.loop import Horizon, start_and_state, unroll
+from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.model.query import Case, all_of
+from preshrunk.model.query import Box, Case, all_of
+from preshrunk.model.verification import Point
 
 # Steps that are bounded together share their work. Several groups keep late steps from blurring the rest.
 _GROUPS = 4
+_GAP = 1e-3  # at each end, as a share of the range
+_PROBES = 64
 _ROUNDING = 1e-7
 
 
@@ -54,12 +61,22 @@ def proved_sets(
     sets = []
     for done, group in enumerate(groups):
         progress(f"Bounding the states up to step {group[-1]}", done / len(groups))
-        share = max(0.0, deadline - time.monotonic()) / (len(groups) - done)
-        found = extremes(unroll(controller, plant, group), boxes, timeout=share, threads=threads, seed=seed)
-        ends = [(r.lower.proved, r.upper.proved, r.lower.attained, r.upper.attained) for r in found.ranges]
-        for step, table in zip(group, np.reshape(ends, (len(group), -1, 4)), strict=True):
+        seconds = max(0.0, deadline - time.monotonic()) / (len(groups) - done)
+        ends = _ends(unroll(controller, plant, group), boxes, seconds, threads, seed)
+        for step, table in zip(group, ends.reshape(len(group), -1, 4), strict=True):
             sets.append(StepSet(step, *map(tuple, table.T.tolist())))
     return tuple(sets)
+
+
+def _ends(network: Network, boxes: Sequence[Box], timeout: float, threads: int | None, seed: int) -> Floats:
+    """A row for each output, in the order of StepSet's fields."""
+    try:
+        found = extremes(network, boxes, timeout=timeout, share=_GAP, threads=threads, seed=seed)
+    except InputError:  # the runs diverge, which must not cost the user the verdict
+        return np.tile([-np.inf, np.inf, np.nan, np.nan], (network.output_size, 1))
+    return np.array(
+        [(r.lower.proved, r.upper.proved, r.lower.attained, r.upper.attained) for r in found.ranges]
+    )
 
 
 def sample_starts(problem: LoopProblem, count: int, seed: int) -> Floats:
@@ -72,3 +89,17 @@ def sample_starts(problem: LoopProblem, count: int, seed: int) -> Floats:
     points = spread_over(problem.network, [case.box for case in cases], np.random.default_rng(seed))
     inside = (point for point in points if problem.violates(start, point, point))
     return np.reshape(list(islice(inside, count)), (-1, start.input_size))
+
+
+def early_violation(problem: LoopProblem, timeout: float, seed: int) -> Point | None:
+    """A counterexample at the first step at which a simulated run is unsafe.
+
+    A loop that goes on to diverge is too large to bound as a whole, but its first steps are not.
+    """
+    steps = (problem.trajectory(start).unsafe_step for start in sample_starts(problem, _PROBES, seed))
+    if (step := min(filter(None, steps), default=None)) is None:
+        return None
+    loop = replace(problem.loop, horizon=Horizon.of(step, "last"))
+    short = loop.bind(problem.stated, problem.controller, arithmetic="real")
+    found = Allowance(timeout, _PROBES, 1, seed).solve(short.network, short.query, replay=short.replay)
+    return short.as_run(found).counterexample

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
-from preshrunk.analysis.reach_sets import StepSet, proved_sets
+from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.api.verify import Answer, check_limits, decide, load_verifier, log_warning, save_output
 from preshrunk.formats.files import PathLike, refuse_overwrite
@@ -18,6 +18,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.loop import Horizon, start_and_state
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.verification import Verdict
 
 DEFAULT_SETS_TIMEOUT = 5.0
 
@@ -81,10 +82,13 @@ def reach(
         return result
     load_verifier(announce)
     started = time.perf_counter()
+    deadline = math.inf if timeout is None else started + timeout - answer.seconds
+    if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline - started, seed)):
+        result = replace(result, verdict=Verdict.SAT, counterexample=early, reason=None, closest=None)
     result = _with_loop(result, problem)
-    if sets_timeout and problem.stated.cases:
-        left = math.inf if timeout is None else timeout - result.seconds
-        result = replace(result, sets=proved_sets(problem, min(sets_timeout, left), threads, seed, progress))
+    left = min(sets_timeout, deadline - time.perf_counter())
+    if left > 0 and problem.stated.cases:
+        result = replace(result, sets=proved_sets(problem, left, threads, seed, progress))
     result = replace(
         result,
         notes=result.notes + tuple(_notes(result, problem)),

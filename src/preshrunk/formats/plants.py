@@ -24,8 +24,11 @@ class EquationsFile(NetworkFile):
 
 def load_plant(path: PathLike) -> NetworkFile:
     """Read a plant: a network if its name ends in .onnx or .nnet, and otherwise TOML equations."""
-    if Path(path).name.lower().removesuffix(".gz").endswith(_NETWORK_SUFFIXES):
+    name = Path(path).name.lower().removesuffix(".gz")
+    if name.endswith(_NETWORK_SUFFIXES):
         return load_network(path)
+    if name.endswith(".vnnlib"):
+        raise InputError("this is a property, where a plant belongs. Are the arguments swapped?", path)
     content = read_bytes(path, MAX_EQUATION_BYTES)
     try:
         equations = parse_equations(decode_text(content))

@@ -70,6 +70,10 @@ def close_loop(
     and Y is a state. The network's outputs are the states at the window's steps, one after another.
     """
     _check_fit(controller, plant, query, places or Places())
+    if horizon.steps * (len(controller.layers) + len(plant.layers)) > MAX_LAYERS:
+        raise InputError(
+            f"the unrolled loop is past the limit of {MAX_LAYERS:,} layers. Use fewer steps or substeps."
+        )
     size = controller.input_size
     network = unroll(controller, plant, horizon.window)
     offsets = range(0, network.output_size, size)
@@ -78,12 +82,8 @@ def close_loop(
 
 
 def unroll(controller: Network, plant: Network, steps: Sequence[int]) -> Network:
-    """From the starting state to the states at these steps. Step 0 is the start itself."""
+    """From the starting state to the states at these steps."""
     size, controls = controller.input_size, controller.output_size
-    if max(steps) * (len(controller.layers) + len(plant.layers)) > MAX_LAYERS:
-        raise InputError(
-            f"the unrolled loop is past the limit of {MAX_LAYERS:,} layers. Use fewer steps or substeps."
-        )
     layers: list[Layer] = []
     states = [0]
     for _ in range(max(steps)):

@@ -100,8 +100,11 @@ def runs_side_by_side(loops: dict[str, tuple[LoopProblem, Verification | None]],
 
 def _states_shown(problem: LoopProblem) -> list[int]:
     """Those that the unsafe set speaks of come first."""
-    named = [state for constraint in _constraints(problem) for state, _ in constraint.outputs]
-    return list(dict.fromkeys([*named, *range(problem.stated.output_size)]))[:_MOST_STATES]
+    return list(dict.fromkeys([*_states_named(problem), *range(problem.stated.output_size)]))[:_MOST_STATES]
+
+
+def _states_named(problem: LoopProblem) -> list[int]:
+    return [state for constraint in _constraints(problem) for state, _ in constraint.outputs]
 
 
 def _limits(scenes: Sequence[_Scene], state: int, steps: slice = slice(None)) -> tuple[float, float]:
@@ -126,9 +129,10 @@ def _constraints(problem: LoopProblem) -> list[Constraint]:
 
 def _draw_steps(panel: Axes, scene: _Scene, state: int, limits: tuple[float, float]) -> None:
     horizon = scene.problem.loop.horizon
-    heights = np.linspace(*limits, _PIXELS)
-    unsafe = np.array([scene.unsafe(step, {state: heights}) for step in horizon.window]).T
-    _shade(panel, unsafe, (horizon.first - 0.5, horizon.last + 0.5), limits)
+    if state in _states_named(scene.problem):
+        heights = np.linspace(*limits, _PIXELS)
+        unsafe = np.array([scene.unsafe(step, {state: heights}) for step in horizon.window]).T
+        _shade(panel, unsafe, (horizon.first - 0.5, horizon.last + 0.5), limits)
     for entry in scene.sets:
         _outline(panel, (entry.step - 0.3, entry.step + 0.3), _ends(entry, state, limits))
     values = scene.runs[:, :, state]

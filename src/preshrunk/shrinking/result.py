@@ -131,6 +131,9 @@ class Shrunk:
     def proofs_are_about(self) -> str:
         if self.settings.arithmetic == "float32":
             return "every float32 run of the small network"
+        if window := self.settings.window:
+            loop = f"at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
+            return f"the small network over the reals, {loop}"
         return "the small network over the reals"
 
     def __repr__(self) -> str:

@@ -1,0 +1,41 @@
+"""Shrinking a controller under a closed-loop property."""
+
+import json
+
+import numpy as np
+from command_files import cli, run_file, write_property
+from loop_files import write_controller, write_plant
+
+
+def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
+    spec = write_property(tmp_path / "spec.vnnlib", "(>= Y_0 2.8)")  # the original reaches 2.875 at step 4
+    loop = ["--plant", write_plant(tmp_path), "--steps", 4]
+    size = ["--hidden", 2, "--training-steps", 800]
+    printed = cli("shrink", write_controller(tmp_path), spec, *loop, *size, "-o", tmp_path / "out", "--json")
+    record = json.loads(printed.stdout)
+    assert (printed.exit_code, record["outcome"], record["properties"][0]["repaired"]) == (0, "proved", True)
+    assert record["arithmetic"] == "real"
+    assert "steps 1 to 4 of the discrete-time loop" in record["proofs_are_about"]
+    assert [file["role"] for file in record["inputs"]] == ["network", "property", "plant"]
+
+    small = tmp_path / "out" / "model.onnx"
+    assert cli("reach", small, spec, *loop, "--sets-timeout", 0).stdout == "unsat\n"
+    for x, v in np.ndindex(2, 2):
+        for _ in range(4):
+            (u,) = run_file(small, [x, v])
+            assert abs(u + v / 2) < 0.25
+            x, v = x + v, v + u
+            assert x < 2.8
+    report = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "simulated runs of both controllers" in report
+    assert "nothing about continuous time" in report
+
+
+def test_loop_options_come_together(tmp_path):
+    spec = write_property(tmp_path / "spec.vnnlib", "(>= Y_0 3)")
+    plain = ["shrink", write_controller(tmp_path), spec, "-o", tmp_path / "out"]
+    plant = ["--plant", write_plant(tmp_path)]
+    assert "--plant needs --steps" in cli(*plain, *plant).stderr
+    assert "Give --plant" in cli(*plain, "--steps", 4).stderr
+    assert "real numbers" in cli(*plain, *plant, "--steps", 4, "--arithmetic", "float32").stderr
+    assert not (tmp_path / "out").exists()
