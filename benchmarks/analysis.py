@@ -99,14 +99,14 @@ def agreements(setting: Setting) -> Rows:
 
 
 def ranges(setting: Setting) -> Rows:
-    yield "Network and region, 10 s", "Proved width / attained, worst output", "Seconds"
+    yield "Network and region, 5 s", "Proved width / attained, worst output", "Seconds"
     for name, network, region in (
         ("ACAS Xu 1_1, property 3's box", setting.acas("1_1"), boxes_of(setting, "prop_3")),
         ("ACAS Xu 1_1, property 1's box", setting.acas("1_1"), boxes_of(setting, "prop_1")),
         ("ACAS Xu 1_1, the domain", setting.acas("1_1"), setting.domain),
         ("MNIST 3×100, ε = 0.01", setting.mnist, setting.balls(1, 0.01)),
     ):
-        found = preshrunk.bounds(network, region, timeout=10, threads=setting.threads)
+        found = preshrunk.bounds(network, region, timeout=5, threads=setting.threads)
         ratios = [
             (r.upper.proved - r.lower.proved) / (r.upper.attained - r.lower.attained) for r in found.outputs
         ]
@@ -117,18 +117,18 @@ def radii(setting: Setting) -> Rows:
     limits = {"timeout_each": 1, "threads": setting.threads}
     yield "MNIST 3×100, 1 s each", "Images", "Proved", "Broken", "Seconds"
     for epsilon in (0.01, 0.02):
-        found = preshrunk.radius(setting.mnist, setting.images, epsilon=epsilon, first=50, **limits)
+        found = preshrunk.radius(setting.mnist, setting.images, epsilon=epsilon, first=30, **limits)
         yield (
             f"Share at ε = {epsilon}",
-            50,
+            30,
             f"{found.proved_share:.0%}",
             f"{found.broken_share:.0%}",
             found.seconds,
         )
-    found = preshrunk.radius(setting.mnist, setting.images, first=10, **limits)
+    found = preshrunk.radius(setting.mnist, setting.images, first=5, **limits)
     proved = statistics.median(each.proved or 0 for each in found.radii)
     broken = statistics.median(math.inf if each.broken is None else each.broken for each in found.radii)
-    yield "Median radius", 10, proved, broken, found.seconds
+    yield "Median radius", 5, proved, broken, found.seconds
 
 
 def estimates(setting: Setting) -> Rows:
@@ -140,7 +140,7 @@ def estimates(setting: Setting) -> Rows:
 
 def coverage(setting: Setting) -> Rows:
     yield "Corner of the unit cube", "True share", "Seeds", "95% intervals that hold it", "Median high / low"
-    for inputs, side, seeds in ((3, 0.02, 100), (10, 0.5, 60)):
+    for inputs, side, seeds in ((3, 0.02, 60), (10, 0.5, 40)):
         network = Network.dense([np.ones((1, inputs))], [[0]])
         query = preshrunk.outputs_within(preshrunk.box(np.zeros(inputs), 1), outputs=1, lower=side)
         truth = side**inputs / math.factorial(inputs)

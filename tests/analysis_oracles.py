@@ -1,5 +1,7 @@
 """Small networks for the analyses, and exact answers about those with one input."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from preshrunk import Network
@@ -7,7 +9,7 @@ from preshrunk import Network
 
 def random_network(seed, sizes, activation=None):
     random = np.random.default_rng(seed)
-    weights = [random.normal(size=(m, n)) / n**0.5 for n, m in zip(sizes, sizes[1:], strict=False)]
+    weights = [random.normal(size=(m, n)) / n**0.5 for n, m in pairwise(sizes)]
     return Network.dense(weights, [random.normal(size=m) / 2 for m in sizes[1:]], activation)
 
 

@@ -6,7 +6,7 @@ import pytest
 from analysis_oracles import kinks, parameters, perturbed, random_network, spike
 from command_files import DIFFERENCE, SUM, cli, write_chain, write_property
 
-from preshrunk import InputError, Network, box, compare
+from preshrunk import InputError, Network, box, compare, load_network, save_network
 from preshrunk.analysis.agreement import agreement
 from preshrunk.analysis.balls import Balls, ValidRange
 from preshrunk.analysis.distance import distance
@@ -127,3 +127,21 @@ def test_command(tmp_path):
     assert record["observed"] == 2 <= record["proved"] < 2.001
     assert record["inputs"] == [1, 1] and record["agreement"] is None
     assert "proved    at least" in cli(*arguments, "--decision", "argmax", "--timeout", 0.2).stdout
+
+
+@pytest.mark.parametrize("region", ["--domain", "--inputs"])
+def test_abstract_reports_the_distance_of_its_file(tmp_path, region):
+    net, out, points = tmp_path / "net.onnx", tmp_path / "out.onnx", tmp_path / "points.npy"
+    save_network(random_network(0, [1, 12, 12, 2]), net)
+    np.save(points, np.linspace(0, 1, 50)[:, None])
+    given = (
+        points if region == "--inputs" else write_property(tmp_path / "d.vnnlib", "(<= X_0 1)", box=[(0, 1)])
+    )
+    arguments = ("abstract", net, "-o", out, region, given, "--neurons", 4, "--method", "variance")
+    found = json.loads(cli(*arguments, "--distance-timeout", 60, "--json").stdout)["distance"]
+    first, second = load_network(net).network, load_network(out).network
+    corners = np.concatenate([kinks(first, 0, 1), kinks(second, 0, 1)])
+    assert found["observed"] - 1e-12 <= np.abs(first(corners) - second(corners)).max() <= found["proved"]
+    assert found["proved"] < 1.001 * found["observed"]
+    assert "anywhere in" in cli(*arguments).stdout
+    assert "anywhere in" not in cli(*arguments, "--distance-timeout", 0).stdout

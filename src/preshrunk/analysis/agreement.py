@@ -25,7 +25,7 @@ from preshrunk.model.verification import Verdict
 from preshrunk.training.sampling import in_chunks, uniform
 
 _SAMPLES, _SAMPLED_VALUES, _SAMPLES_IN_A_PART = 2**15, 2**22, 48
-_BRANCHES_IN_A_PART = 500
+_FEWEST_BRANCHES, _MOST_BRANCHES = 500, 6000
 _FIRST_CREDIT, _CREDIT_FOR_A_PROOF = 2, 3
 _SMALLEST_PART = Fraction(1, 2**24)
 
@@ -126,7 +126,9 @@ class _Cutting:
         hope = float((scores[:, 0].argmax(axis=1) == scores[:, 1].argmax(axis=1)).mean())
         size = share.denominator.bit_length() - share.numerator.bit_length()
         if margins.min() > 0 and (is_whole or self._credit[size] > 0):
-            found = allowance.solve(self._joint, self._losing(box, choice), _BRANCHES_IN_A_PART)
+            # The verifier cuts better than samples do, so it gets larger parts once the work proves long.
+            branches = 0 if is_whole else min(allowance.branches // 2, _MOST_BRANCHES)
+            found = allowance.solve(self._joint, self._losing(box, choice), max(branches, _FEWEST_BRANCHES))
             if found.verdict is Verdict.UNSAT:
                 self.proved += share
                 self._credit[size] += _CREDIT_FOR_A_PROOF

@@ -59,14 +59,20 @@ def distance(
     threads: int | None = None,
     seed: int = 0,
     progress: Progress = quiet,
+    known: Floats | None = None,
 ) -> Distance:
-    """Both figures under a limit. The limits and the tolerance are those of `extremes`."""
+    """Both figures under a limit. The limits and the tolerance are those of `extremes`.
+
+    `known` are inputs that lie in the region's boxes, for `observed` to start from.
+    """
     require_comparable(first, second)
     allowance = Allowance(timeout, max_branches, threads, seed)
     pair = _Pair(first, second, tolerance, np.random.default_rng(seed))
     if isinstance(region, Balls):
         proved, converged = _around_inputs(pair, region, allowance, progress)
     else:
+        if known is not None:
+            pair.observe(known, region)
         search = pair.search(region)
         while search.can_improve and not allowance.is_spent(count_branches=search.is_bounded):
             pair.step(search, allowance, progress)

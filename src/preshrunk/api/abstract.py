@@ -16,13 +16,14 @@ from preshrunk.abstraction.refinement import Strategy, refine_until, restore
 from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
 from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.api.abstract_distance import RegionDistance, distance_from
 from preshrunk.api.abstract_goals import Goals
 from preshrunk.api.abstract_job import Job
-from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.data_sources import DomainSource, SampleSource, check_amounts, open_domain, open_samples
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
 from preshrunk.api.verify import check_limits, load_verifier, log_warning, verify
 from preshrunk.formats.files import PathLike, refuse_overwrite
-from preshrunk.formats.networks import NetworkFile, save_network
+from preshrunk.formats.networks import NetworkFile, load_network, save_network
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
@@ -45,6 +46,8 @@ class Abstracted:
     """For each layer that can shrink, which of the original's neurons or channels remain."""
     sampled_error_bound: SampledErrorBound | None = None
     """For the methods that leave kept neurons as they are. It covers the sampled inputs only."""
+    distance: RegionDistance | None = None
+    """Observed and proved over a whole region, for the file if one was written."""
     stable: StableNeurons | None = None
     """After exact removal."""
     distilled: bool | None = None
@@ -85,6 +88,7 @@ def abstract(
     refine_by: Strategy | str = "gradient",
     arithmetic: Arithmetic | None = None,
     timeout: float | None = None,
+    distance_timeout: float | None = 0,
     threads: int | None = None,
     seed: int = 0,
     progress: Progress = quiet,
@@ -94,14 +98,16 @@ def abstract(
 
     The size is one of `reduce` (the share to remove), `neurons` and `min_agreement`. With `agree_on` or
     `properties`, neurons are then restored until the result agrees on those inputs (to within `tolerance`, if
-    given) and is proved to meet those properties. `timeout` limits that loop, and exact removal. Raises
-    InputError for a file or an option that cannot be used.
+    given) and is proved to meet those properties. `timeout` limits that loop, and exact removal.
+    `distance_timeout` is the further time for proving the distance from the original: None is a second for
+    small networks. Raises InputError for a file or an option that cannot be used.
     """
     started = time.monotonic()
     chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
     specs = [properties] if isinstance(properties, str | os.PathLike | Query) else list(properties)
     refines = agree_on is not None or bool(specs)
     check_limits(timeout, threads, seed)
+    check_amounts(distance_timeout=distance_timeout)
     _check_size(chosen, reduce, neurons, min_agreement)
     _check_steps(chosen, domain is not None, distill, refines)
     if output is not None:
@@ -151,7 +157,14 @@ def abstract(
     if path:
         save_network(result.network, path)
     notes = (source.notes if isinstance(source, NetworkFile) else ()) + _notes(result, min_agreement)
-    return replace(result, path=path, notes=notes, seconds=time.monotonic() - started)
+    result = replace(result, path=path, notes=notes, seconds=time.monotonic() - started)
+    if result.failure or distance_timeout == 0:
+        return result
+    written = load_network(path).network if path else result.network
+    found = distance_from(
+        original, written, boxes, given, distance_timeout, threads, seed, progress, announce
+    )
+    return replace(result, distance=found)
 
 
 def refine(

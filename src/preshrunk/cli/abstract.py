@@ -12,6 +12,7 @@ from preshrunk.abstraction.theorem import SampledErrorBound
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.abstract import Abstracted, abstract
 from preshrunk.cli import options
+from preshrunk.cli.figures import both_figures
 from preshrunk.cli.terminal import notice, print_json, printable, progress
 from preshrunk.formats.answers import answer_record
 from preshrunk.model.network import Network
@@ -66,6 +67,12 @@ _GOAL_MISSED = 1
 )
 @options.arithmetic
 @options.timeout
+@click.option(
+    "--distance-timeout",
+    type=options.FiniteRange(min=0),
+    metavar="S",
+    help="Time for proving the distance from the original. By default 1, or 0 above 2,000 hidden neurons.",
+)
 @options.threads
 @options.seed
 @options.as_json
@@ -99,6 +106,7 @@ def _record(result: Abstracted) -> dict[str, Any]:
         "small": {"file": result.path and str(result.path), **size(result.network), "kept": result.kept},
         "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
         "sampled_error_bound": result.sampled_error_bound and asdict(result.sampled_error_bound),
+        "distance": result.distance and asdict(result.distance),
         "stable": result.stable and asdict(result.stable),
         "distilled": result.distilled,
         "restored": result.restored,
@@ -136,6 +144,9 @@ def _in_words(result: Abstracted) -> Iterator[str]:
         yield from _fidelity(on, fidelity)
     if result.sampled_error_bound:
         yield from _theorem(result.sampled_error_bound)
+    if result.distance:
+        yield f"\nThe largest difference of any output, anywhere in {result.distance.region}:"
+        yield from both_figures(result.distance)
 
 
 def _fidelity(on: str, fidelity: Fidelity) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """`preshrunk compare`."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +11,7 @@ from preshrunk.analysis.agreement import Agreement
 from preshrunk.api.bounds import DEFAULT_TIMEOUT
 from preshrunk.api.compare import Comparison, compare
 from preshrunk.cli import options
-from preshrunk.cli.figures import VALUES_SHOWN, at_least, at_most, show, values
+from preshrunk.cli.figures import VALUES_SHOWN, at_least, both_figures, show, values
 from preshrunk.cli.terminal import notice, progress
 
 _DISAGREEMENTS_SHOWN = 8
@@ -48,11 +47,7 @@ def command(a: Path, b: Path, timeout: float | None, as_json: bool, **settings: 
 
 def _in_words(result: Comparison) -> Iterator[str]:
     yield "The largest difference of any output:"
-    yield f"  observed  {result.observed:.6g}, in output {result.output} at the input {values(result.inputs)}"
-    if result.proved < math.inf:
-        yield f"  proved    at most {at_most(result.proved)}, over the reals"
-    else:
-        yield "  proved    nothing in this time"
+    yield from both_figures(result)
     if result.agreement:
         yield from _agreement(result.agreement)
     if result.valid_range:

@@ -1,12 +1,13 @@
 """What the commands that report figures print alike."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 import click
 
+from preshrunk.analysis.distance import Distance
 from preshrunk.cli.terminal import notice, print_json, printable
 
 FORMAT_VERSION = 1
@@ -21,6 +22,14 @@ def show(as_json: bool, record: Mapping[str, Any], lines: Iterable[str], notes: 
         click.echo(printable("\n".join(lines)))
     for note in notes:
         notice(f"note: {note}")
+
+
+def both_figures(result: Distance) -> Iterator[str]:
+    yield f"  observed  {result.observed:.6g}, in output {result.output} at the input {values(result.inputs)}"
+    if result.proved < math.inf:
+        yield f"  proved    at most {at_most(result.proved)}, over the reals"
+    else:
+        yield "  proved    nothing in this time"
 
 
 def at_most(bound: float, digits: int = 6) -> str:
