@@ -56,6 +56,15 @@ def test_syntactic_methods_need_no_inputs(folder):
     assert "Nothing was measured" in done.stderr
 
 
+def test_the_input_limits_of_a_nnet_file_stay(shared, tmp_path):
+    network = load_network(next((shared / "data/nnet").glob("*.nnet"))).network
+    limits = network.layers[0].activation
+    result = abstract(network, tmp_path / "small.nnet", domain=box(limits.lower, limits.upper), reduce=0.9)
+    small = load_network(result.path).network
+    assert small.hidden_widths[0] == network.input_size
+    assert np.array_equal(small(limits.upper + 1), small(limits.upper))
+
+
 def test_a_missed_goal_is_status_1(folder):
     done = run("--inputs fit.npz --reduce 0.5 --property false.vnnlib")
     assert done.exit_code == 1

@@ -9,7 +9,7 @@ import numpy as np
 from preshrunk.abstraction import maps
 from preshrunk.model.activations import Clip, Identity, MaxPool
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.linear import Convolution, Sparse
+from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Layer, Network, Term
 
 Shape = tuple[int, ...]
@@ -67,8 +67,7 @@ def find_blocks(network: Network) -> tuple[Network, tuple[Block, ...]]:
     shapes = _shapes(layers)
     blocks: list[Block] = []
     for head in range(len(layers) - 1):
-        reads_input_as_is = all(isinstance(t.map, Sparse) and t.source == 0 for t in layers[head].terms)
-        if reads_input_as_is or any(head in block.layers for block in blocks):
+        if _prepares_input(layers[head]) or any(head in block.layers for block in blocks):
             continue
         block = _block_from(layers, head, len(layers[head].bias) // math.prod(shapes[head]))
         rewritten = _with_mixable_maps(layers, shapes, block) if block.cost else None
@@ -99,6 +98,17 @@ def _exact(layer: Layer) -> Layer:
     """Without the radii, which tie the weights to the original's file."""
     terms = tuple(Term(term.source, replace(term.map, radius=None)) for term in layer.terms)
     return Layer(terms, layer.bias, layer.activation)
+
+
+def _prepares_input(layer: Layer) -> bool:
+    """Whether it only selects, scales or clips the inputs, as the first layer of a .nnet file does."""
+
+    def is_plain(linear: LinearMap) -> bool:
+        if isinstance(linear, Dense) and isinstance(layer.activation, Clip):
+            return bool((np.count_nonzero(linear.weight, axis=1) <= 1).all())
+        return isinstance(linear, Sparse)
+
+    return all(term.source == 0 and is_plain(term.map) for term in layer.terms)
 
 
 def _shapes(layers: Sequence[Layer]) -> list[Shape]:
