@@ -3,10 +3,10 @@
 import numpy as np
 
 from preshrunk.model.arrays import Floats
-from preshrunk.verifier import relaxations
-from preshrunk.verifier.circuit import RELU, Circuit, first_condition, group_end
-from preshrunk.verifier.jit import entry_point, inlined, kernel
-from preshrunk.verifier.passes import (
+from preshrunk.verifier.circuits import relaxations
+from preshrunk.verifier.circuits.circuit import INPUT, RELU, Circuit, Table, first_condition, group_end
+from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
+from preshrunk.verifier.circuits.passes import (
     WIDTH,
     clear_pair,
     load_pair,
@@ -14,29 +14,30 @@ from preshrunk.verifier.passes import (
     push_back,
     store_pair,
 )
-from preshrunk.verifier.simd import where_less
-from preshrunk.verifier.workspace import Workspace
+from preshrunk.verifier.circuits.simd import where_less
+from preshrunk.verifier.circuits.workspace import Workspace
+
+FEW_INPUTS = 16
+_SAMPLES, _STEPS_AFTER_SAMPLING, _STEPS = 512, 20, 40
 
 
 @kernel
-def _run_forward(circuit: Circuit, work: Workspace) -> None:
-    """From the inputs in `work.activations`, every value, and every z in `work.arguments`."""
+def run_forward(circuit: Circuit, activations: Table, arguments: Table, rows: Table) -> None:
+    """From the inputs in `activations`, every value. Every z goes to `arguments` first."""
     for index in range(len(circuit.blocks)):
         block = circuit.blocks[index]
-        pull_forward(circuit, block, work.activations, work.rows)
+        pull_forward(circuit, block, activations, rows)
         for row in range(block.rows):
             place = block.first + row
-            variable, sums = circuit.variables[place], load_pair(work.rows, row)
+            variable, sums = circuit.variables[place], load_pair(rows, row)
             a, b = sums[0] + variable.bias, sums[1] + variable.bias
-            store_pair(work.arguments, place, (a, b))
+            store_pair(arguments, place, (a, b))
             if variable.kind == RELU:
                 a, b = where_less(a, 0.0, 0.0, a), where_less(b, 0.0, 0.0, b)
-            store_pair(work.activations, place, (a, b))
+            store_pair(activations, place, (a, b))
             if variable.kind > RELU:
-                for lane in range(WIDTH):
-                    work.activations[place, lane] = relaxations.value(
-                        variable.kind, work.arguments[place, lane]
-                    )
+                for lane in range(rows.shape[1]):
+                    activations[place, lane] = relaxations.value(variable.kind, activations[place, lane])
 
 
 @kernel
@@ -79,12 +80,10 @@ def _nearest_group(circuit: Circuit, work: Workspace, lane: int, skip: int) -> t
 
 
 @entry_point
-def descend(
-    circuit: Circuit, points: Floats, margins: Floats, steps: int, reach: float, work: Workspace
-) -> None:
+def descend(circuit: Circuit, points: Floats, margins: Floats, steps: int, work: Workspace) -> None:
     """Move each point downhill, and leave the best that it met. Unsafe points have a margin of 0 or less.
 
-    `points` has a multiple of 16 rows. The first step is `reach` times the region's width; later ones shrink.
+    `points` has a multiple of 16 rows. The first step is a quarter of the region's width; later ones shrink.
     """
     for batch in range(0, len(points), WIDTH):
         for lane in range(WIDTH):
@@ -92,9 +91,11 @@ def descend(
             for index in range(circuit.inputs):
                 work.activations[index, lane] = points[batch + lane, index]
         for step in range(steps + 1):
-            _run_forward(circuit, work)
+            run_forward(circuit, work.activations, work.arguments, work.rows)
             for lane in range(WIDTH):
-                margin, aim = _nearest_group(circuit, work, lane, batch + lane - WIDTH // 4)
+                margin, aim = _nearest_group(
+                    circuit, work, lane, WIDTH - 1 - lane if lane >= WIDTH // 4 else -1
+                )
                 if step < steps:
                     work.coefficients[aim, lane] = 1.0
                 if margin < margins[batch + lane]:
@@ -103,7 +104,7 @@ def descend(
                         points[batch + lane, index] = work.activations[index, lane]
             if step < steps:
                 _run_backward(circuit, work)
-                _step(circuit, reach * 0.02 ** (step / steps), work)
+                _step(circuit, 0.25 * 0.02 ** (step / steps), work)
             if work.stop[0]:
                 break
 
@@ -119,18 +120,36 @@ def _step(circuit: Circuit, length: float, work: Workspace) -> None:
         clear_pair(work.coefficients, index)
 
 
+def attack_cost(circuit: Circuit) -> int:
+    """About the vector operations of an attack among many inputs."""
+    return _STEPS * (32 * len(circuit.columns) + 200 * circuit.inputs)
+
+
 def attack(
-    circuit: Circuit, samples: int, steps: int, random: np.random.Generator, work: Workspace
+    circuit: Circuit, start: Floats | None, random: np.random.Generator, work: Workspace
 ) -> tuple[Floats, float]:
-    """The most nearly unsafe point found in the circuit's region, and its margin."""
+    """The most nearly unsafe point found, and its margin. Half of the tries begin near `start`."""
     inputs = circuit.variables[: circuit.inputs]
     lower, upper = inputs["lower"], inputs["upper"]
-    # Stretching the samples past the box and clipping them puts many on faces and corners, where extremes lie.
-    stretch = np.linspace(1, 3, samples)[:, None]
-    shares = np.clip(0.5 + (random.random((samples, circuit.inputs)) - 0.5) * stretch, 0, 1)
-    points, margins = lower + shares * (upper - lower), np.empty(samples)
-    descend(circuit, points, margins, 0, 0.0, work)
-    points = points[np.argsort(margins)[:WIDTH]]
-    descend(circuit, points, margins, steps, 0.25, work)
+    # Samples find much among few inputs, and next to nothing among many.
+    samples, steps = (
+        (_SAMPLES, _STEPS_AFTER_SAMPLING)
+        if np.count_nonzero(inputs["kind"] == INPUT) <= FEW_INPUTS
+        else (WIDTH, _STEPS)
+    )
+    # Stretching samples past the box and clipping them puts many on faces and corners, where extremes lie.
+    shifts = (random.random((samples, circuit.inputs)) - 0.5) * (upper - lower)
+    points, margins = (
+        np.clip((lower + upper) / 2 + shifts * np.linspace(1, 3, samples)[:, None], lower, upper),
+        np.empty(samples),
+    )
+    if samples > WIDTH:
+        descend(circuit, points, margins, 0, work)
+        points = points[np.argsort(margins)[:WIDTH]]
+    if start is not None:
+        points[: WIDTH // 2] = np.clip(
+            start + shifts[: WIDTH // 2] * np.linspace(0, 1, WIDTH // 2)[:, None], lower, upper
+        )
+    descend(circuit, points, margins, steps, work)
     best = int(np.argmin(margins[:WIDTH]))
     return points[best], float(margins[best])

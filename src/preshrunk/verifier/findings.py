@@ -17,7 +17,7 @@ ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a 
 
 @dataclass
 class Findings:
-    """Threads write single fields without a lock. A lost update costs a little work, and never the verdict."""
+    """Threads write single fields without a lock. A lost update costs some work, never the verdict."""
 
     counterexample: Candidate | None = None
     runtime_violation: Candidate | None = None

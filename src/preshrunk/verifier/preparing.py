@@ -1,6 +1,7 @@
 """Load the kernels ahead of any clock."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from numba.core import event
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.verifier.attack import attack
-from preshrunk.verifier.diving import dive, new_stack
-from preshrunk.verifier.linear_program import new_relaxation
-from preshrunk.verifier.lowering import groups_of, lower_groups, lower_network
-from preshrunk.verifier.problem import _tighten
-from preshrunk.verifier.workspace import new_workspace
+from preshrunk.verifier.circuits.bounds import UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.lowering import groups_of, lower_groups, lower_network
+from preshrunk.verifier.circuits.workspace import new_workspace
+from preshrunk.verifier.few_inputs.diving import dive
+from preshrunk.verifier.few_inputs.stack import new_stack
+from preshrunk.verifier.many_inputs.frontier import Splitter, roots
+from preshrunk.verifier.many_inputs.reducing import refine_in_place
 
 
 class _Announcer(event.Listener):
@@ -24,21 +27,26 @@ class _Announcer(event.Listener):
         if not self._announced:
             self._announced = True
             self._announce(
-                "Compiling the verifier for this processor. This happens once, and takes a minute."
+                "Compiling the verifier for this processor. This happens once, and takes about 30 s."
             )
 
     def on_end(self, _: Any) -> None:
         pass
 
 
-def prepare(announce: Callable[[str], None]) -> None:
-    """Load the compiled kernels. If they have to be compiled first, say so through `announce`."""
-    if dive.signatures:
-        return
+@cache
+def _call_every_kernel() -> None:
     circuit, radii = lower_groups(lower_network(Network.dense([[[1.0]]], [[0.0]])), groups_of(And(())))
     circuit.variables[["lower", "upper"]][0] = 0, 1
     work = new_workspace(len(circuit.variables), np.zeros(1, np.bool_))
+    tighten(circuit, radii, work, UNDECIDED_BLOCKS)
+    attack(circuit, None, np.random.default_rng(0), work)
+    dive(circuit, new_stack(circuit, 1, 2), work, 0.0)
+    refine_in_place(circuit, radii, work)
+    Splitter(circuit, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
+
+
+def prepare(announce: Callable[[str], None]) -> None:
+    """Load the compiled kernels. If they have to be compiled first, say so through `announce`."""
     with event.install_listener("numba:compile", _Announcer(announce)):
-        _tighten(circuit, radii, work, 1)
-        attack(circuit, 16, 1, np.random.default_rng(0), work)
-        dive(circuit, new_stack(circuit, 3), new_relaxation(1, 2), work, 0.0)
+        _call_every_kernel()

@@ -1,21 +1,13 @@
-"""One case of a query as a circuit, and the regions into which the search cuts it."""
-
-from dataclasses import dataclass
+"""One case of a query as a circuit."""
 
 import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.query import Case
-from preshrunk.verifier.bounds import tighten
-from preshrunk.verifier.circuit import LIMITS, PINNED, Circuit, Records
-from preshrunk.verifier.jit import entry_point
-from preshrunk.verifier.lowering import LoweredNetwork, groups_of, lower_groups
-from preshrunk.verifier.workspace import Workspace
-
-
-@entry_point
-def _tighten(circuit: Circuit, radii: Floats, work: Workspace, effort: int) -> int:
-    return tighten(circuit, radii, work, effort)
+from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.circuit import CONDITION, INPUT, LIMITS, PINNED, Circuit, Records
+from preshrunk.verifier.circuits.lowering import LoweredNetwork, groups_of, lower_groups
+from preshrunk.verifier.circuits.workspace import Workspace
 
 
 class Problem:
@@ -27,6 +19,7 @@ class Problem:
         lower, upper = case.box.outer
         inputs["lower"], inputs["upper"] = lower, upper
         inputs["kind"][np.nextafter(lower, np.inf) >= upper] = PINNED
+        self.free_inputs = int(np.count_nonzero(inputs["kind"] == INPUT))
 
     def within(self, limits: Records | None) -> Circuit:
         """A private copy of the circuit, with these limits on its variables."""
@@ -36,20 +29,10 @@ class Problem:
                 variables[name] = limits[name]
         return self.circuit._replace(variables=variables)
 
-    def tighten(self, circuit: Circuit, work: Workspace, effort: int) -> int:
-        return _tighten(circuit, self.radii, work, effort)
-
-
-@dataclass(frozen=True)
-class Region:
-    problem: Problem
-    limits: Records | None  # None for the whole case
-    share: float  # of the whole search, for reporting progress
-    promise: float = -np.inf  # the margin of a point in or beside it; lower is searched sooner
-    was_stuck: bool = False
-
-    @property
-    def bytes(self) -> int:
-        """Roughly the memory that it holds, with its part of the circuit."""
-        circuit = self.problem.circuit.weights.nbytes
-        return 0 if self.limits is None else self.limits.nbytes + min(circuit, 4 * self.limits.nbytes)
+    def bound_at(self, point: Floats, work: Workspace) -> tuple[int, Records]:
+        """The status of a single point, and the conditions with their bounds there."""
+        circuit = self.within(None)
+        variables = circuit.variables
+        variables["lower"][: circuit.inputs] = variables["upper"][: circuit.inputs] = point
+        status = tighten(circuit, self.radii, work, ALL_BLOCKS if len(self.radii) else UNDECIDED_BLOCKS)
+        return status, variables[variables["kind"] == CONDITION]

@@ -1,7 +1,8 @@
-"""The branch-and-bound driver: a queue of open regions, threads that work on it, and a clock."""
+"""The branch-and-bound driver: a queue of tasks, threads that work on it, and a clock."""
 
 import heapq
 import itertools
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -10,13 +11,12 @@ import numpy as np
 
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Case
-from preshrunk.verifier.exploring import Explorer
-from preshrunk.verifier.findings import Findings
-from preshrunk.verifier.problem import Problem, Region
+from preshrunk.verifier.explorer import Explorer, Task
+from preshrunk.verifier.findings import OVERFLOW_REASON, Findings
+from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.witness import Examiner
 
 _QUEUE_BYTES = 96 * 2**20
-# Work is counted in vector operations, not seconds, so that one thread always does the same.
 _LONG_TURN, _SHORT_TURN = 1e7, 1e6
 _SECONDS_BETWEEN_REPORTS = 0.1
 
@@ -26,15 +26,19 @@ class Search:
         self, examiner: Examiner, cases: Sequence[Case], threads: int, seed: int, max_branches: int | None
     ) -> None:
         self.findings = Findings()
-        self.exhausted = False  # every region was refuted, or is among the findings' doubts
+        self.exhausted = False  # no task is left
+        self.explorers: list[Explorer] = []
         self._examiner, self._threads, self._seed, self._max_branches = examiner, threads, seed, max_branches
-        self._unopened, self._share_of_case = list(reversed(cases)), 1 / max(len(cases), 1)
-        self._queue: list[tuple[float, int, Region]] = []
-        self._order, self._queue_bytes, self._busy, self._open_share = itertools.count(), 0, 0, 1.0
+        self._cases, self._order = len(cases), itertools.count()
+        # Every case gets a first look before any gets a long search.
+        self._queue: list[tuple[float, int, Task]] = [
+            (-math.inf, number, Opening(case, threads)) for number, case in enumerate(cases)
+        ]
+        self._queue_bytes = 0
+        self._running: dict[Explorer, Task] = {}
         self._changed, self._ended = threading.Condition(), threading.Event()
         self._stop = np.zeros(1, np.bool_)  # the kernels watch this
         self._workers: list[threading.Thread] = []
-        self.explorers: list[Explorer] = []
         self._error: BaseException | None = None
 
     @property
@@ -49,15 +53,21 @@ class Search:
             while not self._ended.wait(min(_SECONDS_BETWEEN_REPORTS, deadline - time.monotonic())):
                 if time.monotonic() >= deadline:
                     break
-                progress(f"searching: {self.branches:,} regions", min(max(1 - self._open_share, 0), 1))
+                progress(f"searching: {self.branches:,} regions", self._closed_share())
         finally:
             with self._changed:
                 self._end()
             for worker in self._workers:
                 worker.join()
-        self._stop[0] = False
         if self._error:
             raise self._error
+
+    def _closed_share(self) -> float:
+        with self._changed:
+            tasks = {
+                id(task): task for task in (*self._running.values(), *(entry[-1] for entry in self._queue))
+            }
+        return max(1 - sum(task.share for task in tasks.values()) / self._cases, 0)
 
     def _end(self) -> None:
         self._stop[0] = True
@@ -72,49 +82,53 @@ class Search:
 
     def _work(self, explorer: Explorer) -> None:
         try:
-            while (task := self._take()) is not None:
-                region = task
-                if isinstance(region, Case):
-                    region = Region(Problem(self._examiner.lowered, region), None, self._share_of_case)
-                others_wait = len(self._queue) + len(self._unopened) < self._threads - 1
-                self._give_back(region, explorer.explore(region, _SHORT_TURN if others_wait else _LONG_TURN))
+            with np.errstate(all="ignore"):  # what overflows is a suggestion, or is caught by the kernels
+                while task := self._take(explorer):
+                    self._give_back(explorer, self._advance(task, explorer))
         except BaseException as error:
             self._error = error
             with self._changed:
                 self._end()
 
-    def _take(self) -> Region | Case | None:
+    def _advance(self, task: Task, explorer: Explorer) -> Sequence[Task]:
+        others_wait = len(self._queue) + len(self._running) < self._threads
+        try:
+            return task.advance(explorer, _SHORT_TURN if others_wait else _LONG_TURN)
+        except OverflowError:
+            self.findings.give_up(OVERFLOW_REASON)
+            return []
+
+    def _take(self, explorer: Explorer) -> Task | None:
         with self._changed:
             while not self._ended.is_set():
-                # Every case gets a first look before any gets a long search, while there is room for that.
-                if self._unopened and (self._queue_bytes < _QUEUE_BYTES or not self._queue):
-                    self._busy += 1
-                    return self._unopened.pop()
                 if self._queue:
-                    region = heapq.heappop(self._queue)[-1]
-                    self._queue_bytes -= region.bytes
-                    self._busy += 1
-                    return region
-                if not self._busy:
+                    task = self._running[explorer] = heapq.heappop(self._queue)[-1]
+                    self._queue_bytes -= task.bytes
+                    return task
+                if self._running:
+                    self._changed.wait()
+                else:
                     self.exhausted = True
                     self._end()
-                else:
-                    self._changed.wait()
         return None
 
-    def _give_back(self, region: Region, parts: Sequence[Region]) -> None:
+    def _give_back(self, explorer: Explorer, tasks: Sequence[Task]) -> None:
         with self._changed:
             if self._ended.is_set():
                 return
-            self._busy -= 1
-            self._open_share += sum(part.share for part in parts) - region.share
-            for part in parts:
-                # The most promising region comes first. With the queue full, the newest does, which empties it.
-                promise = part.promise if self._queue_bytes < _QUEUE_BYTES else -np.inf
-                heapq.heappush(self._queue, (promise, -next(self._order), part))
-                self._queue_bytes += part.bytes
-            spent = self._max_branches is not None and self.branches >= self._max_branches
-            if self.findings.are_final or (spent and (self._queue or self._unopened)):
+            del self._running[explorer]
+            for task in tasks:
+                # With the queue full, the newest task comes first. That is depth first, and empties it.
+                is_full = self._queue_bytes > _QUEUE_BYTES
+                key = (
+                    (-math.inf, -1 - next(self._order))
+                    if is_full
+                    else (task.promise, self._cases + next(self._order))
+                )
+                heapq.heappush(self._queue, (*key, task))
+                self._queue_bytes += task.bytes
+            is_spent = self._max_branches is not None and self.branches >= self._max_branches
+            if self.findings.are_final or (is_spent and self._queue):
                 self._end()
             elif len(self._queue) > 1 and len(self._workers) < self._threads:
                 self._add_worker()

@@ -5,12 +5,15 @@ import os
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Point, Verdict, Verification
-from preshrunk.verifier.lowering import lower_network
+from preshrunk.verifier.circuits.lowering import lower_network
+from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.search import Search
 from preshrunk.verifier.ties import merge_tied_inputs
 from preshrunk.verifier.witness import Candidate, Examiner
@@ -34,7 +37,7 @@ def solve(
 ) -> Verification:
     """Decide a query on the network's logits. Sound, and complete up to rounding.
 
-    `replay` says whether the user's own file violates the property at an input; a counterexample must pass it.
+    `replay` says whether the user's own file violates the property at an input. A counterexample must.
     It must also violate the property over the reals, unless `replay_suffices`.
     With one thread, and `max_branches` in place of a timeout, the result is always the same.
     """
@@ -55,7 +58,8 @@ def solve(
     findings, closest = search.findings, None
     if findings.closest and not findings.counterexample:
         _, problem, inputs = findings.closest
-        closest = examiner.examine(problem, inputs, search.explorers[0].workspace(problem))
+        work = new_workspace(len(problem.circuit.variables), np.zeros(1, np.bool_))
+        closest = examiner.examine(problem, inputs, work)
         if not (closest.moved_pins and search.exhausted):
             findings.record(closest)
 
@@ -66,8 +70,6 @@ def solve(
         return Point(tuple(inputs.tolist()), tuple(network.logits(inputs)[0].tolist()))
 
     verdict = _verdict(search)
-    global STATS
-    STATS = sum(e.stats for e in search.explorers)
     return Verification(
         verdict=verdict,
         counterexample=point(findings.counterexample),

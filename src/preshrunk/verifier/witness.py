@@ -9,12 +9,11 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
-from preshrunk.verifier import exact
-from preshrunk.verifier.bounds import OPEN, REFUTED, UNDECIDED_BLOCKS
-from preshrunk.verifier.circuit import CONDITION
-from preshrunk.verifier.lowering import LoweredNetwork
+from preshrunk.verifier.circuits import exact
+from preshrunk.verifier.circuits.bounds import OPEN, REFUTED
+from preshrunk.verifier.circuits.lowering import LoweredNetwork
+from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.problem import Problem
-from preshrunk.verifier.workspace import Workspace
 
 Replay = Callable[[Floats], bool]
 
@@ -68,19 +67,13 @@ class Examiner:
         return np.concatenate(parts), tuple(moved_pins), inside
 
     def _violates(self, problem: Problem, inputs: Floats, work: Workspace) -> bool:
-        circuit = problem.within(None)
-        variables = circuit.variables
-        variables["lower"][: circuit.inputs] = variables["upper"][: circuit.inputs] = inputs
-        status = problem.tighten(circuit, work, UNDECIDED_BLOCKS)
+        status, conditions = problem.bound_at(inputs, work)
         if status == REFUTED:
             return False
-        conditions = variables[variables["kind"] == CONDITION]
         if status == OPEN and not np.bincount(conditions["group"], ~(conditions["upper"] < 0)).all():
             return True
         corner = tuple(map(Fraction, inputs.tolist()))
-        return bool(
-            exact.may_hold(self.lowered, Box(corner, corner), problem.case.unsafe, lambda: work.stop[0])
-        )
+        return bool(exact.may_hold(self.lowered, Box(corner, corner), problem.case.unsafe, work.stop))
 
 
 def _side(box: Box, index: int, value: float) -> int:

@@ -1,32 +1,40 @@
 """Products with one block of rows, for two vectors of cases at a time. They know nothing of activations."""
 
-from preshrunk.model.arrays import Floats
-from preshrunk.verifier.circuit import Circuit, Record
-from preshrunk.verifier.jit import inlined
-from preshrunk.verifier.simd import LANES, Vector, item, lanes_of, load, multiply_add, store, zero_like
+from preshrunk.verifier.circuits.circuit import Circuit, Record, Table
+from preshrunk.verifier.circuits.jit import inlined
+from preshrunk.verifier.circuits.simd import (
+    LANES,
+    Vector,
+    item,
+    lanes_of,
+    load,
+    multiply_add,
+    store,
+    zero_like,
+)
 
 WIDTH = 2 * LANES
 Pair = tuple[Vector, Vector]
 
 
 @inlined
-def load_pair(table: Floats, row: int) -> Pair:
+def load_pair(table: Table, row: int) -> Pair:
     return load(table, (row, 0)), load(table, (row, lanes_of(table)))
 
 
 @inlined
-def store_pair(table: Floats, row: int, pair: Pair) -> None:
+def store_pair(table: Table, row: int, pair: Pair) -> None:
     store(table, (row, 0), pair[0])
     store(table, (row, lanes_of(table)), pair[1])
 
 
 @inlined
-def zero_pair(table: Floats) -> Pair:
+def zero_pair(table: Table) -> Pair:
     return zero_like(table), zero_like(table)
 
 
 @inlined
-def clear_pair(table: Floats, row: int) -> None:
+def clear_pair(table: Table, row: int) -> None:
     store_pair(table, row, zero_pair(table))
 
 
@@ -36,7 +44,7 @@ def _add_scaled(sums: Pair, weight: float, pair: Pair) -> Pair:
 
 
 @inlined
-def push_back(circuit: Circuit, block: Record, rows: Floats, table: Floats) -> None:
+def push_back(circuit: Circuit, block: Record, rows: Table, table: Table) -> None:
     """table[column] += weight[row, column] * rows[row]. All eight of `rows` must be finite."""
     weights, columns = circuit.weights, circuit.columns
     for row in range(0, block.rows, 4):
@@ -51,7 +59,7 @@ def push_back(circuit: Circuit, block: Record, rows: Floats, table: Floats) -> N
 
 
 @inlined
-def pull_forward(circuit: Circuit, block: Record, table: Floats, rows: Floats) -> None:
+def pull_forward(circuit: Circuit, block: Record, table: Table, rows: Table) -> None:
     """rows[row] = the sum of weight[row, column] * table[column]."""
     weights, columns = circuit.weights, circuit.columns
     for row in range(0, block.rows, 4):
@@ -69,7 +77,7 @@ def pull_forward(circuit: Circuit, block: Record, table: Floats, rows: Floats) -
 
 
 @inlined
-def block_product(circuit: Circuit, block: Record, values: Floats) -> Vector:
+def block_product(circuit: Circuit, block: Record, values: Table) -> Vector:
     """The block's eight rows times one vector of values."""
     sums = zero_like(values)
     for entry in range(block.start, block.stop):

@@ -7,11 +7,11 @@ whatever suggests them need not be trusted.
 
 import numpy as np
 
-from preshrunk.verifier import relaxations
-from preshrunk.verifier.circuit import CONDITION, TINY, Circuit, rounding
-from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.simd import all_zero, item, load, multiply_add, store, total
-from preshrunk.verifier.workspace import Workspace
+from preshrunk.verifier.circuits import relaxations
+from preshrunk.verifier.circuits.circuit import CONDITION, TINY, Circuit, rounding
+from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.simd import all_zero, item, load, multiply_add, store, total
+from preshrunk.verifier.circuits.workspace import Workspace
 
 
 @inlined
@@ -23,10 +23,10 @@ def _take_coefficient(work: Workspace, index: int) -> float:
 
 @kernel
 def certify(circuit: Circuit, aims: tuple[int, int], work: Workspace) -> tuple[float, float]:
-    """A lower bound on the sum of push * z over the range `aims`, and how much of it went on errors and rounding.
+    """A lower bound on the sum of push * z over the range `aims`, and how much of it was lost to errors.
 
-    The aims lie in one level. Conditions count only with a positive push, so a positive bound refutes their group.
-    Every other row's multiplier is its slope times the coefficient of its value, plus its push.
+    The aims lie in one level. Conditions count only with a positive push, so a positive bound refutes their
+    group. Every other row's multiplier is its slope times the coefficient of its value, plus its push.
     """
     bound = size = doubt = 0.0
     for number in range(len(circuit.blocks) - 1, -1, -1):
@@ -69,21 +69,16 @@ def certify(circuit: Circuit, aims: tuple[int, int], work: Workspace) -> tuple[f
 
 
 @inlined
-def widen_to_unrefuted(circuit: Circuit, bound: float, work: Workspace) -> None:
-    """Grow `work.box` to hold the part of the region that the last certified bound, not positive, leaves open.
+def clip_inputs(circuit: Circuit, bound: float, work: Workspace) -> None:
+    """Cut off the inputs at which the last certified bound, though not positive itself, becomes so.
 
     Away from the corner where it is attained, the bound rises by each input's sensitivity.
     """
     for index in range(circuit.inputs):
         variable, sensitivity = circuit.variables[index], work.sensitivities[index]
-        lower, upper = variable.lower, variable.upper
         reach = -bound / abs(sensitivity)
-        reach += rounding(circuit) * (reach + abs(lower) + abs(upper)) + TINY
-        if sensitivity > 0 and lower + reach < upper:
-            upper = lower + reach
-        elif sensitivity < 0 and upper - reach > lower:
-            lower = upper - reach
-        work.box[0, index], work.box[1, index] = (
-            min(work.box[0, index], lower),
-            max(work.box[1, index], upper),
-        )
+        reach += rounding(circuit) * (reach + abs(variable.lower) + abs(variable.upper)) + TINY
+        if sensitivity > 0 and variable.lower + reach < variable.upper:
+            variable.upper = variable.lower + reach
+        elif sensitivity < 0 and variable.upper - reach > variable.lower:
+            variable.lower = variable.upper - reach

@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # No kernel allocates, so reference counting is off. There is no fast-math: the proofs rely on IEEE 754.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _FINGERPRINT = hashlib.sha256(_SOURCES).hexdigest()[:12]
 
 
@@ -28,7 +28,7 @@ def inlined(function: Function) -> Function:
 
 
 def entry_point(function: Function) -> Function:
-    """A kernel that Python calls. It is cached on disk, and releases the GIL."""
+    """A kernel that Python may call too. It is cached on disk, and releases the GIL."""
     # Numba only notices edits to the function's own file. The name makes it notice those to its callees.
     function.__qualname__ += f"_{_FINGERPRINT}"
     return njit(cache=True, nogil=True, **_OPTIONS)(function)

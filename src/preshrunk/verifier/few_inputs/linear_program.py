@@ -1,8 +1,8 @@
-"""The linear relaxation of a condensed circuit, posed for the simplex, and its answer read back as multipliers.
+"""The linear relaxation of a condensed circuit, posed for the simplex and read back as multipliers.
 
 Each input is one noise. Each neuron's value is its chord plus one noise that spans the band around the chord.
-Cuts along the tangents at both ends trim the band, which for a ReLU leaves the triangle. The program's rows are
-the variables after the inputs.
+Cuts along the tangents at both ends trim the band, which for a ReLU leaves the triangle. The program's rows
+are the variables after the inputs.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from preshrunk.model.arrays import Floats
-from preshrunk.verifier import relaxations
-from preshrunk.verifier.circuit import CONDITION, Circuit, Record
-from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.passes import block_product
-from preshrunk.verifier.simd import (
+from preshrunk.verifier.circuits import relaxations
+from preshrunk.verifier.circuits.circuit import CONDITION, Circuit, Record
+from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.passes import block_product
+from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
     aligned_zeros,
@@ -26,8 +26,8 @@ from preshrunk.verifier.simd import (
     total,
     zero_like,
 )
-from preshrunk.verifier.simplex import Program, minimise, new_program, width_for
-from preshrunk.verifier.workspace import Workspace
+from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.few_inputs.simplex import Program, minimise, new_program, width_for
 
 
 class Relaxation(NamedTuple):
@@ -79,7 +79,7 @@ def _pose_neuron(
             terms = (side * (slope - tangent), side * radius, 0.0, side * centre - offset)
             cuts = _add_cut(program, cuts, (row, index), terms, radius)
     if variable.imposed:
-        scale = (upper - lower) * work.knobs[1] + slack
+        scale = (upper - lower) / 8 + slack
         cuts = _add_cut(program, cuts, (row, index), (1.0, 0.0, 0.0, slack - lower), scale)
         cuts = _add_cut(program, cuts, (row, index), (-1.0, 0.0, 0.0, slack + upper), scale)
     return cuts
@@ -169,7 +169,7 @@ def suggest_multipliers(
         reach = reach_of(program, row, noises) + slack
         if program.centres[row] - reach > best_bound:
             best, best_bound, scale = cuts, program.centres[row] - reach, reach
-        cuts = _add_cut(program, cuts, (row, noises), (-1.0, 0.0, 1.0, slack), reach * work.knobs[2])
+        cuts = _add_cut(program, cuts, (row, noises), (-1.0, 0.0, 1.0, slack), reach / 4)
     steps = minimise(program, noises, cuts, best, 1e-9 * scale, patience, work.stop)
     for index in range(len(circuit.variables)):
         work.pushes[index] = 0.0

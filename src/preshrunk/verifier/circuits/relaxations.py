@@ -1,14 +1,14 @@
 """All that the verifier knows about each activation.
 
-Soundness rests on `lowest` alone. Slopes are suggestions: any slope gets a valid offset from it. A `side` is +1
-for a line below the function, and -1 for one above.
+Soundness rests on `lowest` alone. Slopes are suggestions: any slope gets a valid offset from it. A `side` is
++1 for a line below the function, and -1 for one above.
 """
 
 import math
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
-from preshrunk.verifier.circuit import RELU, SIGMOID, SIN, SQUARE
-from preshrunk.verifier.jit import inlined, kernel
+from preshrunk.verifier.circuits.circuit import RELU, SIGMOID, SIN, SQUARE
+from preshrunk.verifier.circuits.jit import inlined, kernel
 
 # Covers the few operations in `lowest`, and a math library that is off by up to 8 units in the last place.
 _EVALUATION_ERROR = 32 * UNIT_ROUNDOFF
@@ -132,7 +132,7 @@ def _curvature(kind: int, lower: float, upper: float) -> int:
 
 @kernel
 def slope_range(kind: int, lower: float, upper: float, side: float) -> tuple[float, float]:
-    """The slopes of f's convex hull on that side, at the lower end and at the upper. Useful lines lie between."""
+    """The slopes of f's convex hull on that side, at each end. The useful lines lie between."""
     across, curvature = chord(kind, lower, upper), _curvature(kind, lower, upper)
     if is_linear(kind, lower, upper) or curvature == -side:
         return across, across

@@ -1,14 +1,15 @@
 """Exact arithmetic, for margins of exactly zero, which no rounded bound can settle."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from preshrunk.model.query import And, Box, Constraint, Formula
-from preshrunk.verifier.circuit import RELU
-from preshrunk.verifier.lowering import LoweredNetwork
+from preshrunk.verifier.circuits.circuit import RELU
+from preshrunk.verifier.circuits.lowering import LoweredNetwork
 
 _MOST_PRODUCTS = 200_000
 _CONSTANT = -1
@@ -62,7 +63,7 @@ class _Ranges:
         return not formula.strict and not on_open_face
 
 
-def may_hold(lowered: LoweredNetwork, box: Box, unsafe: Formula, stopped: Callable[[], bool]) -> bool | None:
+def may_hold(lowered: LoweredNetwork, box: Box, unsafe: Formula, stop: NDArray[np.bool_]) -> bool | None:
     """False proves that the formula holds nowhere in the box. On a single point, True is exact too.
 
     None where the network is too large for this, is not piecewise linear, or has inexact weights.
@@ -74,7 +75,7 @@ def may_hold(lowered: LoweredNetwork, box: Box, unsafe: Formula, stopped: Callab
     state = _Ranges(box)
     for first, rows, start, stop, _ in circuit.blocks.tolist():
         for row in range(rows):
-            if state.products > _MOST_PRODUCTS or stopped():
+            if state.products > _MOST_PRODUCTS or stop[0]:
                 return None
             entries = start + np.flatnonzero(circuit.weights[start:stop, row])
             weights = map(Fraction, circuit.weights[entries, row].tolist())

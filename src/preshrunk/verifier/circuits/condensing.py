@@ -6,12 +6,12 @@ Deep in the search few neurons are left, so every later pass runs on a circuit a
 import numpy as np
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
-from preshrunk.verifier.bounds import is_kept, row_bounds, substitute
-from preshrunk.verifier.circuit import Circuit, Record
-from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.passes import clear_pair
-from preshrunk.verifier.simd import LANES, all_zero, item, load, store
-from preshrunk.verifier.workspace import Workspace
+from preshrunk.verifier.circuits.bounds import is_kept, row_bounds, substitute
+from preshrunk.verifier.circuits.circuit import Circuit, Record
+from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.passes import clear_pair
+from preshrunk.verifier.circuits.simd import LANES, all_zero, item, load, store
+from preshrunk.verifier.circuits.workspace import Workspace
 
 
 @inlined
@@ -29,7 +29,7 @@ def _finish_block(
     for index in range(circuit.blocks[earlier_blocks].first):
         weights = load(table, (index, 0))
         store(table, (index, LANES), 0.0 - weights)
-    constant = substitute(circuit, earlier_blocks, work, np.bool_(True))
+    constant = substitute(circuit, earlier_blocks, work, True)
     for row in range(block.rows):
         variable = into.variables[block.first + row]
         low, high = row_bounds(variable, constant, row)
@@ -48,7 +48,10 @@ def _finish_block(
 
 @kernel
 def condense(circuit: Circuit, work: Workspace, into: Circuit) -> Circuit:
-    """The kept variables of a tightened circuit, written to the front of the arrays in `into`."""
+    """The kept variables of a tightened circuit, written to the front of the arrays in `into`.
+
+    If the entries might not fit, the result has -1 inputs.
+    """
     kept = inputs = 0
     for index in range(len(circuit.variables)):
         if is_kept(circuit.variables[index]):
@@ -59,6 +62,9 @@ def condense(circuit: Circuit, work: Workspace, into: Circuit) -> Circuit:
 
     placed, blocks, entries, source, level_start = inputs, 0, 0, 0, 0
     while placed < kept:
+        if entries + placed > len(into.columns):
+            inputs = -1
+            break
         block = into.blocks[blocks]
         block.first, block.rows, block.start = placed, 0, entries
         while placed < kept and block.rows < LANES:

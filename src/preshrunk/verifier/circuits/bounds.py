@@ -1,14 +1,14 @@
 """Bounds on every variable of a circuit, by intervals and by back-substitution (CROWN).
 
-Rounding is paid for in advance. A pass that multiplies a row by m errs by at most |m| * rounding * size, where
-size is the row's sum of |weight * value|. That is in the row's slack, and the slack is in its lines.
+Rounding is paid for in advance. A pass that multiplies a row by m errs by at most |m| * rounding * size,
+where size is the row's sum of |weight * value|. That is in the row's slack, and the slack is in its lines.
 """
 
 import numpy as np
 
 from preshrunk.model.arrays import Floats
-from preshrunk.verifier import relaxations
-from preshrunk.verifier.circuit import (
+from preshrunk.verifier.circuits import relaxations
+from preshrunk.verifier.circuits.circuit import (
     CONDITION,
     LARGEST,
     PINNED,
@@ -20,9 +20,9 @@ from preshrunk.verifier.circuit import (
     refute_group,
     rounding,
 )
-from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.passes import Pair, clear_pair, load_pair, push_back, store_pair, zero_pair
-from preshrunk.verifier.simd import (
+from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
+from preshrunk.verifier.circuits.passes import Pair, clear_pair, load_pair, push_back, store_pair, zero_pair
+from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
     all_zero,
@@ -33,7 +33,10 @@ from preshrunk.verifier.simd import (
     where_less,
     zero_like,
 )
-from preshrunk.verifier.workspace import Workspace
+from preshrunk.verifier.circuits.workspace import Workspace
+
+# A row that varies by no more than this many times its rounding is taken for a constant.
+_CONSTANT_WIDTH = 256
 
 OPEN, REFUTED, OVERFLOW = range(3)
 # Which blocks get back-substitution, after intervals.
@@ -78,24 +81,24 @@ def _relax(variable: Record, margin: float) -> None:
     kind, lower, upper = variable.kind, variable.lower, variable.upper
     low, high = relaxations.value_range(kind, lower, upper)
     _set_range(variable, low, high, margin)
-    if relaxations.is_linear(kind, lower, upper):
+    if variable.settled:
+        _set_lines(variable, (0.0, low), (0.0, high), margin)
+    elif relaxations.is_linear(kind, lower, upper):
         slope = relaxations.derivative(kind, upper)
         _set_lines(variable, (slope, 0.0), (slope, 0.0), margin)
         variable.settled = True
-        return
-    low_slope = relaxations.best_slope(kind, lower, upper, 1.0)
-    high_slope = relaxations.best_slope(kind, lower, upper, -1.0)
-    # A neuron whose range is all rounding error, as after two ties, is not worth a variable.
-    variable.settled = upper - lower <= 4 * variable.slack
-    if variable.settled:
-        low_slope = high_slope
-    low = relaxations.lowest(kind, lower, upper, 1.0, low_slope)
-    high = -relaxations.lowest(kind, lower, upper, -1.0, -high_slope)
-    _set_lines(variable, (low_slope, low), (high_slope, high), margin)
+    else:
+        low_slope, high_slope = (
+            relaxations.best_slope(kind, lower, upper, 1.0),
+            relaxations.best_slope(kind, lower, upper, -1.0),
+        )
+        low = relaxations.lowest(kind, lower, upper, 1.0, low_slope)
+        high = -relaxations.lowest(kind, lower, upper, -1.0, -high_slope)
+        _set_lines(variable, (low_slope, low), (high_slope, high), margin)
 
 
 @inlined
-def _narrow(variable: Record, lower: float, upper: float) -> None:
+def narrow(variable: Record, lower: float, upper: float) -> None:
     # An overflow on the way leaves an infinity or a NaN, and neither passes these tests.
     if variable.lower < lower < np.inf:
         variable.lower = lower
@@ -105,7 +108,7 @@ def _narrow(variable: Record, lower: float, upper: float) -> None:
 
 @inlined
 def _bound_by_intervals(circuit: Circuit, block: Record, radii: Floats) -> bool:
-    """Also sets each row's slack. False if a row is too large to bound."""
+    """Also sets each row's slack, and settles the constant ones. False if a row is too large to bound."""
     centre = radius = size = error = zero_like(radii)
     for entry in range(block.start, block.stop):
         source = circuit.variables[item(circuit.columns, entry)]
@@ -123,7 +126,8 @@ def _bound_by_intervals(circuit: Circuit, block: Record, radii: Floats) -> bool:
             return False
         variable.slack = row_error + margin * (row_size + row_error) + TINY
         middle, reach = lane(centre, row) + variable.bias, lane(radius, row) + variable.slack
-        _narrow(variable, middle - reach, middle + reach)
+        narrow(variable, middle - reach, middle + reach)
+        variable.settled = variable.upper - variable.lower <= _CONSTANT_WIDTH * (margin * row_size + TINY)
     return True
 
 
@@ -150,7 +154,7 @@ def substitute(circuit: Circuit, blocks: int, work: Workspace, spare_kept: bool)
     for index in range(blocks - 1, -1, -1):
         block, activity = circuit.blocks[index], zero_like(table)
         for row in range(LANES):
-            multipliers, place = zero_pair(work.rows), np.uint64(block.first + row)
+            multipliers, place = zero_pair(table), block.first + row
             if row < block.rows and not (spare_kept and is_kept(circuit.variables[place])):
                 multipliers, constant = _replace_by_lines(
                     circuit.variables[place], load_pair(table, place), constant
@@ -182,11 +186,11 @@ def _bound_by_substitution(circuit: Circuit, index: int, work: Workspace) -> Non
         store_pair(work.coefficients, item(circuit.columns, entry), (weights, 0.0 - weights))
     while index > 0 and circuit.blocks[index - 1].level == block.level:
         index -= 1
-    constant = substitute(circuit, index, work, np.bool_(False))
+    constant = substitute(circuit, index, work, False)
     for row in range(block.rows):
         variable = circuit.variables[block.first + row]
         lower, upper = row_bounds(variable, constant, row)
-        _narrow(variable, lower, upper)
+        narrow(variable, lower, upper)
 
 
 @inlined
@@ -195,7 +199,7 @@ def _is_undecided(circuit: Circuit, block: Record) -> bool:
         variable = circuit.variables[index]
         if variable.kind == CONDITION and variable.lower <= 0:
             return True
-        if not relaxations.is_linear(variable.kind, variable.lower, variable.upper):
+        if not (variable.settled or relaxations.is_linear(variable.kind, variable.lower, variable.upper)):
             return True
     return False
 
@@ -214,7 +218,7 @@ def _any_group_is_open(circuit: Circuit) -> bool:
     return any_open
 
 
-@kernel
+@entry_point
 def tighten(circuit: Circuit, radii: Floats, work: Workspace, effort: int) -> int:
     """Narrow every variable's bounds and set its lines. `radii` is shaped like the weights, or is empty."""
     margin = rounding(circuit)

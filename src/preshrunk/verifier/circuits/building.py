@@ -8,8 +8,8 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.linear import Dense, LinearMap, Sparse
-from preshrunk.verifier.circuit import BLOCK, IDENTITY, RELU, VARIABLE, Circuit, Records
-from preshrunk.verifier.simd import LANES, aligned_zeros
+from preshrunk.verifier.circuits.circuit import BLOCK, IDENTITY, RELU, VARIABLE, Circuit, Records
+from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
 
 Reading = tuple[LinearMap, Indices]
 """A linear map, and the variable that feeds each of its inputs."""
@@ -54,7 +54,7 @@ def _pack_sparse(readings: Sequence[Reading], size: int, variables: int) -> _Pac
     columns = np.concatenate(
         [sources[sparse.columns] for sparse, (_, sources) in zip(maps, readings, strict=True)]
     )
-    # Rows that read the same variables, as a convolution's channels do, have the same sum and end up together.
+    # Rows that read the same variables, as a convolution's channels do, have one sum and end up together.
     places = np.empty(size, np.int64)
     places[np.argsort(np.bincount(rows, columns, size), kind="stable")] = np.arange(size)
     block, lane = np.divmod(places[rows], LANES)

@@ -11,8 +11,8 @@ from preshrunk.model.arrays import Floats, Indices, round_up
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network
 from preshrunk.model.query import And, Constraint, Formula, Or
-from preshrunk.verifier.building import Builder, Reading, diagonal
-from preshrunk.verifier.circuit import CONDITION, IDENTITY, RELU, SIGMOID, SIN, SQUARE, Circuit
+from preshrunk.verifier.circuits.building import Builder, Reading, diagonal
+from preshrunk.verifier.circuits.circuit import CONDITION, IDENTITY, RELU, SIGMOID, SIN, SQUARE, Circuit
 
 # Multiplying out `or`s stops at this many conditions. The rest become minima inside the circuit.
 _MOST_CONDITIONS = 256
@@ -38,7 +38,7 @@ def groups_of(unsafe: Formula) -> list[And]:
 
 
 def lower_groups(lowered: LoweredNetwork, groups: Sequence[And]) -> tuple[Circuit, Floats]:
-    """The circuit and its weights' radii. Strict comparisons are read as loose ones, which adds unsafe points."""
+    """The circuit and its weights' radii. Strict comparisons are loosened, which adds unsafe points."""
     builder = lowered.builder.copy()
     _add_rows(builder, CONDITION, [part for group in groups for part in group.parts], lowered.outputs)
     circuit, radii = builder.build()

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
-from preshrunk.verifier.jit import inlined
+from preshrunk.model.arrays import UNIT_ROUNDOFF
+from preshrunk.verifier.circuits.jit import inlined
+from preshrunk.verifier.circuits.simd import LANES, aligned_empty
 
 Record = Any
 Records = Any
+Table = NDArray[np.floating[Any]]  # float64, or float32 where it only serves suggestions
 
 INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE = range(8)
 
@@ -47,6 +49,7 @@ VARIABLE = np.dtype(
     align=True,
 )
 
+# All that the search has learnt of a variable in one region.
 LIMITS = np.dtype([("lower", "f8"), ("upper", "f8"), ("imposed", "?")])
 
 BLOCK = np.dtype(
@@ -65,7 +68,22 @@ class Circuit(NamedTuple):
     variables: Records
     blocks: Records
     columns: NDArray[np.uint32]  # [entry]: the variable that it reads
-    weights: Floats  # [entry, row in the block], zero past the block's rows
+    weights: Table  # [entry, row in the block], zero past the block's rows
+
+
+def empty_circuit(variables: int, blocks: int, entries: int) -> Circuit:
+    """Memory for circuits of up to this size."""
+    return Circuit(
+        0,
+        np.empty(variables, VARIABLE),
+        np.empty(blocks, BLOCK),
+        np.empty(entries, np.uint32),
+        aligned_empty(entries, LANES),
+    )
+
+
+def limits_of(circuit: Circuit) -> Records:
+    return circuit.variables[list(LIMITS.names or ())].astype(LIMITS)
 
 
 @inlined

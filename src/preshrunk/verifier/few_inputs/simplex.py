@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.verifier.circuit import Record, Records
-from preshrunk.verifier.jit import inlined, kernel
-from preshrunk.verifier.simd import (
+from preshrunk.verifier.circuits.circuit import Record, Records
+from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
     aligned_zeros,
@@ -102,7 +102,7 @@ def _worst_cut(program: Program, cuts: int, noises: int) -> tuple[int, float]:
         cut = program.cuts[index]
         if cut.row != row:
             row, sums = cut.row, zero_like(program.solution)
-            for start in range(0, min(np.int64(cut.noise), noises), LANES):
+            for start in range(0, min(int(np.int64(cut.noise)), noises), LANES):
                 sums = multiply_add(
                     load(program.generators, (row, start)), load(program.solution, start), sums
                 )
@@ -159,7 +159,7 @@ def _move(program: Program, column: int, step: float, height: int) -> None:
 def _repair(program: Program, violation: float, height: int, width: int) -> tuple[int, float]:
     """Move the cheapest columns until the pivot row is met. Gives the one that ends between its bounds.
 
-    If all of them together fall short, gives -1 and a step in the duals that passes every ratio and raises t to 0.
+    If all together fall short, gives -1 and a step in the duals that passes every ratio and takes t past 0.
     """
     sizes = zero_like(program.pivot_row)
     for start in range(0, width, LANES):
@@ -234,7 +234,7 @@ def minimise(
 ) -> int:
     """Raise the lower bound on t, and leave the `solution` and the cuts' duals. Gives the steps taken.
 
-    It stops at the optimum, once t passes `enough`, or when at its pace that would take over `patience` steps.
+    It stops at the optimum, once t passes `enough`, or if at its pace that needs over `patience` steps.
     """
     width, height, steps, overshoot = width_for(noises), 1, 0, 0.0
     for index in range(cuts):

@@ -35,12 +35,20 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
-    """Zeros that start on a cache line, so that no vector straddles two."""
+def _aligned(allocate: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
-    memory = np.zeros(size + 2 * LANES, dtype)
-    skip = -memory.__array_interface__["data"][0] % VECTOR_BYTES // memory.itemsize
+    memory = allocate(size + 2 * LANES, dtype)
+    skip = -memory.ctypes.data % VECTOR_BYTES // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
+
+
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    return _aligned(np.zeros, shape, dtype)
+
+
+def aligned_empty(*shape: int) -> NDArray[np.float64]:
+    return _aligned(np.empty, shape, np.float64)
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:

@@ -1,0 +1,44 @@
+"""The scratch memory of one thread."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.verifier.circuits.passes import WIDTH
+from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
+
+
+class Workspace(NamedTuple):
+    """All but `rows` and `stop` have a place for each variable."""
+
+    coefficients: Floats  # [variable, 16]; all zero between passes
+    activations: Floats  # [variable, 16]
+    arguments: Floats  # [variable, 16]
+    rows: Floats  # [8, 16], for the block in hand
+    values: Floats
+    slopes: Floats  # with the pushes, the multipliers that `certify` checks
+    pushes: Floats
+    sensitivities: Floats  # the coefficient of each value in the last certified bound
+    scores: Floats
+    saved: Floats  # [variable, 2]
+    indices: Indices
+    stop: NDArray[np.bool_]  # one flag, which another thread sets to end the work
+
+
+def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
+    return Workspace(
+        coefficients=aligned_zeros(variables, WIDTH),
+        activations=aligned_zeros(variables, WIDTH),
+        arguments=aligned_zeros(variables, WIDTH),
+        rows=aligned_zeros(LANES, WIDTH),
+        values=np.zeros(variables),
+        slopes=np.zeros(variables),
+        pushes=np.zeros(variables),
+        sensitivities=np.zeros(variables),
+        scores=aligned_zeros(variables + LANES),
+        saved=np.zeros((variables, 2)),
+        indices=np.zeros(variables, np.int64),
+        stop=stop,
+    )

@@ -1,0 +1,1 @@
+"""Splitting inputs, with a simplex to suggest the multipliers."""

@@ -1,0 +1,128 @@
+"""A region of one case that is searched by diving."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.model.query import Box
+from preshrunk.verifier.circuits import exact
+from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, NO_BLOCKS, OVERFLOW, REFUTED, tighten
+from preshrunk.verifier.circuits.circuit import CONDITION, TINY, Circuit, Records
+from preshrunk.verifier.explorer import Explorer
+from preshrunk.verifier.few_inputs.diving import dive
+from preshrunk.verifier.few_inputs.stack import Stack, new_stack
+from preshrunk.verifier.findings import ROUNDING_REASON
+from preshrunk.verifier.problem import Problem
+
+_SHARE_ATTACKED = 0.5
+_RANDOM_TRIES_WHEN_STUCK = 4
+
+
+@dataclass(frozen=True)
+class Region:
+    problem: Problem
+    limits: Records
+    share: float
+    promise: float = -np.inf  # where zero lies between a margin attained beside it (0) and its bound (1)
+    afresh: bool = False  # its bounds may be loose, so work them all out again
+
+    @property
+    def bytes(self) -> int:
+        return self.limits.nbytes + int(self.share * self.problem.circuit.weights.nbytes)
+
+    def advance(self, explorer: Explorer, budget: float) -> list["Region"]:
+        problem, work = self.problem, explorer.workspace(self.problem)
+        circuit = problem.within(self.limits)
+        # Errors grow with the bounds on values, so where errors matter, linear neurons need tight ones too.
+        effort = ALL_BLOCKS if len(problem.radii) or self.afresh else NO_BLOCKS
+        status = tighten(circuit, problem.radii, work, effort)
+        if status == REFUTED:
+            return []
+        if self.share < 1 and explorer.random.random() < _SHARE_ATTACKED:
+            explorer.attack(problem, circuit)
+        if status == OVERFLOW:
+            inputs = self.limits[: circuit.inputs]
+            if problem.bound_at((inputs["lower"] + inputs["upper"]) / 2, work)[0] == OVERFLOW:
+                raise OverflowError
+            return self._halves(explorer)
+
+        stack = self._stack(circuit, explorer)
+        dive(circuit, stack, work, budget)
+        tally = stack.tally[0]
+        explorer.branches += int(tally["branches"])
+        explorer.try_point(problem, stack.best_point, float(tally["best"]))
+        regions = [
+            Region(problem, limits.copy(), self.share * 0.5**depth, attained / (abs(attained - bound) + TINY))
+            for (depth, bound, attained), limits in zip(
+                stack.regions[: tally["regions"]].tolist(), stack.limits, strict=False
+            )
+        ]
+        if tally["stuck"]:
+            stuck = replace(regions.pop(), afresh=True, promise=-np.inf)
+            if self.afresh and tally["branches"] == 1:
+                return regions + stuck._unstick(int(tally["stuck_group"]), stack.best_point, explorer)
+            regions.append(stuck)
+        return regions
+
+    def _halves(self, explorer: Explorer) -> list["Region"]:
+        """Split without the guidance of a bound, along the input that has been split least."""
+        (lower, upper), inputs = self.problem.case.box.outer, self.limits[: self.problem.circuit.inputs]
+        middles = (inputs["lower"] + inputs["upper"]) / 2
+        can_split = (inputs["lower"] < middles) & (middles < inputs["upper"])
+        if not can_split.any():
+            explorer.findings.give_up(ROUNDING_REASON)
+            return []
+        index = np.argmax(np.where(can_split, (inputs["upper"] - inputs["lower"]) / (upper - lower), -1))
+        below, above = self.limits.copy(), self.limits.copy()
+        below["upper"][index] = above["lower"][index] = middles[index]
+        explorer.branches += 2
+        return [Region(self.problem, limits, self.share / 2, self.promise, True) for limits in (below, above)]
+
+    def _unstick(self, group: int, point: Floats, explorer: Explorer) -> list["Region"]:
+        """Errors hide this group's margin. If they do not at its worst point, they shrink with the region."""
+        _, conditions = self.problem.bound_at(point, explorer.workspace(self.problem))
+        if (conditions["lower"][conditions["group"] == group] > 0).any():
+            return self._halves(explorer)
+        self._settle_group(group, point, explorer)
+        return [self]
+
+    def _stack(self, circuit: Circuit, explorer: Explorer) -> Stack:
+        variables = circuit.variables[circuit.inputs :]
+        rows = int(
+            np.count_nonzero(variables["imposed"] | ~variables["settled"] | (variables["kind"] == CONDITION))
+        )
+        stacks: list[Stack] = explorer.memory("diving", self.problem, list)
+        if not stacks or len(stacks[0].relaxation.program.centres) < rows:
+            stacks[:] = [new_stack(circuit, self.problem.free_inputs, rows)]
+        return stacks[0]
+
+    def _settle_group(self, group: int, point: Floats, explorer: Explorer) -> None:
+        """Take out a group whose margin here is within rounding of zero: by exact proof, or as a doubt."""
+        problem, findings, inputs = (
+            self.problem,
+            explorer.findings,
+            self.limits[: self.problem.circuit.inputs],
+        )
+        tries = explorer.random.uniform(
+            inputs["lower"], inputs["upper"], (_RANDOM_TRIES_WHEN_STUCK, len(inputs))
+        )
+        for trial in (point, *tries):
+            explorer.examine(problem, trial)
+        box, lowered = _part_of(problem.case.box, inputs), explorer.examiner.lowered
+        if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
+            findings.give_up(ROUNDING_REASON)
+        variables = problem.circuit.variables
+        self.limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
+
+
+def _part_of(box: Box, limits: Records) -> Box:
+    lower = tuple(map(max, box.lower, map(Fraction, limits["lower"].tolist())))
+    upper = tuple(map(min, box.upper, map(Fraction, limits["upper"].tolist())))
+    return Box(
+        lower,
+        upper,
+        frozenset(index for index in box.open_lower if lower[index] == box.lower[index]),
+        frozenset(index for index in box.open_upper if upper[index] == box.upper[index]),
+    )

@@ -1,0 +1,170 @@
+"""The stack of condensed circuits along a dive's path, and the open regions that it stands for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.verifier.circuits.circuit import LIMITS, Circuit, Record, Records, empty_circuit
+from preshrunk.verifier.circuits.condensing import condense
+from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.simd import LANES
+from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.few_inputs.linear_program import Relaxation, new_relaxation
+
+_DEPTH = 48
+_ROOMY_ENTRIES = 2**19
+
+FRAME = np.dtype(
+    [
+        ("inputs", "i8"),
+        ("variables", "i8", 2),  # start and stop in the stack's memory; the current child's copy follows them
+        ("blocks", "i8", 2),
+        ("entries", "i8", 2),
+        ("split", "i8"),  # the variable, or -1 for one child that is the whole region
+        ("point", "f8"),
+        ("upper_first", "?"),
+        ("children_left", "i8"),
+        ("bound", "f8"),
+        ("doubt", "f8"),
+        ("attained", "f8"),
+    ],
+    align=True,
+)
+TALLY = np.dtype(
+    [
+        ("branches", "i8"),
+        ("work", "f8"),
+        ("best", "f8"),  # the margin at `best_point`
+        ("regions", "i8"),
+        ("stuck", "?"),  # the last region cannot be split to any use, because of this group
+        ("stuck_group", "i8"),
+    ],
+    align=True,
+)
+REGION = np.dtype([("depth", "i8"), ("bound", "f8"), ("attained", "f8")])
+
+
+class Stack(NamedTuple):
+    frames: Records
+    memory: Circuit
+    relaxation: Relaxation
+    tally: Records  # one record
+    best_point: Floats
+    # The regions that a dive leaves open, as limits on the variables of the full circuit.
+    regions: Records
+    limits: Records
+
+
+def new_stack(full: Circuit, inputs: int, rows: int) -> Stack:
+    """Room for dives whose first condensed circuit has at most these inputs and rows."""
+    size, blocks = inputs + rows, rows // LANES + int(full.blocks["level"][-1]) + 2
+    entries = max(2 * size * blocks, min(size * blocks * _DEPTH // 4, _ROOMY_ENTRIES))
+    return Stack(
+        np.zeros(_DEPTH, FRAME),
+        empty_circuit(2 * size * _DEPTH, blocks * _DEPTH, entries),
+        new_relaxation(inputs, rows),
+        np.zeros(1, TALLY),
+        np.zeros(full.inputs),
+        np.zeros(_DEPTH + 2, REGION),
+        np.empty((_DEPTH + 2, len(full.variables)), LIMITS),
+    )
+
+
+@inlined
+def _circuit_of(stack: Stack, frame: Record, of_child: bool) -> Circuit:
+    memory, (first, last), (start, stop) = stack.memory, frame.variables, frame.entries
+    shift = last - first if of_child else 0
+    return Circuit(
+        frame.inputs,
+        memory.variables[first + shift : last + shift],
+        memory.blocks[frame.blocks[0] : frame.blocks[1]],
+        memory.columns[start:stop],
+        memory.weights[start:stop],
+    )
+
+
+@kernel
+def push(circuit: Circuit, stack: Stack, depth: int, work: Workspace) -> Circuit:
+    """Condense a tightened circuit into the frame at `depth`, with no split yet."""
+    memory, frame = stack.memory, stack.frames[depth]
+    variables = blocks = entries = 0
+    if depth:
+        below = stack.frames[depth - 1]
+        variables, blocks, entries = (
+            2 * below.variables[1] - below.variables[0],
+            below.blocks[1],
+            below.entries[1],
+        )
+    free = Circuit(
+        0,
+        memory.variables[variables:],
+        memory.blocks[blocks:],
+        memory.columns[entries:],
+        memory.weights[entries:],
+    )
+    small = condense(circuit, work, free)
+    assert small.inputs >= 0
+    frame.inputs = small.inputs
+    frame.variables[0], frame.variables[1] = variables, variables + len(small.variables)
+    frame.blocks[0], frame.blocks[1] = blocks, blocks + len(small.blocks)
+    frame.entries[0], frame.entries[1] = entries, entries + len(small.columns)
+    frame.split, frame.children_left, frame.attained = -1, 1, np.inf
+    return small
+
+
+@inlined
+def has_room(stack: Stack, depth: int) -> bool:
+    frame = stack.frames[depth - 1]
+    most = (frame.variables[1] - frame.variables[0]) * (frame.blocks[1] - frame.blocks[0])
+    return depth < _DEPTH and frame.entries[1] + most <= len(stack.memory.columns)
+
+
+@inlined
+def _apply_split(frame: Record, children_left: int, limits: Record) -> None:
+    if frame.upper_first == (children_left == 2):
+        limits.lower = frame.point
+    else:
+        limits.upper = frame.point
+    limits.imposed = frame.split >= frame.inputs
+
+
+@inlined
+def next_child(stack: Stack, frame: Record) -> Circuit:
+    parent, child = _circuit_of(stack, frame, False), _circuit_of(stack, frame, True)
+    for index in range(len(parent.variables)):
+        child.variables[index] = parent.variables[index]
+    if frame.split >= 0:
+        _apply_split(frame, frame.children_left, child.variables[frame.split])
+    frame.children_left -= 1
+    return child
+
+
+@inlined
+def _copy_limits(variables: Records, limits: Records) -> None:
+    for index in range(len(variables)):
+        source, target = variables[index], limits[variables[index].origin]
+        target.lower, target.upper, target.imposed = source.lower, source.upper, source.imposed
+
+
+@kernel
+def export(full: Circuit, stack: Stack, depth: int) -> None:
+    """List the children that the frames have left, the deepest last."""
+    limits, count = stack.limits, 0
+    _copy_limits(full.variables, limits[-1])
+    for level in range(depth):
+        frame = stack.frames[level]
+        variables = _circuit_of(stack, frame, False).variables
+        _copy_limits(variables, limits[-1])
+        for children_left in range(1, frame.children_left + 1):
+            for index in range(limits.shape[1]):
+                limits[count, index] = limits[-1, index]
+            if frame.split >= 0:
+                _apply_split(frame, children_left, limits[count, variables[frame.split].origin])
+            region = stack.regions[count]
+            region.depth, region.attained = level if frame.split >= 0 else level - 1, frame.attained
+            region.bound = frame.bound
+            count += 1
+        if level + 1 < depth:
+            _copy_limits(_circuit_of(stack, frame, True).variables, limits[-1])
+    stack.tally[0].regions = count

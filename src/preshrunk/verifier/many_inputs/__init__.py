@@ -1,0 +1,1 @@
+"""Splitting neurons, with gradient ascent to suggest the multipliers."""

@@ -1,0 +1,92 @@
+"""Open subproblems of one reduced circuit, and the memory in which a thread works on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.verifier.circuits.circuit import CONDITION, RELU, Circuit, Records
+from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.many_inputs.ascent import BATCH, Singles, new_batch
+from preshrunk.verifier.many_inputs.splitting import (
+    CEILING,
+    FLOOR,
+    SAVED_MIX,
+    SAVED_PUSH,
+    SUBPROBLEM,
+    UNBOUNDED,
+    Pool,
+    split_neurons,
+)
+
+
+@dataclass(frozen=True)
+class Subproblems:
+    headers: Records
+    tables: Singles
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    def select(self, chosen: Indices) -> "Subproblems":
+        return Subproblems(self.headers[chosen], self.tables[chosen])
+
+    @property
+    def shares(self) -> Floats:
+        """The part of its group's search that each stands for."""
+        return 0.5 ** self.headers["depth"]
+
+    @property
+    def worst_bound(self) -> float:
+        return float(self.headers["bound"].min(initial=0))
+
+    def limits(self, number: int, circuit: Circuit, known: Records) -> Records:
+        """One subproblem of `circuit` as limits on the full circuit, of which these were known."""
+        limits, variables = known.copy(), circuit.variables[circuit.inputs :]
+        floors, ceilings = self.tables[number, [FLOOR, CEILING]]
+        lower, upper = np.maximum(variables["lower"], floors), np.minimum(variables["upper"], ceilings)
+        group = circuit.variables["group"][self.headers["first"][number]]
+        lower[(variables["kind"] == CONDITION) & (variables["group"] != group)] = np.inf
+        limits["lower"][variables["origin"]], limits["upper"][variables["origin"]] = lower, upper
+        limits["imposed"][variables["origin"]] = np.isfinite(floors) | np.isfinite(ceilings)
+        return limits
+
+
+def roots(circuit: Circuit) -> Subproblems:
+    """One subproblem for each group of conditions."""
+    variables = circuit.variables[circuit.inputs :]
+    conditions = np.flatnonzero(variables["kind"] == CONDITION)
+    _, firsts, sizes = np.unique(variables["group"][conditions], return_index=True, return_counts=True)
+    headers = np.zeros(len(firsts), SUBPROBLEM)
+    headers["first"] = circuit.inputs + conditions[firsts]
+    headers["end"], headers["split"] = headers["first"] + sizes, UNBOUNDED
+    tables = np.zeros((len(firsts), 4, len(variables)), np.float32)
+    tables[:, FLOOR], tables[:, CEILING] = -np.inf, np.inf
+    tables[:, SAVED_MIX] = np.where(variables["kind"] == RELU, variables["upper"] > -variables["lower"], 0.5)
+    tables[np.repeat(np.arange(len(firsts)), sizes), SAVED_PUSH, conditions] = np.repeat(1 / sizes, sizes)
+    return Subproblems(headers, tables)
+
+
+class Splitter:
+    """One thread's copy of a reduced circuit. `point` has a place for each input of the full one."""
+
+    def __init__(self, circuit: Circuit, point: Floats, gains: Floats) -> None:
+        self.circuit, self.batch = circuit._replace(variables=circuit.variables.copy()), new_batch(circuit)
+        self.pool = Pool(
+            np.zeros(0, SUBPROBLEM), np.zeros((0, 0, 0), np.float32), gains, point.copy(), np.zeros(1)
+        )
+        self.bounded = 0
+
+    def advance(
+        self, given: Subproblems, batches: int, work: Workspace, tolerance: float = 0.0
+    ) -> Subproblems:
+        """What stays open, as views that the next call overwrites. See `split_neurons`."""
+        count, needed = len(given), len(given) + BATCH * (batches + 4) // 2
+        if len(self.pool.headers) < needed:
+            tables = np.empty((2 * needed, *given.tables.shape[1:]), np.float32)
+            self.pool = self.pool._replace(headers=np.zeros(2 * needed, SUBPROBLEM), tables=tables)
+        self.pool.headers[:count], self.pool.tables[:count] = given.headers, given.tables
+        count, self.bounded = split_neurons(
+            self.circuit, self.pool, count, batches, tolerance, self.batch, work
+        )
+        return Subproblems(self.pool.headers[:count], self.pool.tables[:count])

@@ -1,0 +1,67 @@
+"""Tighten each neuron's bounds with multipliers of its own, level by level."""
+
+import numpy as np
+
+from preshrunk.verifier.circuits.bounds import narrow
+from preshrunk.verifier.circuits.circuit import Circuit, first_condition
+from preshrunk.verifier.circuits.jit import entry_point, inlined
+from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.many_inputs import ascent
+from preshrunk.verifier.many_inputs.ascent import HALF, MIX, PUSH, Batch
+
+_STEPS, _RATE = 8, 0.4
+
+
+@inlined
+def _refine_some(circuit: Circuit, level_start: int, chosen: int, batch: Batch, work: Workspace) -> None:
+    """Both bounds of the neurons in `work.indices[:chosen]`."""
+    aims = work.indices[0], work.indices[chosen - 1] + 1
+    for index in range(circuit.inputs, aims[1]):
+        if index >= level_start or not ascent.is_fixed(circuit.variables[index]):
+            ascent.fill(batch, index, MIX, ascent.default_mix(circuit.variables[index]))
+            ascent.fill(batch, index, PUSH, 0.0)
+            ascent.forget_moments(batch, index)
+    for lane in range(chosen):
+        batch.state[work.indices[lane], PUSH, lane], batch.state[work.indices[lane], PUSH, HALF + lane] = (
+            1,
+            -1,
+        )
+    aims = level_start, aims[1]
+    for number in range(_STEPS):
+        ascent.bound(circuit, aims, batch)
+        ascent.step(circuit, aims, number, _STEPS, _RATE, batch)
+    ascent.bound(circuit, aims, batch)
+    for lane in range(chosen):
+        variable, lower, upper = circuit.variables[work.indices[lane]], -np.inf, np.inf
+        if batch.bounds[lane] > variable.lower:
+            lower = ascent.certify_lane(circuit, aims, lane, batch, work)
+        if -batch.bounds[HALF + lane] < variable.upper:
+            upper = -ascent.certify_lane(circuit, aims, HALF + lane, batch, work)
+        narrow(variable, lower, upper)
+
+
+@entry_point
+def refine(circuit: Circuit, batch: Batch, work: Workspace) -> bool:
+    """Narrow the bounds of a tightened circuit's undecided neurons. False if that shows the region empty."""
+    number, neurons, bent = 0, first_condition(circuit), False
+    while circuit.blocks[number].first < neurons:
+        first, level = circuit.blocks[number].first, circuit.blocks[number].level
+        while circuit.blocks[number].level == level:
+            number += 1
+        end, chosen = circuit.blocks[number].first, 0
+        for index in range(first, end if bent else first):
+            variable = circuit.variables[index]
+            if not variable.settled:
+                work.indices[chosen] = index
+                chosen += 1
+            if chosen == HALF or (chosen and index == end - 1):
+                _refine_some(circuit, first, chosen, batch, work)
+                chosen = 0
+            if work.stop[0]:
+                return True
+        for index in range(first, end):
+            if circuit.variables[index].lower > circuit.variables[index].upper:
+                return False
+            bent |= not circuit.variables[index].settled
+        ascent.load_limits(circuit, first, end, batch)
+    return True

@@ -1,0 +1,48 @@
+"""The first look at a case: bound it, attack it, and pick the way to split it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.model.query import Case
+from preshrunk.verifier.attack import FEW_INPUTS
+from preshrunk.verifier.circuits.bounds import OPEN, OVERFLOW, REFUTED, UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.circuit import limits_of
+from preshrunk.verifier.explorer import Explorer, Task
+from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.many_inputs.campaign import Campaign
+from preshrunk.verifier.problem import Problem
+
+# The simplex holds three square tables of about this many rows.
+_MOST_NEURONS_FOR_SIMPLEX = 2500
+
+
+@dataclass(frozen=True)
+class Opening:
+    case: Case
+    threads: int
+    promise = -np.inf
+    share = 1.0
+    bytes = 0
+
+    def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
+        problem = Problem(explorer.examiner.lowered, self.case)
+        circuit, many_inputs = problem.within(None), problem.free_inputs > FEW_INPUTS
+        # Whichever is cheaper goes first: the attack on a large problem, and the bounds on a small one.
+        if many_inputs:
+            explorer.attack(problem, circuit)
+            if explorer.findings.are_final:
+                return [self]
+        status = tighten(circuit, problem.radii, explorer.workspace(problem), UNDECIDED_BLOCKS)
+        explorer.branches += 1
+        if status == REFUTED:
+            return []
+        if not many_inputs:
+            explorer.attack(problem, circuit)
+        if status == OVERFLOW and many_inputs:
+            raise OverflowError
+        undecided = np.count_nonzero(~circuit.variables["settled"])
+        if status == OPEN and (many_inputs or undecided > _MOST_NEURONS_FOR_SIMPLEX):
+            return [Campaign(problem, circuit, self.threads, Region)]
+        return [Region(problem, limits_of(circuit), 1.0)]
