@@ -6,7 +6,6 @@ where size is the row's sum of |weight * value|. That is in the row's slack, and
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.circuit import (
     CONDITION,
@@ -15,6 +14,7 @@ from preshrunk.verifier.circuits.circuit import (
     TINY,
     Circuit,
     Record,
+    Table,
     first_condition,
     group_end,
     refute_group,
@@ -107,7 +107,7 @@ def narrow(variable: Record, lower: float, upper: float) -> None:
 
 
 @inlined
-def _bound_by_intervals(circuit: Circuit, block: Record, radii: Floats) -> bool:
+def _bound_by_intervals(circuit: Circuit, block: Record, radii: Table) -> bool:
     """Also sets each row's slack, and settles the constant ones. False if a row is too large to bound."""
     centre = radius = size = error = zero_like(radii)
     for entry in range(block.start, block.stop):
@@ -219,7 +219,7 @@ def _any_group_is_open(circuit: Circuit) -> bool:
 
 
 @entry_point
-def tighten(circuit: Circuit, radii: Floats, work: Workspace, effort: int) -> int:
+def tighten(circuit: Circuit, radii: Table, work: Workspace, effort: int) -> int:
     """Narrow every variable's bounds and set its lines. `radii` is shaped like the weights, or is empty."""
     margin = rounding(circuit)
     for index in range(circuit.inputs):

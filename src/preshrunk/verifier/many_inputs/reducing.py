@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats
 from preshrunk.verifier.circuits.bounds import NO_BLOCKS, OVERFLOW, REFUTED, tighten
-from preshrunk.verifier.circuits.circuit import Circuit, empty_circuit
+from preshrunk.verifier.circuits.circuit import Circuit, Table, empty_circuit
 from preshrunk.verifier.circuits.condensing import condense
 from preshrunk.verifier.circuits.jit import entry_point
 from preshrunk.verifier.circuits.simd import LANES
@@ -38,7 +37,7 @@ def pass_cost(circuit: Circuit) -> int:
     return 16 * (len(circuit.columns) + 4 * len(circuit.variables))
 
 
-def stays_open(circuit: Circuit, radii: Floats, work: Workspace, effort: int = NO_BLOCKS) -> bool:
+def stays_open(circuit: Circuit, radii: Table, work: Workspace, effort: int = NO_BLOCKS) -> bool:
     status = tighten(circuit, radii, work, effort)
     if status == OVERFLOW:
         raise OverflowError
@@ -62,7 +61,7 @@ def cheapest_form(full: Circuit, work: Workspace) -> Circuit | None:
     return best if stays_open(best, best.weights[:0], work) else None
 
 
-def refine_in_place(full: Circuit, radii: Floats, work: Workspace) -> bool:
+def refine_in_place(full: Circuit, radii: Table, work: Workspace) -> bool:
     """Narrow the bounds of a tightened circuit with no splits. False if that refutes it."""
     small = cheapest_form(full, work)
     if small is None or not refine(small, new_batch(small), work):
