@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,14 @@ import numpy as np
 from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Network, Term
+
+
+class Intervals(NamedTuple):
+    arguments: list[tuple[jax.Array, jax.Array]]
+    """For each layer, the least and the greatest argument of its activation."""
+    centres: list[jax.Array]
+    """Of the input and of each layer's output."""
+    radii: list[jax.Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +40,24 @@ class Differentiable:
             values.append(_activate(layer.activation, self._affine(index, values)))
         return values[-1]
 
-    def lowest(self, directions: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
-        """For each row, a lower bound of `direction · logits` on its box, with no care for rounding."""
-        centres, radii = [(upper + lower) / 2], [(upper - lower) / 2]
+    def intervals(self, lower: jax.Array, upper: jax.Array) -> Intervals:
+        """Bounds on each row's box, with no care for rounding."""
+        arguments, centres, radii = [], [(upper + lower) / 2], [(upper - lower) / 2]
         for index, layer in enumerate(self.graph.layers):
             centre = self._affine(index, centres)
             radius = sum(_apply(t.map, abs(weight), radii[t.source]) for t, weight in self._terms(index))
             low, high = centre - radius, centre + radius
             # Every activation is monotone on each side of zero.
             ends = jnp.stack([_activate(layer.activation, at) for at in (low, high, jnp.clip(0, low, high))])
+            arguments.append((low, high))
             centres.append((ends.max(axis=0) + ends.min(axis=0)) / 2)
             radii.append((ends.max(axis=0) - ends.min(axis=0)) / 2)
+        return Intervals(arguments, centres, radii)
+
+    def lowest(self, directions: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+        """For each row, a lower bound of `direction · logits` on its box."""
+        _, centres, radii = self.intervals(lower, upper)
+        index, layer = len(self.graph.layers) - 1, self.graph.layers[-1]
         loss = (abs(directions) * radii[-1]).sum(axis=1)
         if layer.activation == Identity():  # then outputs that move together cancel in a comparison
             loss = jnp.zeros(len(directions))
