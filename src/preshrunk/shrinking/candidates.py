@@ -11,6 +11,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job
+from preshrunk.training.convolutional import Layout, convolutional_student
 from preshrunk.training.imitation import work_of
 from preshrunk.training.loop import Trainer
 from preshrunk.training.pruning import Pruner
@@ -33,8 +34,8 @@ class Start(StrEnum):
     TUNED_ABSTRACTION = "trained abstraction"
 
 
-Size = int | tuple[int, ...]
-"""At most that many hidden neurons, or exactly these widths."""
+Size = int | tuple[int, ...] | Layout
+"""At most that many hidden neurons, or exactly these dense widths, or exactly this convolutional network."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +73,21 @@ def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candid
     abstraction = Candidate(Start.ABSTRACTION, network, job.fidelity(network))
     if abstraction.fidelity.error > _WORTH_TUNING * fresh.fidelity.error or clock.is_up():
         return [fresh, abstraction]
-    return [fresh, abstraction, _tuned(job, network, steps, clock)]
+    tuned = _trained(job, Start.TUNED_ABSTRACTION, network, math.ceil(steps * _TUNING_SHARE), clock)
+    return [fresh, abstraction, tuned]
 
 
 def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
+    """Convolutional if the teacher is, and a total of neurons leaves room for that."""
+    if isinstance(size, int):
+        size = Layout.within(job.teacher, size) or size
+    if isinstance(size, Layout):
+        student = convolutional_student(job.teacher, size, job.transfer, job.seed)
+        return _trained(job, Start.FRESH, student, steps, clock)
+    return _pruned(job, size, steps, clock)
+
+
+def _pruned(job: Job, size: int | tuple[int, ...], steps: int, clock: Clock) -> Candidate:
     """It starts wider than it ends. Given only a total, pruning shares the neurons between the layers."""
     if isinstance(size, int):
         depth = sum(size >= neurons for neurons in _DEPTH_FROM_NEURONS)
@@ -95,17 +107,14 @@ def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
     )
 
 
-def _tuned(job: Job, abstraction: Network, steps: int, clock: Clock) -> Candidate:
-    trainer, safety, steps = _prepare(job, abstraction, math.ceil(steps * _TUNING_SHARE))
-    for done in trainer.train(steps, TUNING_RATE, clock.pace()):
-        job.progress(f"Training an abstraction of {abstraction.hidden_neurons} neurons", done)
+def _trained(job: Job, start: Start, student: Network, steps: int, clock: Clock) -> Candidate:
+    """It keeps its shape."""
+    trainer, safety, steps = _prepare(job, student, steps)
+    rate, name = (FRESH_RATE, "a fresh student") if start is Start.FRESH else (TUNING_RATE, "an abstraction")
+    for done in trainer.train(steps, rate, clock.pace()):
+        job.progress(f"Training {name} of {student.hidden_neurons} neurons", done)
     network = trainer.network()
-    return Candidate(
-        Start.TUNED_ABSTRACTION,
-        network,
-        job.fidelity(network),
-        Training(trainer, safety, steps, trainer.network),
-    )
+    return Candidate(start, network, job.fidelity(network), Training(trainer, safety, steps, trainer.network))
 
 
 def _prepare(job: Job, student: Network, steps: int) -> tuple[Trainer, Safety | None, int]:
