@@ -46,7 +46,7 @@ def _call_every_kernel() -> None:
     Splitter(circuit, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
 
 
-def prepare(announce: Callable[[str], None]) -> None:
+def prepare(announce: Callable[[str], None], call_kernels: Callable[[], None] = _call_every_kernel) -> None:
     """Load the compiled kernels. If they have to be compiled first, say so through `announce`."""
     with event.install_listener("numba:compile", _Announcer(announce)):
-        _call_every_kernel()
+        call_kernels()

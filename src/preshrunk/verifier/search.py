@@ -5,7 +5,7 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from preshrunk.model.progress import Progress
 from preshrunk.model.query import Case
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.findings import OVERFLOW_REASON, Findings
-from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.witness import Examiner
 
 _QUEUE_BYTES = 96 * 2**20
@@ -23,7 +22,13 @@ _SECONDS_BETWEEN_REPORTS = 0.1
 
 class Search:
     def __init__(
-        self, examiner: Examiner, cases: Sequence[Case], threads: int, seed: int, max_branches: int | None
+        self,
+        examiner: Examiner,
+        cases: Sequence[Case],
+        opening: Callable[[Case, int], Task],
+        threads: int,
+        seed: int,
+        max_branches: int | None,
     ) -> None:
         self.findings = Findings()
         self.exhausted = False  # no task is left
@@ -32,7 +37,7 @@ class Search:
         self._cases, self._order = len(cases), itertools.count()
         # Every case gets a first look before any gets a long search.
         self._queue: list[tuple[float, int, Task]] = [
-            (-math.inf, number, Opening(case, threads)) for number, case in enumerate(cases)
+            (-math.inf, number, opening(case, threads)) for number, case in enumerate(cases)
         ]
         self._queue_bytes = 0
         self._running: dict[Explorer, Task] = {}

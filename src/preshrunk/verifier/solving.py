@@ -10,10 +10,12 @@ import numpy as np
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.model.query import Query
+from preshrunk.model.query import Case, Query
 from preshrunk.model.verification import Point, Verdict, Verification
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
+from preshrunk.verifier.explorer import Task
+from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.search import Search
 from preshrunk.verifier.ties import merge_tied_inputs
 from preshrunk.verifier.witness import Candidate, Examiner
@@ -34,12 +36,14 @@ def solve(
     replay_suffices: bool = False,
     max_branches: int | None = None,
     progress: Progress = quiet,
+    opening: Callable[[Case, int], Task] = Opening,
 ) -> Verification:
     """Decide a query on the network's logits. Sound, and complete up to rounding.
 
     `replay` says whether the user's own file violates the property at an input. A counterexample must.
     It must also violate the property over the reals, unless `replay_suffices`.
     With one thread, and `max_branches` in place of a timeout, the result is always the same.
+    `opening` makes the first task of a case, given the number of threads.
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
@@ -51,7 +55,7 @@ def solve(
         replay and (lambda x: replay(x[merged])),
         replay_suffices,
     )
-    search = Search(examiner, query.cases, threads or available_cores(), seed, max_branches)
+    search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches)
     if timeout is None or timeout > 0:
         search.run(math.inf if timeout is None else started + timeout, progress)
 
