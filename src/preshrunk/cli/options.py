@@ -95,6 +95,12 @@ neurons = click.option(
     "--neurons", type=click.IntRange(min=1), metavar="N", help="Use at most N hidden neurons."
 )
 hidden = click.option("--hidden", callback=_widths, metavar="A,B,...", help="Use these hidden widths.")
+channels = click.option(
+    "--channels",
+    callback=_widths,
+    metavar="A,B,...",
+    help="Begin with convolutions of these channels, each halving the image's sides. --hidden follows them.",
+)
 min_agreement = click.option(
     "--min-agreement",
     type=FiniteRange(0, 1, min_open=True),

@@ -1,6 +1,6 @@
 """The inputs on which the network is used, kept apart for training, for choosing and for measuring."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,8 @@ from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.imitation import affordable_rows
 from preshrunk.training.sampling import Sampler, evenly, uniform
+
+HELD_OUT = "held-out rows of the inputs"
 
 _CHOOSING_ROWS = 50_000
 _MEASURING_ROWS = 500_000
@@ -30,15 +32,21 @@ class Usage:
     domain: Sequence[Box]
 
 
-def usage_of(teacher: Network, domain: Sequence[Box], given: Samples | None, seed: int) -> Usage:
-    """At least one of `domain` and `given` is needed."""
+def usage_of(
+    teacher: Network,
+    domain: Sequence[Box],
+    given: Samples | None,
+    seed: int,
+    vary: Callable[[Floats], Sampler] = variations,
+) -> Usage:
+    """At least one of `domain` and `given` is needed. `vary` makes more of the rows that are for training."""
     random = np.random.default_rng([seed, 1])
     samplers, choosing, measuring = [], [], {}
     if given:
         training, chosen_on, held_out = _split(given, random)
-        samplers.append(variations(training.inputs))
+        samplers.append(vary(training.inputs))
         choosing.append(chosen_on.inputs)
-        measuring["held-out rows of the inputs"] = held_out
+        measuring[HELD_OUT] = held_out
     if domain:
         sample, most = uniform(domain), affordable_rows(teacher) // 4
         samplers.append(sample)
@@ -52,7 +60,7 @@ def _split(given: Samples, random: np.random.Generator) -> list[Samples]:
     distinct, kind = np.unique(given.inputs, axis=0, return_inverse=True)
     if len(distinct) < _FEWEST_DISTINCT_ROWS:
         raise InputError(
-            f"--inputs has {len(distinct)} different rows, and {_FEWEST_DISTINCT_ROWS} are needed to "
+            f"the inputs have {len(distinct)} different rows, and {_FEWEST_DISTINCT_ROWS} are needed to "
             "hold some out for measuring. Give more, or give --domain alone."
         )
     tenth = random.permutation(len(distinct))[kind.ravel()] * 10 // len(distinct)
