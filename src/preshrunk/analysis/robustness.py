@@ -11,7 +11,7 @@ from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.balls import ValidRange
 from preshrunk.analysis.binding import Runnable, bind, network_of, notes_of
 from preshrunk.formats.samples import Samples
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
@@ -19,7 +19,7 @@ from preshrunk.model.properties import always_decides
 from preshrunk.model.verification import Verdict
 from preshrunk.training.sampling import in_chunks
 
-DEFAULT_TOLERANCE = 0.01
+_TOLERANCE = 0.01
 """The gap between a proved and a broken radius, as a share of the broken one."""
 
 _SHORTEST_TURN = 0.25
@@ -77,7 +77,6 @@ def robustness(
     timeout_each: float | None = None,
     max_branches_each: int | None = None,
     timeout: float | None = None,
-    tolerance: float = DEFAULT_TOLERANCE,
     threads: int | None = None,
     seed: int = 0,
     progress: Progress = quiet,
@@ -90,9 +89,7 @@ def robustness(
     valid = (valid_range or ValidRange.of(inputs)).require(inputs)
     predicted = decision.of(in_chunks(network.logits, inputs))
     labels = predicted if samples.labels is None else samples.labels
-    if not 0 <= labels.min() <= labels.max() < network.output_size:
-        found = f"{labels.min()} to {labels.max()}"
-        raise InputError(f"the labels run from {found}, but the outputs from 0 to {network.output_size - 1}.")
+    check_labels(labels, network.output_size)
     deadline, radii = time.monotonic() + (timeout or math.inf), []
     for index, (point, label, own) in enumerate(
         zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
@@ -105,7 +102,7 @@ def robustness(
         if own != label:
             around.ask(0.0)
         if around.broken is None and epsilon is None:
-            around.search(tolerance)
+            around.search()
         elif around.broken is None and epsilon is not None:
             around.ask(epsilon)
         radii.append(around.radius(own))
@@ -118,6 +115,12 @@ def robustness(
         accuracy=accuracy,
         notes=notes_of(source),
     )
+
+
+def check_labels(labels: Indices, outputs: int) -> None:
+    if not 0 <= labels.min() <= labels.max() < outputs:
+        found = f"{labels.min()} to {labels.max()}"
+        raise InputError(f"the labels run from {found}, but the outputs from 0 to {outputs - 1}.")
 
 
 @dataclass(eq=False)
@@ -145,7 +148,7 @@ class _Around:
             self.broken = min(epsilon, float(np.abs(self.counterexample - self.point).max()))
         return found.verdict
 
-    def search(self, tolerance: float) -> None:
+    def search(self) -> None:
         """Close in from both sides on the radii that a budget leaves open. Then raise the budget."""
         size = float(np.abs(self.point).max()) or 1.0
         everything = float(np.max(np.maximum(self.point - self.valid.lower, self.valid.upper - self.point)))
@@ -153,7 +156,7 @@ class _Around:
         while True:
             open_radii: dict[float, Verdict] = {}
             while not self.allowance.is_spent() and (
-                epsilon := next(self._worth_asking(list(open_radii), size, largest, tolerance), None)
+                epsilon := next(self._worth_asking(list(open_radii), size, largest), None)
             ):
                 if (verdict := self.ask(epsilon, branches)) in (Verdict.TIMED_OUT, Verdict.UNKNOWN):
                     open_radii[epsilon] = verdict
@@ -164,13 +167,13 @@ class _Around:
             self.ask(0.0)
 
     def _worth_asking(
-        self, open_radii: list[float], size: float, largest: float, tolerance: float
+        self, open_radii: list[float], size: float, largest: float
     ) -> Iterator[float]:
         low, high = self.proved or 0.0, math.inf if self.broken is None else self.broken
         inside = sorted(radius for radius in open_radii if low < radius < high)
         stretches = [(low, inside[0]), (inside[-1], high)] if inside else [(low, high)]
         # Beside a wide open stretch, a fine search would be wasted.
-        least = max(tolerance, 0.25 * (1 - inside[0] / inside[-1]), 0.05) if inside else tolerance
+        least = max(0.25 * (1 - inside[0] / inside[-1]), 5 * _TOLERANCE) if inside else _TOLERANCE
         for start, end in sorted(stretches, key=lambda pair: pair[0] / pair[1] if pair[1] else 1):
             if end == math.inf:
                 if start < largest:

@@ -8,10 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from preshrunk.analysis.binding import Runnable, bind, network_of
 from preshrunk.analysis.reach import Loop
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.reach import Window, open_loop
+from preshrunk.api.robust_goal import open_robust_goal
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.api.verify import check_limits, log_warning
 from preshrunk.formats import run_folder
@@ -30,6 +33,7 @@ from preshrunk.shrinking.record import result_record
 from preshrunk.shrinking.result import InputFile, Settings, Shrunk
 from preshrunk.shrinking.run import run
 from preshrunk.shrinking.usage import usage_of
+from preshrunk.training.convolutional import Layout
 from preshrunk.verifier import available_cores, prepare
 
 _DEFAULT_STEPS = 65_000
@@ -50,7 +54,12 @@ def shrink(
     decision: str | None = None,
     neurons: int | None = None,
     hidden: Sequence[int] | None = None,
+    channels: Sequence[int] | None = None,
     min_agreement: float | None = None,
+    robust_on: SampleSource | None = None,
+    epsilon: float | None = None,
+    valid_range: tuple[ArrayLike, ArrayLike] | None = None,
+    timeout_each: float | None = None,
     training_steps: int | None = None,
     plant: NetworkSource | None = None,
     steps: int | None = None,
@@ -66,23 +75,30 @@ def shrink(
     """Make a small network that follows `network` on `domain` or `inputs`, and prove `specs` on it.
 
     The folder `output` gets result.json, report.html and, only if every property is proved, model.onnx. Give
-    at most one of `neurons`, `hidden` and `min_agreement`. With `plant`, `steps` and perhaps `window`, the
-    `specs` are about a closed loop, as in `reach`, and the original's runs say where it is used. Raises
-    InputError for a file or an option that cannot be used, and then leaves the folder as it was.
+    at most one of `neurons`, `hidden` (perhaps after `channels`) and `min_agreement`. With `robust_on` and
+    `epsilon` it is trained to be provably robust around such inputs, and `specs` may be empty. With `plant`,
+    `steps` and perhaps `window`, the `specs` are about a closed loop, as in `reach`, and the original's runs
+    say where it is used. Raises InputError for a file or an option that cannot be used, and then leaves the
+    folder as it was.
     """
     started = time.monotonic()
     check_limits(timeout, threads, seed)
     check_limits(original_timeout, None, seed)
     loop = _loop(plant, steps, window)
-    if domain is None and inputs is None and loop is None:
+    specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
+    if not specs and (robust_on is None or loop):
+        raise InputError("give at least one property to prove, or --robust-on FILE with no --plant.")
+    if domain is None and inputs is None and robust_on is None and loop is None:
         raise InputError(
             "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE "
             "(real inputs). The properties' own regions are usually only a sliver of that."
         )
     original = open_network(network)
     teacher = network_of(original)
-    specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
     rule = decision_for(teacher, decision)
+    samples = None if inputs is None else open_samples(inputs, teacher.input_size)
+    goal = open_robust_goal(original, robust_on, samples, rule, epsilon, valid_range, timeout_each)
+    rule = goal.decision if goal else rule
     if not (arithmetic or loop) and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
         arithmetic = "float32"
     settings = Settings(
@@ -90,6 +106,7 @@ def shrink(
         decision=rule,
         neurons=neurons,
         hidden=None if hidden is None else tuple(hidden),
+        channels=None if channels is None else tuple(channels),
         min_agreement=min_agreement,
         training_steps=_default_steps(timeout, loop) if training_steps is None else training_steps,
         seed=seed,
@@ -100,10 +117,14 @@ def shrink(
         window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )
     _check(settings)
+    if channels is not None:
+        Layout.exactly(teacher, channels, hidden or ())  # refuses a bad one before the folder is touched
     boxes = () if domain is None else open_domain(domain, teacher.input_size)
-    samples = None if inputs is None else open_samples(inputs, teacher.input_size)
     properties = _properties(original, specs, arithmetic, loop)
-    usage = None if domain is None and inputs is None else usage_of(teacher, boxes, samples, seed)
+    if goal:
+        usage = usage_of(teacher, boxes, goal.samples, seed, goal.sampler)
+    else:
+        usage = usage_of(teacher, boxes, samples, seed) if boxes or samples else None
     usage = loop_usage(teacher, loop, properties, usage, seed) if loop else usage
     assert usage
     job = (partial(LoopJob, loop=loop) if loop else Job)(
@@ -115,6 +136,7 @@ def shrink(
         seed=seed,
         threads=settings.threads,
         progress=progress,
+        robust=goal,
     )
     roles = [
         ("network", network),
@@ -122,6 +144,7 @@ def shrink(
         ("plant", plant),
         ("domain", domain),
         ("inputs", inputs),
+        ("inputs for robustness", robust_on),
     ]
     files = tuple(_input_file(role, path) for role, source in roles if (path := path_of(source)))
     reading = time.monotonic() - started
@@ -152,9 +175,11 @@ def _default_steps(timeout: float | None, loop: Loop | None) -> int:
 
 
 def _check(settings: Settings) -> None:
-    sizes = (settings.neurons, settings.hidden, settings.min_agreement)
+    sizes = (settings.neurons, settings.channels or settings.hidden, settings.min_agreement)
     if sum(size is not None for size in sizes) > 1:
-        raise InputError("--neurons, --hidden and --min-agreement each set the size. Give one of them.")
+        raise InputError(
+            "--neurons, --hidden or --channels, and --min-agreement each set the size. Give one of them."
+        )
     widths = settings.hidden if settings.neurons is None else (settings.neurons,)
     if widths is not None and not (widths and min(widths) >= 1 and sum(widths) <= _MOST_NEURONS):
         raise InputError(
@@ -172,8 +197,6 @@ def _check(settings: Settings) -> None:
 def _properties(
     original: Runnable, specs: Sequence[QuerySource], arithmetic: Arithmetic | None, loop: Loop | None
 ) -> tuple[Property, ...]:
-    if not specs:
-        raise InputError("give at least one property to prove.")
     paths = [path_of(spec) for spec in specs]
     names = [path.name if path else f"property {number}" for number, path in enumerate(paths, 1)]
     properties = []

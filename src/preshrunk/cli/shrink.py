@@ -18,14 +18,29 @@ _NOT_ACHIEVED = 1
 
 @click.command("shrink")
 @click.argument("network", type=options.PATH, metavar="NET")
-@click.argument("specs", nargs=-1, required=True, type=options.PATH, metavar="SPEC...")
+@click.argument("specs", nargs=-1, type=options.PATH, metavar="SPEC...")
 @options.output("DIR", "The folder for model.onnx, result.json and report.html.")
 @options.domain
 @options.inputs
 @options.decision
 @options.neurons
 @options.hidden
+@options.channels
 @options.min_agreement
+@click.option(
+    "--robust-on",
+    type=options.PATH,
+    metavar="FILE",
+    help="Train to be provably robust within --epsilon of inputs like these. SPEC is then optional.",
+)
+@options.epsilon
+@options.valid_range
+@click.option(
+    "--timeout-each",
+    type=options.FiniteRange(min=0, min_open=True),
+    metavar="S",
+    help="Seconds for proving each held-out input robust, on each network. By default 0.25.",
+)
 @click.option(
     "--training-steps",
     type=click.IntRange(min=1),
@@ -74,7 +89,7 @@ def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None
     else:
         for line in _lines(result):
             click.echo(printable(line))
-    if result.outcome != "proved":
+    if not result.outcome.is_success:
         raise click.exceptions.Exit(_NOT_ACHIEVED)
 
 
@@ -85,9 +100,12 @@ def _lines(result: "Shrunk") -> Iterator[str]:
     yield result.summary
     if result.contradiction:
         yield f"No output is safe at the input {tables.numbers(result.contradiction.inputs)}."
-    else:
+    elif result.properties:
         yield f"The proofs are about {result.proofs_are_about}, not about the original."
         yield from aligned(tables.verdicts(result))
+    if result.robustness:
+        yield from aligned(tables.robustness(result.robustness))
+        yield f"These proofs are over the reals. Values are {result.robustness.valid_range}."
     for on, fidelity in result.measurements.items():
         heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
         yield from aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.shrinking.result import Shrunk
+from preshrunk.shrinking.robust import RobustComparison
 
 Row = tuple[str, ...]
 
@@ -15,6 +16,26 @@ def verdicts(result: Shrunk) -> list[Row]:
     return [
         ("Property", "Original", "Small network"),
         *((p.name, p.before, p.after) for p in result.properties),
+    ]
+
+
+def robustness(compared: RobustComparison) -> list[Row]:
+    """With a header."""
+    rows = (
+        ("Accuracy", "accuracy", ".0%"),
+        ("Proved robust", "proved", ".0%"),
+        ("Broken or misclassified", "broken", ".0%"),
+        ("Unsettled", "unsettled", ".0%"),
+        ("Seconds to verify", "seconds", ".1f"),
+    )
+    before, after = vars(compared.original), vars(compared.small)
+    return [
+        (f"{compared.samples} held-out inputs, epsilon {compared.epsilon:g}", "Original", "Small network"),
+        *(
+            (label, format(before[key], style), format(after[key], style))
+            for label, key, style in rows
+            if before[key] is not None
+        ),
     ]
 
 
@@ -48,7 +69,7 @@ def trials(result: Shrunk) -> list[Row]:
             str(sum(trial.widths)),
             ",".join(map(str, trial.widths)),
             closeness(trial.fidelity),
-            f"{trial.proved} of {len(result.properties)}",
+            f"{trial.proved} of {len(result.properties)}" if result.properties else "-",
             trial.start,
             str(trial.rounds),
             "chosen" if trial.chosen else "",

@@ -12,20 +12,26 @@ from preshrunk.model.network import Network
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job
 from preshrunk.training.convolutional import Layout, convolutional_student
-from preshrunk.training.imitation import work_of
-from preshrunk.training.loop import Trainer
+from preshrunk.training.loop import Objective, Trainer
+from preshrunk.training.provability import shallow_widths
 from preshrunk.training.pruning import Pruner
 from preshrunk.training.safety import Safety
-from preshrunk.training.students import FRESH_RATE, TUNING_RATE, fresh_student, trainer_for
+from preshrunk.training.students import (
+    BATCH,
+    FRESH_RATE,
+    TUNING_RATE,
+    affordable_steps,
+    fresh_student,
+    needs_soft_targets,
+    trainer_for,
+    wide_student,
+)
 
-_BATCH = 512
-_MOST_WORK = 3 * 10**11  # multiplications in the forward passes of one student's training
-_WIDENING = 1.8
+ABSTRACTION_ROWS = 8192
+
+_BATCH_BESIDE_BALLS = 128
 _TUNING_SHARE = 0.1
-_MOST_INPUTS_FOR_SHARP_TARGETS = 64  # with more, samples are too sparse to trace the decisions' borders
 _WORTH_TUNING = 2  # times the fresh student's error, which is about what a short training makes up
-_ABSTRACTION_ROWS = 8192
-_DEPTH_FROM_NEURONS = (1, 6, 48, 240)
 
 
 class Start(StrEnum):
@@ -60,10 +66,10 @@ def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candid
     """Students that are trained but not yet proved. `effort` is the share of the job's steps to spend."""
     steps = math.ceil(job.steps * effort)
     fresh = _fresh(job, size, steps, clock.part(0.8))
-    if not isinstance(size, int):
+    if not isinstance(size, int) or job.robust:  # an abstraction would be closer, but no more robust
         return [fresh]
     job.progress(f"Abstracting to {size} neurons", None)
-    inputs = job.transfer.inputs[:_ABSTRACTION_ROWS].astype(float)
+    inputs = job.transfer.inputs[:ABSTRACTION_ROWS].astype(float)
     try:
         network = abstract_network(
             job.teacher, inputs, neurons=size, decision=job.decision, seed=job.seed
@@ -83,19 +89,17 @@ def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
         size = Layout.within(job.teacher, size) or size
     if isinstance(size, Layout):
         student = convolutional_student(job.teacher, size, job.transfer, job.seed)
-        return _trained(job, Start.FRESH, student, steps, clock)
-    return _pruned(job, size, steps, clock)
+    elif job.robust:
+        widths = shallow_widths(size) if isinstance(size, int) else size
+        student = fresh_student(job.teacher, widths, job.transfer, job.seed)
+    else:
+        return _pruned(job, size, steps, clock)
+    return _trained(job, Start.FRESH, student, steps, clock)
 
 
 def _pruned(job: Job, size: int | tuple[int, ...], steps: int, clock: Clock) -> Candidate:
     """It starts wider than it ends. Given only a total, pruning shares the neurons between the layers."""
-    if isinstance(size, int):
-        depth = sum(size >= neurons for neurons in _DEPTH_FROM_NEURONS)
-        neurons, widths = size, [size / depth] * depth
-        least = [math.ceil(width / 3) for width in widths]
-    else:
-        neurons, widths, least = sum(size), list(size), list(size)
-    wide = fresh_student(job.teacher, [math.ceil(_WIDENING * w) + 2 for w in widths], job.transfer, job.seed)
+    wide, neurons, least = wide_student(job.teacher, size, job.transfer, job.seed)
     trainer, safety, steps = _prepare(job, wide, steps)
     pruner = Pruner(trainer, neurons, least)
     for done in trainer.train(steps, FRESH_RATE, clock.pace()):
@@ -119,10 +123,13 @@ def _trained(job: Job, start: Start, student: Network, steps: int, clock: Clock)
 
 def _prepare(job: Job, student: Network, steps: int) -> tuple[Trainer, Safety | None, int]:
     """The trainer, its objective for the properties, and how many of the steps a student this large gets."""
-    safety = job.safety()
-    also = [safety] if safety else []
-    soft = student.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS
+    safety, steps = job.safety(), affordable_steps(student, steps)
+    also: list[Objective] = [safety] if safety else []
+    batch, soft = BATCH, needs_soft_targets(student)
+    if job.robust:
+        also.append(job.robust.objective(job.transfer, steps))
+        batch, soft = _BATCH_BESIDE_BALLS, True
     trainer = trainer_for(
-        student, job.transfer, job.decision, batch=_BATCH, seed=job.seed, soft=soft, also=also
+        student, job.transfer, job.decision, batch=batch, seed=job.seed, soft=soft, also=also
     )
-    return trainer, safety, min(steps, max(steps // 50, _MOST_WORK // (_BATCH * work_of(student)), 1))
+    return trainer, safety, steps

@@ -13,6 +13,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Query
+from preshrunk.shrinking.robust import RobustGoal
 from preshrunk.shrinking.usage import Usage
 from preshrunk.training.imitation import TransferSet, affordable_rows
 from preshrunk.training.regions import Regions
@@ -47,6 +48,7 @@ class Job:
     seed: int
     threads: int
     progress: Progress
+    robust: RobustGoal | None = None
 
     @property
     def passes(self) -> int:

@@ -43,7 +43,7 @@ def is_proved(found: Verification) -> bool:
 
 def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verification, ...]:
     """Training never looks at these answers, so their time limit cannot change the student."""
-    threads = max(1, job.threads // len(job.properties))
+    threads = max(1, job.threads // max(len(job.properties), 1))
 
     def verify(item: Property) -> Verification:
         return _solve(item.problem, job.seed, min(seconds_each, clock.left), threads, None)

@@ -11,14 +11,21 @@ from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.candidates import Start
 from preshrunk.shrinking.contradiction import Contradiction
 from preshrunk.shrinking.proving import is_proved
+from preshrunk.shrinking.robust import RobustComparison
 
 
 class Outcome(StrEnum):
     PROVED = "proved"
+    MEASURED = "measured"
+    """No property was given, so there was none to prove."""
     AGREEMENT_MISSED = "agreement-missed"
     """Every property is proved, but no size reached the agreement that was asked for."""
     UNPROVED = "unproved"
     CONTRADICTORY = "contradictory"
+
+    @property
+    def is_success(self) -> bool:
+        return self in (Outcome.PROVED, Outcome.MEASURED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +34,7 @@ class Settings:
     decision: str | None
     neurons: int | None
     hidden: tuple[int, ...] | None
+    channels: tuple[int, ...] | None = None
     min_agreement: float | None
     training_steps: int
     seed: int
@@ -112,6 +120,7 @@ class Shrunk:
     sha256: str | None = None
     measurements: dict[str, Fidelity] = field(default_factory=dict)
     """By the inputs that they were measured on, which played no part in training or choosing."""
+    robustness: RobustComparison | None = None
     trials: tuple[Trial, ...] = ()
     contradiction: Contradiction | None = None
     hit_time_limit: bool = False
@@ -161,4 +170,6 @@ class Shrunk:
             close = f"has an RMS error of {self.fidelity.rms_error.value:.3g} on the inputs tested"
         if self.outcome is Outcome.AGREEMENT_MISSED:
             close += f", and NO SIZE TRIED REACHED the {self.settings.min_agreement:.2%} asked for"
-        return f"The {small} is proved to meet {met}; it {close}."
+        if self.robustness:
+            close += f", and {self.robustness.in_words}"
+        return f"The {small} is proved to meet {met}; it {close}." if total else f"The {small} {close}."

@@ -15,8 +15,10 @@ from preshrunk.shrinking.proving import verify_original
 from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
 from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
+from preshrunk.shrinking.usage import HELD_OUT
+from preshrunk.training.convolutional import Layout
 
-_ORIGINALS_SHARE = 0.15  # of a time limit
+_ORIGINALS_SHARE, _ROBUSTNESS_SHARE = 0.15, 0.25  # of a time limit
 _NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
 
 
@@ -44,16 +46,21 @@ def run(
     result = replace(result, properties=properties, contradiction=contradictions.at_counterexamples(before))
     if result.contradiction:
         return result, b""
-    best, tried = _search(job, settings, clock)
+    best, tried = _search(job, settings, clock.part(1 - _ROBUSTNESS_SHARE) if job.robust else clock)
     if best.contradiction:
         return replace(result, contradiction=best.contradiction), b""
     result = replace(_with_student(result, job, best, tried), hit_time_limit=clock.hit)
-    return replace(
-        result, notes=notes_of(*job.properties[0].problem.sources) + tuple(_notes(result))
-    ), best.proof.content
+    if goal := job.robust:
+        held_out = job.usage.measuring[HELD_OUT]
+        compared = goal.compare(best.proof.file, held_out, clock, job.threads, job.seed, job.progress)
+        result = replace(result, robustness=compared)
+    sources = [goal.original] if goal else job.properties[0].problem.sources
+    return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), best.proof.content
 
 
 def _search(job: Job, settings: Settings, clock: Clock) -> Search:
+    if settings.channels:
+        return one_size(job, Layout.exactly(job.teacher, settings.channels, settings.hidden or ()), clock)
     if size := settings.neurons or settings.hidden:
         return one_size(job, size, clock)
     if settings.min_agreement:
@@ -64,7 +71,7 @@ def _search(job: Job, settings: Settings, clock: Clock) -> Search:
 def _with_student(result: Shrunk, job: Job, best: Attempt, tried: Sequence[Attempt]) -> Shrunk:
     job.progress("Measuring", None)
     file, wanted = best.proof.file, result.settings.min_agreement
-    outcome = Outcome.PROVED if best.proved else Outcome.UNPROVED
+    outcome = Outcome.UNPROVED if not best.proved else Outcome.PROVED if job.properties else Outcome.MEASURED
     if best.proved and wanted and not reaches(best, wanted):
         outcome = Outcome.AGREEMENT_MISSED
     verdicts = zip(result.properties, best.proof.verifications, strict=True)
@@ -107,7 +114,9 @@ def _notes(result: Shrunk) -> Iterator[str]:
             yield f"{item.name} is VACUOUS, and no evidence about any network: {item.vacuous}."
         elif item.small and item.small.reason:
             yield f"{item.name} is unsettled on the small network: {item.small.reason}"
-    wanted = result.settings.min_agreement if result.outcome is Outcome.PROVED else None
+    if result.robustness:
+        yield from result.robustness.notes
+    wanted = result.settings.min_agreement if result.outcome.is_success else None
     for on, fidelity in result.measurements.items():
         if wanted and fidelity.score < wanted:
             yield f"It reached {wanted:.2%} on the inputs used to choose it, but falls short on {on}."

@@ -6,12 +6,13 @@ from preshrunk.shrinking.candidates import Size
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.refinement import Attempt, attempt
+from preshrunk.training.convolutional import Image
 
 Search = tuple[Attempt, Sequence[Attempt]]
 
 _SEARCH_EFFORT = 0.5
 _SHARE_OF_THE_TIME = 0.6  # of what is left, for the next size
-_LARGEST_DEFAULT = 200
+_LARGEST_DEFAULT, _LARGEST_CONVOLUTIONAL_DEFAULT = 200, 1600
 _FEWEST_NEURONS = 8
 _CLOSENESS_TO_SPARE = 0.01
 _SIZE_PRECISION = 0.1
@@ -25,7 +26,8 @@ def one_size(job: Job, size: Size, clock: Clock) -> Search:
 def sensible_size(job: Job, clock: Clock) -> Search:
     """Of a third, a sixth and a twelfth of the original, the smallest that is nearly as close as the best."""
     original = max(job.teacher.hidden_neurons, 1)
-    largest = min(max(original // 3, _FEWEST_NEURONS), _LARGEST_DEFAULT, max(original - 1, 1))
+    most = _LARGEST_CONVOLUTIONAL_DEFAULT if Image.of(job.teacher) else _LARGEST_DEFAULT
+    largest = min(max(original // 3, _FEWEST_NEURONS), most, max(original - 1, 1))
     sizes = list(dict.fromkeys(max(largest // part, 1) for part in (1, 2, 4)))
     tried: list[Attempt] = []
     for size in sizes:

@@ -1,0 +1,38 @@
+"""More images or signals from few, by moving them a little."""
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.training.sampling import Sampler
+
+_FEWEST_ENTRIES = 65
+_PROBED_ROWS = 1000
+_AXES = 2
+_LEAST_CORRELATION = 0.5
+
+
+def shifted(inputs: Floats) -> Sampler:
+    """The inputs, each moved by up to two places if they are images or signals."""
+    strides, size = strides_of(inputs), inputs.shape[1]
+    moves = np.concatenate([[0], strides, -strides])
+    rolled = np.lib.stride_tricks.sliding_window_view(np.tile(inputs.astype(np.float32), 2), size, axis=1)
+
+    def sample(random: np.random.Generator, count: int) -> Floats:
+        offsets = random.choice(moves, (2, count)).sum(axis=0) % size
+        return rolled[random.integers(len(inputs), size=count), offsets]
+
+    return sample
+
+
+def strides_of(inputs: Floats) -> Indices:
+    """How far apart neighbours lie in a flat input, such as 1 and 28 in an image that is 28 wide.
+
+    A dense network's file does not say, but neighbours are the entries that vary together.
+    """
+    rows, size = inputs[:: 1 + len(inputs) // _PROBED_ROWS], inputs.shape[1]
+    if size < _FEWEST_ENTRIES:
+        return np.zeros(0, np.int64)
+    power = np.square(np.abs(np.fft.rfft(rows - rows.mean(axis=0)))).sum(axis=0)
+    covariance = np.fft.irfft(power, size)[: size // 2]
+    closest = 1 + np.argsort(-covariance[1:])[:_AXES]
+    return closest[covariance[closest] > _LEAST_CORRELATION * covariance[0]]
