@@ -166,9 +166,7 @@ class _Around:
         if self.proved is None and self.broken != 0:
             self.ask(0.0)
 
-    def _worth_asking(
-        self, open_radii: list[float], size: float, largest: float
-    ) -> Iterator[float]:
+    def _worth_asking(self, open_radii: list[float], size: float, largest: float) -> Iterator[float]:
         low, high = self.proved or 0.0, math.inf if self.broken is None else self.broken
         inside = sorted(radius for radius in open_radii if low < radius < high)
         stretches = [(low, inside[0]), (inside[-1], high)] if inside else [(low, high)]

@@ -44,7 +44,7 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
 @options.seed
 @options.arithmetic
 @click.option(
-    "--via-abstraction", is_flag=True, help="First try small networks that enclose NET. Seldom quicker."
+    "--via-abstraction", is_flag=True, help="First try small networks that enclose NET. It is usually slower."
 )
 @options.as_json
 @options.expect
