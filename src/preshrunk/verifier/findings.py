@@ -49,9 +49,7 @@ class Findings:
         if candidate.at_runtime:
             self.runtime_violation = self.runtime_violation or candidate
         if candidate.over_reals and not candidate.moved_pins:
-            self.rejection = (
-                "the property is violated over the reals, but by so little that it holds when the file is run"
-            )
+            self.rejection = "the property is violated over the reals, but holds there when the file is run"
 
     def give_up(self, reason: str) -> None:
         self.doubts.append(reason)

@@ -1,5 +1,6 @@
 """From a network and a query to a verdict."""
 
+import logging
 import math
 import os
 import time
@@ -16,6 +17,7 @@ from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.explorer import Task
 from preshrunk.verifier.opening import Opening
+from preshrunk.verifier.preparing import prepare
 from preshrunk.verifier.search import Search
 from preshrunk.verifier.ties import merge_tied_inputs
 from preshrunk.verifier.witness import Candidate, Examiner
@@ -47,6 +49,7 @@ def solve(
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
+    prepare(logging.getLogger("preshrunk").warning)
     started = time.monotonic()
     merged_network, query, merged = merge_tied_inputs(network, query)
     examiner = Examiner(
@@ -62,7 +65,8 @@ def solve(
     findings, closest = search.findings, None
     if findings.closest and not findings.counterexample:
         _, problem, inputs = findings.closest
-        work = new_workspace(len(problem.circuit.variables), np.zeros(1, np.bool_))
+        hurry = np.array([not search.exhausted and timeout is not None])  # the time may be up
+        work = new_workspace(len(problem.circuit.variables), hurry)
         closest = examiner.examine(problem, inputs, work)
         if not (closest.moved_pins and search.exhausted):
             findings.record(closest)
@@ -71,7 +75,8 @@ def solve(
         if candidate is None:
             return None
         inputs = candidate.inputs[merged]
-        return Point(tuple(inputs.tolist()), tuple(network.logits(inputs)[0].tolist()))
+        with np.errstate(all="ignore"):
+            return Point(tuple(inputs.tolist()), tuple(network.logits(inputs)[0].tolist()))
 
     verdict = _verdict(search)
     return Verification(

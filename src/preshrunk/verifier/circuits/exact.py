@@ -72,12 +72,14 @@ def may_hold(lowered: LoweredNetwork, box: Box, unsafe: Formula, stop: NDArray[n
     variables = circuit.variables
     if radii.any() or variables["error"].any() or variables["kind"].max() > RELU:
         return None
+    if not (np.isfinite(circuit.weights).all() and np.isfinite(variables["bias"]).all()):
+        return None
     state = _Ranges(box)
-    for first, rows, start, stop, _ in circuit.blocks.tolist():
+    for first, rows, start, end, _ in circuit.blocks.tolist():
         for row in range(rows):
             if state.products > _MOST_PRODUCTS or stop[0]:
                 return None
-            entries = start + np.flatnonzero(circuit.weights[start:stop, row])
+            entries = start + np.flatnonzero(circuit.weights[start:end, row])
             weights = map(Fraction, circuit.weights[entries, row].tolist())
             terms = zip(circuit.columns[entries].tolist(), weights, strict=True)
             form = state.combine(terms, Fraction(variables["bias"][first + row]))

@@ -10,11 +10,11 @@ from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Rel
 from preshrunk.model.arrays import Floats, Indices, round_up
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network
-from preshrunk.model.query import And, Constraint, Formula, Or
+from preshrunk.model.query import And, Constraint, Formula, Or, constraints_of
 from preshrunk.verifier.circuits.building import Builder, Reading, diagonal
 from preshrunk.verifier.circuits.circuit import CONDITION, IDENTITY, RELU, SIGMOID, SIN, SQUARE, Circuit
 
-# Multiplying out `or`s stops at this many conditions. The rest become minima inside the circuit.
+# Multiplying out `or`s stops at this many conditions. Past it they become minima inside the circuit.
 _MOST_CONDITIONS = 256
 
 
@@ -119,17 +119,35 @@ def _groups(formula: Formula) -> list[list[Formula]]:
     if isinstance(formula, Or):
         return [group for part in formula.parts for group in _groups(part)]
     groups: list[list[Formula]] = [[]]
-    for part in formula.parts:
-        choices = _groups(part)
-        before, added = sum(map(len, groups)), sum(map(len, choices))
-        if len(choices) * before + len(groups) * added > max(_MOST_CONDITIONS, 3 * (before + added)):
-            choices = [[part]]
+    most = max(_MOST_CONDITIONS, 3 * sum(1 for _ in constraints_of(formula)))
+    for choices in map(_groups, formula.parts):
+        if len(choices) * sum(map(len, groups)) + len(groups) * sum(map(len, choices)) > most:
+            return [list(formula.parts)]
         groups = [group + choice for group in groups for choice in choices]
     return groups
 
 
+def _add_extremes(builder: Builder, formulas: Sequence[Formula], outputs: Indices) -> dict[int, int]:
+    """By its place in `formulas`, a variable for each `and` (its largest part) and each `or` (its smallest)."""
+    variables: dict[int, int] = {}
+    for kind, sign, neutral in ((And, 1, _ALWAYS), (Or, -1, _NEVER)):
+        nested = {
+            row: formula.parts or (neutral,)
+            for row, formula in enumerate(formulas)
+            if isinstance(formula, kind)
+        }
+        if nested:
+            sizes = np.array([len(parts) for parts in nested.values()])
+            table = np.full((len(nested), sizes.max()), -1)
+            parts = [part for parts in nested.values() for part in parts]
+            table[np.arange(sizes.max()) < sizes[:, None]] = _add_rows(builder, IDENTITY, parts, outputs)
+            variables.update(zip(nested, _largest(builder, table, sign).tolist(), strict=True))
+    return variables
+
+
 def _add_rows(builder: Builder, kind: int, formulas: Sequence[Formula], outputs: Indices) -> Indices:
     """For each formula, a variable that is at most 0 where it holds."""
+    extremes = _add_extremes(builder, formulas, outputs)
     places: dict[int, int] = {0: 0}
     entries, biases = [], []
     for row, formula in enumerate(formulas):
@@ -137,9 +155,7 @@ def _add_rows(builder: Builder, kind: int, formulas: Sequence[Formula], outputs:
             terms = [*formula.inputs, *((int(outputs[index]), weight) for index, weight in formula.outputs)]
             biases.append(_nearest(-formula.bound))
         else:
-            parts = formula.parts or [_ALWAYS if isinstance(formula, And) else _NEVER]
-            table = _add_rows(builder, IDENTITY, parts, outputs)[None]
-            terms = [(int(_largest(builder, table, 1 if isinstance(formula, And) else -1)[0]), Fraction(1))]
+            terms = [(extremes[row], Fraction(1))]
             biases.append((0.0, 0.0))
         entries += [(row, places.setdefault(variable, len(places)), weight) for variable, weight in terms]
     weights, radii = np.zeros((2, len(formulas), len(places)))

@@ -17,7 +17,7 @@ from preshrunk.verifier.findings import ROUNDING_REASON
 from preshrunk.verifier.problem import Problem
 
 _SHARE_ATTACKED = 0.5
-_RANDOM_TRIES_WHEN_STUCK = 4
+_RANDOM_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,19 @@ class Region:
         return [Region(self.problem, limits, self.share / 2, self.promise, True) for limits in (below, above)]
 
     def _unstick(self, group: int, point: Floats, explorer: Explorer) -> list["Region"]:
-        """Errors hide this group's margin. If they do not at its worst point, they shrink with the region."""
-        _, conditions = self.problem.bound_at(point, explorer.workspace(self.problem))
-        if (conditions["lower"][conditions["group"] == group] > 0).any():
-            return self._halves(explorer)
-        self._settle_group(group, point, explorer)
+        """Errors hide this group's margin. Prove it exactly, or shrink the errors, or leave it as a doubt."""
+        problem, findings = self.problem, explorer.findings
+        inputs, variables = self.limits[: problem.circuit.inputs], problem.circuit.variables
+        tries = explorer.random.uniform(inputs["lower"], inputs["upper"], (_RANDOM_TRIES, len(inputs)))
+        for trial in (point, *tries):
+            explorer.examine(problem, trial)
+        box, lowered = _part_of(problem.case.box, inputs), explorer.examiner.lowered
+        if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
+            _, conditions = problem.bound_at(point, explorer.workspace(problem))
+            if (conditions["lower"][conditions["group"] == group] > 0).any():
+                return self._halves(explorer)  # the errors are smaller at a point, so in smaller regions too
+            findings.give_up(ROUNDING_REASON)
+        self.limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
         return [self]
 
     def _stack(self, circuit: Circuit, explorer: Explorer) -> Stack:
@@ -97,24 +105,6 @@ class Region:
         if not stacks or len(stacks[0].relaxation.program.centres) < rows:
             stacks[:] = [new_stack(circuit, self.problem.free_inputs, rows)]
         return stacks[0]
-
-    def _settle_group(self, group: int, point: Floats, explorer: Explorer) -> None:
-        """Take out a group whose margin here is within rounding of zero: by exact proof, or as a doubt."""
-        problem, findings, inputs = (
-            self.problem,
-            explorer.findings,
-            self.limits[: self.problem.circuit.inputs],
-        )
-        tries = explorer.random.uniform(
-            inputs["lower"], inputs["upper"], (_RANDOM_TRIES_WHEN_STUCK, len(inputs))
-        )
-        for trial in (point, *tries):
-            explorer.examine(problem, trial)
-        box, lowered = _part_of(problem.case.box, inputs), explorer.examiner.lowered
-        if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
-            findings.give_up(ROUNDING_REASON)
-        variables = problem.circuit.variables
-        self.limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
 
 
 def _part_of(box: Box, limits: Records) -> Box:

@@ -41,7 +41,7 @@ class _Tree:
     root_bound: float = 0.0
     groups: int = 1
     stack: list[Subproblems] = field(default_factory=list)
-    in_flight: int = 0
+    in_flight: list[Subproblems] = field(default_factory=list)
 
 
 class Campaign:
@@ -72,7 +72,7 @@ class Campaign:
     @property
     def share(self) -> float:
         tree = self._tree
-        return sum(part.shares.sum() for part in list(tree.stack)) / tree.groups if tree else 1.0
+        return sum(part.shares.sum() for part in tree.stack + tree.in_flight) / tree.groups if tree else 1.0
 
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
         with self._lock:
@@ -108,13 +108,13 @@ class Campaign:
             return partial(self._run_job, self._jobs.pop())
         if not tree or not tree.stack:
             return None
-        tree.in_flight += 1
-        return partial(self._grow, tree, tree.stack.pop(), 1 + int(4 * budget / _batch_cost(tree.circuit)))
+        tree.in_flight.append(tree.stack.pop())
+        return partial(self._grow, tree, tree.in_flight[-1], 1 + int(4 * budget / _batch_cost(tree.circuit)))
 
     def _grow(self, tree: _Tree, given: Subproblems, batches: int, explorer: Explorer) -> None:
         left = self._split(tree, given, batches, explorer)
         with self._lock:
-            tree.in_flight -= 1
+            tree.in_flight.remove(given)
             tree.stack += left
             self._is_over |= tree is self._tree and not tree.stack and not tree.in_flight
 
@@ -125,7 +125,9 @@ class Campaign:
         explorer.branches += splitter.bounded
         self._tree_work += -(-splitter.bounded // BATCH) * _batch_cost(tree.circuit)
         explorer.try_point(problem, splitter.pool.best_point, float(splitter.pool.best[0]))
-        exhausted = left.headers["split"] == EXHAUSTED
+        # Curves can be split for ever. Once each has had its turn, the simplex converges faster.
+        undecided = np.count_nonzero(~tree.circuit.variables["settled"][tree.circuit.inputs :])
+        exhausted = (left.headers["split"] == EXHAUSTED) | (left.headers["depth"] > undecided)
         regions = [
             self._by_simplex(
                 problem, left.limits(number, tree.circuit, tree.limits), left.shares[number] / tree.groups

@@ -20,7 +20,7 @@ from preshrunk.verifier.many_inputs.splitting import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Subproblems:
     headers: Records
     tables: Singles
