@@ -90,7 +90,7 @@ def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
     if isinstance(size, Layout):
         student = convolutional_student(job.teacher, size, job.transfer, job.seed)
     elif job.robust:
-        widths = shallow_widths(size) if isinstance(size, int) else size
+        widths = shallow_widths(size, job.teacher.input_size) if isinstance(size, int) else size
         student = fresh_student(job.teacher, widths, job.transfer, job.seed)
     else:
         return _pruned(job, size, steps, clock)

@@ -22,10 +22,10 @@ _WEIGHT = 3.0
 _WIDENING = 1.1
 
 
-def shallow_widths(neurons: int) -> tuple[int, ...]:
-    """Bounds loosen with every layer, so there are at most two."""
+def shallow_widths(neurons: int, inputs: int) -> tuple[int, ...]:
+    """Bounds loosen with every layer, so there is a second only for neurons that outnumber the inputs."""
     second = neurons // 3
-    return (neurons - second, second) if second >= _NARROWEST_LAYER else (neurons,)
+    return (neurons - second, second) if neurons > inputs and second >= _NARROWEST_LAYER else (neurons,)
 
 
 class Provability:
