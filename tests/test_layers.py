@@ -14,9 +14,10 @@ from preshrunk.cli.main import COMMANDS
 LAYERS = [
     {"cli"},
     {"api"},
+    {"studies"},
     {"report"},
     {"shrinking"},
-    {"analysis", "abstraction"},
+    {"analysis", "abstraction", "enumeration"},
     {"training", "verifier"},
     {"formats"},
     {"model"},

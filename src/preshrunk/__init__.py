@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _EXPORTS = {
+    "BranchAndBound": "api.methods",
+    "Enumeration": "api.methods",
     "InputError": "model.errors",
     "Network": "model.network",
     "Point": "model.verification",
@@ -21,11 +23,15 @@ _EXPORTS = {
     "estimate": "api.estimate",
     "radius": "api.radius",
     "demo": "api.demo",
+    "distill": "api.distill",
+    "Recipe": "training.recipe",
+    "study": "api.study",
     "always_decides": "model.properties",
     "box": "model.properties",
     "inspect": "api.inspect",
     "load_network": "formats.networks",
     "never_decides": "model.properties",
+    "output_set": "api.output_set",
     "outputs_within": "model.properties",
     "robust_around": "model.properties",
     "save_query": "formats.vnnlib",
@@ -44,11 +50,16 @@ if TYPE_CHECKING:
     from preshrunk.api.bounds import bounds as bounds
     from preshrunk.api.compare import compare as compare
     from preshrunk.api.demo import demo as demo
+    from preshrunk.api.distill import distill as distill
     from preshrunk.api.estimate import estimate as estimate
     from preshrunk.api.inspect import inspect as inspect
+    from preshrunk.api.methods import BranchAndBound as BranchAndBound
+    from preshrunk.api.methods import Enumeration as Enumeration
+    from preshrunk.api.output_set import output_set as output_set
     from preshrunk.api.radius import radius as radius
     from preshrunk.api.reach import reach as reach
     from preshrunk.api.shrink import shrink as shrink
+    from preshrunk.api.study import study as study
     from preshrunk.api.supports import supports as supports
     from preshrunk.api.verify import verify as verify
     from preshrunk.formats.networks import load_network as load_network
@@ -66,6 +77,7 @@ if TYPE_CHECKING:
     from preshrunk.model.verification import Point as Point
     from preshrunk.model.verification import Verdict as Verdict
     from preshrunk.model.verification import Verification as Verification
+    from preshrunk.training.recipe import Recipe as Recipe
 else:
     __all__ = sorted(_EXPORTS)
 

@@ -47,7 +47,7 @@ def demo(
     The teacher, its domain and the property stay in a subfolder of `output`, for trying other commands.
     """
     check_limits(None, threads, seed)
-    teacher = encode_network(_xor_teacher(seed, progress))
+    teacher = encode_network(xor_teacher(seed, progress))
     # Named by its content, so that another seed never replaces the teacher of an earlier result.
     example = Path(output, f"xor-{hashlib.sha256(teacher).hexdigest()[:8]}")
     files = {"xor.onnx": teacher, "equal_signs.vnnlib": _PROPERTY.encode(), "domain.vnnlib": _DOMAIN.encode()}
@@ -70,7 +70,7 @@ def demo(
     )
 
 
-def _xor_teacher(seed: int, progress: Progress) -> Network:
+def xor_teacher(seed: int, progress: Progress) -> Network:
     inputs = np.random.default_rng(seed).uniform(-0.5, 0.5, (_TEACHER_SAMPLES, 2))
     equal_signs = np.sign(inputs.prod(axis=1))
     data = TransferSet(inputs, np.outer(equal_signs, [-1, 1]), np.ones(len(inputs)))

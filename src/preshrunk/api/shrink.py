@@ -34,12 +34,11 @@ from preshrunk.shrinking.result import InputFile, Settings, Shrunk
 from preshrunk.shrinking.run import run
 from preshrunk.shrinking.usage import usage_of
 from preshrunk.training.convolutional import Layout
+from preshrunk.training.students import DEFAULT_STEPS, check_widths
 from preshrunk.verifier import available_cores, prepare
 
-_DEFAULT_STEPS = 65_000
 _MOST_STEPS_A_SECOND = 2000
 _COST_OF_A_LOOP_STEP = 0.25  # as a share of a training step
-_MOST_NEURONS = 10_000
 _SECONDS_FOR_THE_ORIGINAL = 60
 _SECONDS_FOR_THE_REPORT = 2.0
 
@@ -170,7 +169,7 @@ def _loop(plant: NetworkSource | None, steps: int | None, window: Window) -> Loo
 
 def _default_steps(timeout: float | None, loop: Loop | None) -> int:
     """Labelling inputs for more steps than there is time for would only use that time up."""
-    steps = min(_DEFAULT_STEPS, (timeout or math.inf) * _MOST_STEPS_A_SECOND)
+    steps = min(DEFAULT_STEPS, (timeout or math.inf) * _MOST_STEPS_A_SECOND)
     return math.ceil(steps / (1 + loop.horizon.last * _COST_OF_A_LOOP_STEP) if loop else steps)
 
 
@@ -181,10 +180,8 @@ def _check(settings: Settings) -> None:
             "--neurons, --hidden or --channels, and --min-agreement each set the size. Give one of them."
         )
     widths = settings.hidden if settings.neurons is None else (settings.neurons,)
-    if widths is not None and not (widths and min(widths) >= 1 and sum(widths) <= _MOST_NEURONS):
-        raise InputError(
-            f"the small network needs 1 to {_MOST_NEURONS:,} hidden neurons, and no empty layer."
-        )
+    if widths is not None:
+        check_widths(widths)
     if settings.min_agreement is not None:
         if not 0 < settings.min_agreement <= 1:
             raise InputError(f"--min-agreement is a share, such as 0.97, not {settings.min_agreement}.")

@@ -22,6 +22,8 @@ COMMANDS = {
     "verify": "Prove that a network meets a property, or find a counterexample.",
     "batch": "Verify every instance of a VNN-COMP list.",
     "abstract": "Remove hidden neurons from a network, with no training.",
+    "distill": "Train a small network to follow the original, with no properties.",
+    "study": "Shrink and verify over a grid of settings, here or on a cluster.",
     "reach": "Prove that a controller keeps a plant safe, or find a run that is not.",
     "compare": "Find and prove how far two networks can differ.",
     "bounds": "Prove the range of each output over a domain.",

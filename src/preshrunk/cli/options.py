@@ -1,6 +1,7 @@
 """Options that mean the same in every command. Each is a decorator."""
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,12 @@ def _limits(ctx: click.Context, param: click.Parameter, text: str | None) -> tup
     except ValueError:
         raise click.BadParameter(f"{text!r} is not two numbers, such as 0,1 or -inf,inf.") from None
     return lower, upper
+
+
+def limit_threads(threads: int | None) -> None:
+    """Call it before importing JAX and BLAS, which size their thread pools once, from the environment."""
+    if threads:
+        os.environ.update(dict.fromkeys(("PJRT_NPROC", "OPENBLAS_NUM_THREADS"), str(threads)))
 
 
 def output(metavar: str, help: str) -> Callable[[Any], Any]:
@@ -116,6 +123,12 @@ arithmetic = click.option(
     "--arithmetic",
     type=click.Choice(["real", "float32"]),
     help="What a proof covers: the network over the reals, or every float32 run of its file.",
+)
+verifying_method = click.option(
+    "--method",
+    type=click.Choice(["branch-and-bound", "enumerate"]),
+    default="branch-and-bound",
+    help="The first is the default, and the faster. The second checks and counts the network's star sets.",
 )
 gap = click.option(
     "--tolerance",

@@ -1,6 +1,5 @@
 """`preshrunk shrink`."""
 
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -77,9 +76,7 @@ def command(as_json: bool, **settings: Any) -> None:
 
 def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None:
     """Call `shrink` or `demo`. They are imported only now, because `--help` should not wait for JAX."""
-    if settings["threads"]:
-        # JAX and BLAS size their thread pools once, from the environment.
-        os.environ.update(dict.fromkeys(("PJRT_NPROC", "OPENBLAS_NUM_THREADS"), str(settings["threads"])))
+    options.limit_threads(settings["threads"])
     from preshrunk.shrinking.record import result_record
 
     with progress() as report:

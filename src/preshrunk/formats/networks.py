@@ -69,8 +69,18 @@ class NetworkFile:
 
 def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
     """Read an ONNX or .nnet file, gzipped or not. The tensors named in `hidden` become the first outputs."""
+    return decode_network(read_bytes(path), path, hidden)
+
+
+def self_contained(path: Path) -> bytes:
+    """The content of a file that has been loaded, with any external data inside it."""
     content = read_bytes(path)
-    read = _load_nnet if Path(path).name.lower().endswith((".nnet", ".nnet.gz")) else _load_onnx
+    return content if _is_nnet(path) else open_container(content, path.parent, ()).model.SerializeToString()
+
+
+def decode_network(content: bytes, path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
+    """As `load_network`, given what `path` holds."""
+    read = _load_nnet if _is_nnet(path) else _load_onnx
     try:
         for start, cause in _OTHER_FORMATS.items():
             if re.match(start, content):
@@ -100,6 +110,10 @@ def save_network(network: Network, path: PathLike) -> None:
     except InputError as error:
         raise InputError(error.cause, path) from error
     write_atomically(path, content)
+
+
+def _is_nnet(path: PathLike) -> bool:
+    return Path(path).name.lower().endswith((".nnet", ".nnet.gz"))
 
 
 def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:

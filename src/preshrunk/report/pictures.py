@@ -33,26 +33,32 @@ class Picture:
 
 
 def both_networks(job: Job, small: Network) -> Picture:
-    """Their decisions or values side by side, and where they differ."""
+    figure, caption = comparison(job.teacher, small, job.usage.choosing, job.decision)
+    return Picture(_as_uri(figure), caption)
+
+
+def comparison(
+    original: Network, small: Network, inputs: Floats, decision: Decision | None, plane: Plane | None = None
+) -> tuple[Figure, str]:
+    """Their decisions or values side by side, and where they differ, with a caption."""
     figure = Figure(figsize=(10, 3.8), layout="constrained")
-    inputs = job.usage.choosing
     if len(free := np.flatnonzero(np.ptp(inputs, axis=0))) == 1:
-        _draw_curves(figure, job.teacher, small, inputs, int(free[0]))
-        return Picture(_as_uri(figure), "The outputs of both networks.")
-    plane = liveliest_plane(job)
-    pixels = min(_MOST_PIXELS, int(np.sqrt(affordable_rows(job.teacher) / 4)))
-    before, after = (in_chunks(network, plane.points(pixels)) for network in (job.teacher, small))
+        _draw_curves(figure, original, small, inputs, int(free[0]))
+        return figure, "The outputs of both networks."
+    plane = plane or liveliest_plane(original, inputs, decision)
+    pixels = min(_MOST_PIXELS, int(np.sqrt(affordable_rows(original) / 4)))
+    before, after = (in_chunks(network, plane.points(pixels)) for network in (original, small))
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
-    if job.decision:
-        _draw_decisions(figure, plane, job.decision, before, after)
+    if decision:
+        _draw_decisions(figure, plane, decision, before, after)
     else:
         _draw_values(figure, plane, before, after)
     for panel in panels:
         panel.set_xlabel(plane.labels[0])
     panels[0].set_ylabel(plane.labels[1])
-    subject = "Decision regions" if job.decision else "The output that differs most"
+    subject = "Decision regions" if decision else "The output that differs most"
     why = " It was picked because the original varies most on it." if plane.caption else ""
-    return Picture(_as_uri(figure), f"{subject}. {plane.caption}{why}")
+    return figure, f"{subject}. {plane.caption}{why}"
 
 
 def both_loops(job: LoopJob, result: Shrunk) -> list[Picture]:

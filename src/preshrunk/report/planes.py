@@ -7,8 +7,9 @@ from itertools import combinations, islice
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.network import Network
 from preshrunk.report.tables import numbers
-from preshrunk.shrinking.job import Job
 
 _MOST_INPUTS_FOR_AXES = 16
 _PLANES_TRIED = 60
@@ -30,19 +31,28 @@ class Plane:
         """The centres of a square grid's pixels, row by row."""
         centres = (np.arange(pixels) + 0.5) / pixels
         a, b = np.meshgrid(*(low + centres * (high - low) for low, high in self.limits))
-        return self.origin + np.column_stack([a.ravel(), b.ravel()]) @ self.directions
+        return self.origin + np.column_stack(self._steps(a.ravel(), b.ravel())) @ self.directions
+
+    def _steps(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
+        return a, b
 
 
-def liveliest_plane(job: Job) -> Plane:
+class PolarPlane(Plane):
+    """Its directions are those of a distance and of a bearing in radians."""
+
+    def _steps(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
+        return np.hypot(a, b), np.arctan2(b, a)
+
+
+def liveliest_plane(original: Network, inputs: Floats, decision: Decision | None) -> Plane:
     """The one on which the original's decisions or outputs vary most. The small network has no say."""
 
     def variety(plane: Plane) -> float:
-        outputs = job.teacher(plane.points(_TRIAL_PIXELS))
-        if job.decision is None:
+        outputs = original(plane.points(_TRIAL_PIXELS))
+        if decision is None:
             return float(outputs.std(axis=0).mean())
-        return float(np.sqrt(np.bincount(job.decision.of(outputs))).sum())
+        return float(np.sqrt(np.bincount(decision.of(outputs))).sum())
 
-    inputs = job.usage.choosing
     free = np.flatnonzero(np.ptp(inputs, axis=0))
     planes = _along_axes(inputs, free) if 2 <= len(free) <= _MOST_INPUTS_FOR_AXES else _through_inputs(inputs)
     return max(islice(planes, _PLANES_TRIED), key=variety)

@@ -19,9 +19,9 @@ from preshrunk.training.imitation import TransferSet, affordable_rows
 from preshrunk.training.regions import Regions
 from preshrunk.training.safety import Safety
 from preshrunk.training.sampling import Sampler, in_chunks
+from preshrunk.training.students import ROWS_PER_STEP
 
 _SAFETY_BATCH = 64
-_ROWS_PER_STEP = 100
 _REGION_ROWS = 0.005
 _MOST_REGION_TESTS = 2**29
 _PROBED_ROWS = 4096
@@ -83,7 +83,7 @@ class Job:
     def transfer(self) -> TransferSet:
         """The teacher's answers, with those that violate a property moved to the nearest safe ones."""
         self.progress("Asking the original", None)
-        rows = min(_ROWS_PER_STEP * self.steps, affordable_rows(self.teacher))
+        rows = min(ROWS_PER_STEP * self.steps, affordable_rows(self.teacher))
         random = np.random.default_rng([self.seed, 3])
         if not (regions := self._repairable()):
             return TransferSet.draw(self.teacher, self.usage.sampler, rows, self.decision, random)

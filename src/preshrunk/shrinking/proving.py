@@ -46,7 +46,7 @@ def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verifi
     threads = max(1, job.threads // max(len(job.properties), 1))
 
     def verify(item: Property) -> Verification:
-        return _solve(item.problem, job.seed, min(seconds_each, clock.left), threads, None)
+        return settle(item.problem, job.seed, min(seconds_each, clock.left), threads, None)
 
     return _each(job, "Verifying the original", verify)
 
@@ -63,14 +63,14 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
 
     def verify(item: Property) -> Verification:
         problem = job.bind(item, file)
-        return _solve(problem, job.seed, clock.left, 1, branches + 10 * len(problem.query.cases))
+        return settle(problem, job.seed, clock.left, 1, branches + 10 * len(problem.query.cases))
 
     verifications = _each(job, f"Proving {student.hidden_neurons} neurons", verify)
     clock.is_up()  # on record, because a proof may have been cut short
     return Proof(content, file, verifications)
 
 
-def _solve(problem: Problem, seed: int, seconds: float, threads: int, branches: int | None) -> Verification:
+def settle(problem: Problem, seed: int, seconds: float, threads: int, branches: int | None) -> Verification:
     found = solve(
         problem.network,
         problem.query,

@@ -30,6 +30,8 @@ class Usage:
     measuring: dict[str, Samples]
     """For the figures that are reported, by what they are. Nothing else sees these."""
     domain: Sequence[Box]
+    training: Samples | None = None
+    """The given rows that the sampler varies."""
 
 
 def usage_of(
@@ -52,7 +54,7 @@ def usage_of(
         samplers.append(sample)
         choosing.append(sample(random, len(choosing[0]) if given else min(_CHOOSING_ROWS, most)))
         measuring["fresh uniform samples of the domain"] = Samples(sample(random, min(_MEASURING_ROWS, most)))
-    return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain)
+    return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain, training if given else None)
 
 
 def _split(given: Samples, random: np.random.Generator) -> list[Samples]:

@@ -34,11 +34,14 @@ class Differentiable:
         numbers = [([term.map.weight for term in layer.terms], layer.bias) for layer in network.layers]
         return Differentiable(network, numbers)
 
-    def logits(self, inputs: jax.Array) -> jax.Array:
+    def values(self, inputs: jax.Array) -> list[jax.Array]:
         values = [inputs]
         for index, layer in enumerate(self.graph.layers):
             values.append(_activate(layer.activation, self._affine(index, values)))
-        return values[-1]
+        return values
+
+    def logits(self, inputs: jax.Array) -> jax.Array:
+        return self.values(inputs)[-1]
 
     def intervals(self, lower: jax.Array, upper: jax.Array) -> Intervals:
         """Bounds on each row's box, with no care for rounding."""

@@ -36,10 +36,16 @@ class TransferSet:
     def draw(
         teacher: Network, sampler: Sampler, rows: int, decision: Decision | None, random: np.random.Generator
     ) -> "TransferSet":
-        """At least that many rows. Rare decisions count for more, or a student would do well without them."""
+        """At least that many rows."""
         batches = range(math.ceil(rows / _DRAWN_AT_ONCE))
         inputs = np.concatenate([sampler(random, _DRAWN_AT_ONCE).astype(np.float32) for _ in batches])
-        logits = in_chunks(jax.jit(Differentiable.of(teacher).logits), inputs)
+        return TransferSet.of(inputs, in_chunks(jax.jit(Differentiable.of(teacher).logits), inputs), decision)
+
+    @staticmethod
+    def of(inputs: np.ndarray, logits: np.ndarray, decision: Decision | None) -> "TransferSet":
+        """Rare decisions count for more, or a student would do well without them."""
+        with np.errstate(over="ignore"):
+            inputs, logits = np.asarray(inputs, np.float32), np.asarray(logits, np.float32)
         if not np.isfinite(logits).all():
             raise InputError("the network's outputs overflow float32 on its inputs, so it cannot be learnt.")
         weights = np.ones(len(inputs))

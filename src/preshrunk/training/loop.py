@@ -1,5 +1,6 @@
 """The training loop. What is learnt, and on which inputs, is up to its objectives."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +13,7 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.training.forward import Differentiable
-from preshrunk.training.optimizer import Soap
+from preshrunk.training.optimizer import Adam, Soap
 from preshrunk.training.trainable import Parameters, Trainable
 
 _BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
@@ -54,11 +55,17 @@ class Objective(Protocol):
 class Trainer:
     """Trains one student on the sum of the objectives. The same seed gives the same student."""
 
-    def __init__(self, student: Trainable, objectives: Sequence[Objective], seed: int) -> None:
+    def __init__(
+        self,
+        student: Trainable,
+        objectives: Sequence[Objective],
+        seed: int,
+        optimizer: type[Soap | Adam] = Soap,
+    ) -> None:
         self.random = np.random.default_rng(seed)
         self._student, self._objectives = student, objectives
         self._parameters = student.parameters()
-        self._optimizer = {key: Soap.start(matrix.shape) for key, matrix in self._parameters.items()}
+        self._optimizer = {key: optimizer.start(matrix.shape) for key, matrix in self._parameters.items()}
         self._logits = jax.jit(
             lambda view, parameters, at: view(student.at(parameters), at), static_argnums=0
         )
@@ -72,18 +79,25 @@ class Trainer:
         length = min(_LONGEST_LESSON, math.ceil(bursts / _FEWEST_LESSONS))
         for burst in range(bursts):
             if burst % length == 0:
-                self._lessons = [objective.lesson(self, length * _BURST) for objective in self._objectives]
-                self._tables = jax.device_put([(lesson.inputs, lesson.targets) for lesson in self._lessons])
+                self._prepare_lessons(length * _BURST)
             picks = [lesson.picks.reshape(length, _BURST, -1)[burst % length] for lesson in self._lessons]
             done = hurry(burst / bursts) + (np.arange(_BURST) + 0.5) / (bursts * _BURST)
             if done[0] >= 1:
                 return
-            rates = rate * np.minimum(done / _WARM_UP, (1 - done) / _COOL_DOWN).clip(0, 1)
-            *state, finite = self._burst(self._parameters, self._optimizer, self._tables, picks, rates)
-            if not finite:
-                raise InputError("training diverged: the network's values are too large for float32.")
-            self._parameters, self._optimizer = state
+            self._advance(picks, rate * np.minimum(done / _WARM_UP, (1 - done) / _COOL_DOWN).clip(0, 1))
             yield float(done[-1])
+
+    def epoch(self, steps: int, rate: float) -> None:
+        """One lesson at a constant rate."""
+        self._prepare_lessons(steps)
+        self._advance([lesson.picks for lesson in self._lessons], np.full(steps, rate))
+
+    def fork(self, network: Network, objectives: Sequence[Objective], seed: int) -> "Trainer":
+        """A trainer that shares this one's compiled code. The graph and the losses must be the same."""
+        other = copy.copy(self)
+        other.random, other._objectives = np.random.default_rng(seed), objectives
+        other.continue_from(network)
+        return other
 
     def network(self) -> Network:
         return self._student.network(self._parameters)
@@ -111,6 +125,16 @@ class Trainer:
     ) -> Floats:
         """Move each point, within its own bounds, so as to lower `direction · logits`."""
         return np.asarray(self._attack(view, self._parameters, points, directions, lower, upper))
+
+    def _prepare_lessons(self, steps: int) -> None:
+        self._lessons = [objective.lesson(self, steps) for objective in self._objectives]
+        self._tables = jax.device_put([(lesson.inputs, lesson.targets) for lesson in self._lessons])
+
+    def _advance(self, picks: list[np.ndarray], rates: Floats) -> None:
+        *state, finite = self._burst(self._parameters, self._optimizer, self._tables, picks, rates)
+        if not finite:
+            raise InputError("training diverged: the network's values are too large for float32.")
+        self._parameters, self._optimizer = state
 
     def _take_steps(
         self,

@@ -37,6 +37,7 @@ class DecisionLoss:
     decision: Decision
     temperature: float
     sharpening: float
+    """1 gives soft labels, and infinity hard ones."""
     value_weight: float
 
     @property
@@ -47,7 +48,10 @@ class DecisionLoss:
 
     def __call__(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
         coldness = self.decision.sign / self.temperature
-        choice = jax.nn.softmax(self.sharpening * coldness * wanted)
+        if self.sharpening == np.inf:
+            choice = jax.nn.one_hot((coldness * wanted).argmax(axis=1), wanted.shape[1])
+        else:
+            choice = jax.nn.softmax(self.sharpening * coldness * wanted)
         cross_entropy = -(choice * jax.nn.log_softmax(coldness * logits)).sum(axis=1)
         return cross_entropy + self.value_weight * ValueLoss(self.scale)(logits, wanted)
 

@@ -1,4 +1,4 @@
-"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradients."""
+"""Adam, and SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradients."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 _MOMENTUM = 0.97
 _MEMORY = 0.99
+_ADAM_BETAS, _ADAM_EPSILON = (0.9, 0.999), 1e-7
 _LONGEST_ROTATED_SIDE = 260  # beyond it, rotating costs more than the gradient
 
 
@@ -48,6 +49,30 @@ class Soap(NamedTuple):
         (left, left_overlap), (right, right_overlap) = _refresh(self.left), _refresh(self.right)
         variance = _rotate(left_overlap, self.variance, right_overlap)
         return self._replace(variance=variance, left=left, right=right)
+
+
+class Adam(NamedTuple):
+    """Plain Adam for one matrix, with the constants of Keras."""
+
+    steps: jax.Array
+    momentum: jax.Array
+    variance: jax.Array
+
+    @staticmethod
+    def start(shape: tuple[int, ...]) -> "Adam":
+        zeros = np.zeros(shape, np.float32)
+        return Adam(*jax.device_put((np.float32(0), zeros, zeros)))
+
+    def step(self, gradient: jax.Array) -> tuple[jax.Array, "Adam"]:
+        first, second = _ADAM_BETAS
+        steps = self.steps + 1
+        momentum = _blend(self.momentum, gradient, first)
+        variance = _blend(self.variance, gradient**2, second)
+        unbiasing = jnp.sqrt(1 - second**steps) / (1 - first**steps)
+        return unbiasing * momentum / (jnp.sqrt(variance) + _ADAM_EPSILON), Adam(steps, momentum, variance)
+
+    def rebased(self) -> "Adam":
+        return self
 
 
 def _first_basis(length: int) -> _Basis | None:

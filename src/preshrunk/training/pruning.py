@@ -36,21 +36,14 @@ class Pruner:
     def network(self) -> Network:
         """The student without the removed neurons."""
         self.keep_up(1)
-        wide = self._trainer.network()
-        kept = [np.ones(wide.input_size, bool), *self._kept, np.ones(wide.output_size, bool)]
-        weights, biases = _matrices(wide)
-        return _chain(
-            wide,
-            [weight[kept[index + 1]][:, kept[index]] for index, weight in enumerate(weights)],
-            [bias[kept[index + 1]] for index, bias in enumerate(biases)],
-        )
+        return keeping(self._trainer.network(), self._kept)
 
     def _cut_to(self, neurons: int) -> None:
         """Each cut takes the neuron whose best linear stand-in, from its own layer, costs the least loss."""
         if sum(map(np.sum, self._kept)) <= neurons:
             return
         network = self._trainer.network()
-        weights, biases = _matrices(network)
+        weights, biases = matrices(network)
         inverses, sensitivities = _curvature(network, *self._trainer.loss_gradients(_PROBED_STEPS))
         while sum(map(np.sum, self._kept)) > neurons:
             _, layer, neuron = min(
@@ -86,7 +79,18 @@ def _curvature(network: Network, inputs: Floats, gradients: Floats) -> tuple[lis
     return inverses[::-1], sensitivities[::-1]
 
 
-def _matrices(chain: Network) -> tuple[list[Floats], list[Floats]]:
+def keeping(chain: Network, hidden: Sequence[np.ndarray]) -> Network:
+    """With only these neurons of each hidden layer."""
+    kept = [np.ones(chain.input_size, bool), *hidden, np.ones(chain.output_size, bool)]
+    weights, biases = matrices(chain)
+    return _chain(
+        chain,
+        [weight[kept[index + 1]][:, kept[index]] for index, weight in enumerate(weights)],
+        [bias[kept[index + 1]] for index, bias in enumerate(biases)],
+    )
+
+
+def matrices(chain: Network) -> tuple[list[Floats], list[Floats]]:
     return [layer.terms[0].map.weight for layer in chain.layers], [layer.bias for layer in chain.layers]
 
 

@@ -58,6 +58,20 @@ class Trainable:
                     fan_in = np.ones(term.map.weight[0].size)
                     self._units[index, place] = _Units(0 * fan_in, shared_scale(read)[0] * fan_in, gain)
 
+    @staticmethod
+    def plain(chain: Network) -> "Trainable":
+        """For dense chains of this shape. The parameters are the weights themselves, as in other tools."""
+        maps = [layer.terms[0].map for layer in chain.layers]
+        zero = Network.dense(
+            [0 * linear.weight for linear in maps], [0 * layer.bias for layer in chain.layers]
+        )
+        plain = Trainable(replace(chain, layers=zero.layers), np.zeros((1, chain.input_size)), np.ones(()))
+        plain._units = {
+            (index, 0): _Units(np.zeros(linear.inputs), np.ones(linear.inputs), np.ones(()))
+            for index, linear in enumerate(maps)
+        }
+        return plain
+
     def parameters(self, network: Network | None = None) -> Parameters:
         """Those of the start, or of a network with the same graph. A layer's first map takes its bias."""
         parameters = {}

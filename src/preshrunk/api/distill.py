@@ -1,0 +1,148 @@
+"""Training a student, with no properties."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from preshrunk.analysis.binding import network_of, notes_of
+from preshrunk.analysis.economy import Economy, measure_economy
+from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.sources import NetworkSource, open_network, path_of
+from preshrunk.api.verify import check_limits
+from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
+from preshrunk.formats.networks import as_file, save_network
+from preshrunk.model.decision import decision_for
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.shrinking.candidates import Size
+from preshrunk.shrinking.distiller import Distiller
+from preshrunk.shrinking.usage import usage_of
+from preshrunk.training.convolutional import Layout
+from preshrunk.training.curves import Score
+from preshrunk.training.recipe import Recipe
+
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Distilled:
+    """A student, and how it compares with the original. Every figure is measured, and none is proved."""
+
+    network: Network = field(repr=False)
+    """With its weights as they are in an ONNX file."""
+    original: Network = field(repr=False)
+    recipe: Recipe
+    measurements: Mapping[str, Fidelity]
+    """By the inputs that they were measured on, which played no part in training or stopping."""
+    economy: Economy
+    curve: tuple[Score, ...] = field(repr=False)
+    path: Path | None
+    notes: tuple[str, ...]
+    seconds: float
+
+    @property
+    def fidelity(self) -> Fidelity:
+        """On the held-out rows if inputs were given, and otherwise on the domain."""
+        return next(iter(self.measurements.values()))
+
+
+def distill(
+    network: NetworkSource,
+    output: PathLike | None = None,
+    *,
+    domain: DomainSource | None = None,
+    inputs: SampleSource | None = None,
+    decision: str | None = None,
+    hidden: Sequence[int] | None = None,
+    neurons: int | None = None,
+    channels: Sequence[int] | None = None,
+    recipe: Recipe | None = None,
+    curves: PathLike | None = None,
+    seed: int = 0,
+    progress: Progress = quiet,
+) -> Distilled:
+    """Train a student to follow `network` on `domain` or `inputs`, and write it to `output` if that is given.
+
+    The size is `neurons`, or else `hidden` widths after any convolutions of `channels`. `curves` is a picture
+    file for the learning curves. Raises InputError for a file or an option that cannot be used, and for a run
+    that diverges. Nothing is written then.
+    """
+    started = time.monotonic()
+    check_limits(None, None, seed)
+    _check_outputs(output, curves, [path for path in map(path_of, (network, domain, inputs)) if path])
+    if domain is None and inputs is None:
+        raise InputError(
+            "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE."
+        )
+    source = open_network(network)
+    teacher = network_of(source)
+    rule = decision_for(teacher, decision)
+    size = _size(teacher, hidden, neurons, channels)
+    boxes = () if domain is None else open_domain(domain, teacher.input_size)
+    usage = usage_of(
+        teacher, boxes, None if inputs is None else open_samples(inputs, teacher.input_size), seed
+    )
+    distiller = Distiller(teacher, usage, rule, size, recipe or Recipe())
+
+    student = distiller.train(seed, progress)
+    progress("Measuring", None)
+    file = as_file(student.network)
+    measurements = {
+        on: measure_fidelity(teacher, file.network, samples.inputs, rule, samples.labels)
+        for on, samples in usage.measuring.items()
+    }
+    if not all(math.isfinite(each.largest_error) for each in measurements.values()):
+        raise InputError("training diverged: the student's outputs are not finite.")
+    if output is not None:
+        save_network(student.network, output)
+    if curves is not None:
+        from preshrunk.report.curves import learning_curves
+
+        write_atomically(curves, learning_curves(student.curve, Path(curves).suffix[1:].lower()))
+    return Distilled(
+        network=file.network,
+        original=teacher,
+        recipe=distiller.recipe,
+        measurements=measurements,
+        economy=measure_economy(teacher, file.network, usage.choosing),
+        curve=student.curve,
+        path=None if output is None else Path(output),
+        notes=notes_of(source) + _notes(distiller.recipe, teacher, rule is not None),
+        seconds=time.monotonic() - started,
+    )
+
+
+def _check_outputs(output: PathLike | None, curves: PathLike | None, inputs: list[Path]) -> None:
+    if curves is not None and Path(curves).suffix.lower() not in _PICTURE_SUFFIXES:
+        raise InputError(f"the name of the curves must end in {', '.join(_PICTURE_SUFFIXES)}.", curves)
+    paths = [Path(path) for path in (output, curves) if path is not None]
+    for path in paths:
+        refuse_overwrite(path, inputs)
+        if path.is_dir():
+            raise InputError("this is a folder. Name a file.", path)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("the network and the curves need a file each.", curves)
+
+
+def _size(
+    teacher: Network, hidden: Sequence[int] | None, neurons: int | None, channels: Sequence[int] | None
+) -> Size:
+    if (neurons is None) == (hidden is None and channels is None):
+        raise InputError("give one size: --neurons N, or else --hidden A,B,... with perhaps --channels.")
+    if channels is not None:
+        return Layout.exactly(teacher, channels, hidden or ())
+    return tuple(hidden or ()) if neurons is None else neurons
+
+
+def _notes(recipe: Recipe, teacher: Network, decides: bool) -> tuple[str, ...]:
+    if recipe.loss in ("soft", "hard"):
+        return (
+            f"The {recipe.loss} loss teaches decisions only. The outputs are not in the original's units.",
+        )
+    if not decides and teacher.output_size > 1:
+        return ("The outputs were read as values. For agreement and accuracy, give --decision.",)
+    return ()

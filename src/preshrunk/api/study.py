@@ -1,0 +1,136 @@
+"""A grid of shrinking and verifying."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from preshrunk.api.demo import xor_teacher
+from preshrunk.api.study_plan import Planner
+from preshrunk.api.verify import check_limits, load_verifier, log_warning
+from preshrunk.formats.files import PathLike, write_atomically
+from preshrunk.formats.networks import encode_network
+from preshrunk.formats.study_file import read_study
+from preshrunk.formats.study_folder import Record, StudyFolder
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.report.curves import encode_figure
+from preshrunk.report.sweeps import Setting, settings_of, sweep_figures
+from preshrunk.studies.cells import ORIGINAL
+from preshrunk.studies.regions import plane_of, regions_figure
+from preshrunk.studies.table import rows_of
+from preshrunk.studies.workers import Tasks, run_locally, run_on_cluster
+from preshrunk.verifier import available_cores
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Studied:
+    rows: tuple[Record, ...] = field(repr=False)
+    """The table: one for each cell and property."""
+    settings: tuple[Setting, ...] = field(repr=False)
+    """The students' rows, grouped over their seeds."""
+    table: Path
+    figures: tuple[Path, ...]
+    cells: int
+    """With one for each original. A cell that is in two sweeps counts once."""
+    ran: int
+    """The other cells had been finished before."""
+    failed: int
+    seconds: float
+
+
+def study(
+    file: PathLike,
+    output: PathLike,
+    *,
+    files: PathLike | None = None,
+    scheduler: str | None = None,
+    threads: int | None = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Studied:
+    """Run a study's cells, except those that the folder `output` holds, and write its table and figures.
+
+    Paths in the study start at `files`, or else beside it. Cells run on `threads` local cores, or on the Dask
+    cluster of `scheduler`. Raises InputError for a file or an option that cannot be used. A cell that fails
+    raises nothing, and is a row with its reason.
+    """
+    started = time.monotonic()
+    check_limits(None, threads, 0)
+    stated = read_study(file)
+    planner = Planner(Path(file), Path(files or Path(file).parent), lambda: _xor(Path(output), progress))
+    plan = {sweep.name: planner.cells(sweep) for sweep in stated.sweeps}
+    tasks = {cell.key(subject): (subject, cell) for cells in plan.values() for subject, cell in cells}
+    try:
+        planes = {subject: plane_of(stated.plane, subject) for subject in {s for s, _ in tasks.values()}}
+    except InputError as error:
+        raise InputError(error.cause, file) from error
+
+    folder = StudyFolder(Path(output), [file, *planner.inputs])
+    records = _resume(folder, tasks, announce)
+    left = {key: task for key, task in tasks.items() if key not in records}
+    if left:
+        if not scheduler:
+            load_verifier(announce)  # or each worker would compile it
+        progress(f"Running {len(left):,} cells", 0)
+        outcomes = (
+            run_on_cluster(left, scheduler) if scheduler else run_locally(left, threads or available_cores())
+        )
+        for count, (key, (record, network, is_final)) in enumerate(outcomes, 1):
+            records[key] = folder.store(key, record, network) if is_final else record
+            progress(f"Finished {count:,} of {len(left):,} cells", count / len(left))
+
+    rows = {
+        name: [row for task in cells for row in rows_of(name, *task, records)] for name, cells in plan.items()
+    }
+    table = folder.write_table(all_rows := tuple(row for own in rows.values() for row in own))
+    progress("Drawing", None)
+    settings, figures = [], {}
+    for sweep in stated.sweeps:
+        varying = [key for key, values in sweep.axes.items() if len(values) > 1 and key != "seed"]
+        own = settings_of(sweep.name, varying, (row for row in rows[sweep.name] if row["method"] != ORIGINAL))
+        settings += own
+        if typical := _typical_student(own):
+            subject = tasks[typical["cell"]][0]
+            figure = regions_figure(subject, folder.path / typical["file"], planes[subject])
+            figures[f"regions-{sweep.name}.png"] = encode_figure(figure)
+    figures |= sweep_figures(settings)
+    return Studied(
+        rows=all_rows,
+        settings=tuple(settings),
+        table=table,
+        figures=tuple(folder.write(f"figures/{name}", content) for name, content in figures.items()),
+        cells=len(tasks),
+        ran=len(left),
+        failed=sum(record["status"] != "done" for record in records.values()),
+        seconds=time.monotonic() - started,
+    )
+
+
+def _resume(folder: StudyFolder, tasks: Tasks, announce: Callable[[str], None]) -> dict[str, Record]:
+    records = {key: record for key in tasks if (record := folder.finished(key))}
+    earlier = folder.begin(tasks)
+    if earlier is not None and earlier != tasks.keys():
+        announce(
+            f"The study or its files have changed: {len(tasks.keys() - earlier):,} cells are new, and "
+            f"{len(earlier - tasks.keys()):,} are no longer in it. Their files stay in the folder."
+        )
+    if records:
+        announce(f"{len(records):,} of {len(tasks):,} cells are finished already.")
+    return records
+
+
+def _xor(folder: Path, progress: Progress) -> Path:
+    if not (path := folder / "networks" / "xor.onnx").exists():
+        write_atomically(path, encode_network(xor_teacher(0, progress)))
+    return path
+
+
+def _typical_student(settings: Sequence[Setting]) -> Mapping | None:
+    """The median one of the closest setting."""
+
+    def distance(row: Mapping) -> float:
+        return -row["agreement"] if row["agreement"] is not None else row["rms_error"] or 0
+
+    middles = [sorted(cells, key=distance)[len(cells) // 2] for each in settings if (cells := each.cells)]
+    return min(middles, key=distance, default=None)

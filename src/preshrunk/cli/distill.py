@@ -1,0 +1,103 @@
+"""`preshrunk distill`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import preshrunk
+from preshrunk.cli import options
+from preshrunk.cli.terminal import aligned, progress
+
+if TYPE_CHECKING:
+    from preshrunk.api.distill import Distilled
+
+_COUNT = click.IntRange(min=1)
+_POSITIVE = options.FiniteRange(min=0, min_open=True)
+
+
+@click.command("distill")
+@click.argument("network", type=options.PATH, metavar="NET")
+@options.output("OUT.onnx", "The file for the student.")
+@options.domain
+@options.inputs
+@options.decision
+@options.hidden
+@options.neurons
+@options.channels
+@click.option("--preset", default="best", metavar="P", help="best (the default), or thesis.")
+@click.option("--loss", metavar="L", help="margins (the default), soft, hard, squared or features.")
+@click.option("--temperature", type=_POSITIVE, metavar="T", help="Of the soft loss, in the outputs' units.")
+@click.option(
+    "--alpha",
+    type=options.FiniteRange(0, 1),
+    default=0.0,
+    metavar="A",
+    help="The true labels' share of the loss.",
+)
+@click.option(
+    "--transfer", default="fresh", metavar="S", help="fresh (the default), inputs, mixes or search."
+)
+@click.option("--samples", type=_COUNT, metavar="N", help="Train on a fixed set of N inputs.")
+@click.option("--prune", is_flag=True, help="Start from NET, and prune it by magnitude with retraining.")
+@click.option("--rate", type=_POSITIVE, metavar="R", help="The learning rate.")
+@click.option("--training-steps", type=_COUNT, metavar="N", help="Train for N steps.")
+@click.option("--epochs", type=_COUNT, metavar="N", help="With the thesis preset: at most N epochs.")
+@click.option(
+    "--patience", type=_COUNT, metavar="N", help="With the thesis preset: stop after N with no gain."
+)
+@click.option(
+    "--curves", type=options.PATH, metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf."
+)
+@options.threads
+@options.seed
+@options.as_json
+def command(as_json: bool, threads: int | None, **settings: Any) -> None:
+    """Train a small network to follow NET. Nothing is proved about it: `shrink` does that.
+
+    \b
+    Example:
+      preshrunk distill net.onnx -o small.onnx --hidden 50,50,50,50 \\
+          --domain domain.vnnlib --decision argmin
+    """
+    options.limit_threads(threads)
+    from preshrunk.cli.figures import show
+
+    recipe = preshrunk.Recipe(**{field.name: settings.pop(field.name) for field in fields(preshrunk.Recipe)})
+    with progress() as report:
+        result = preshrunk.distill(recipe=recipe, progress=report, **settings)
+    show(as_json, _record(result), _lines(result), result.notes)
+
+
+def _record(result: "Distilled") -> dict[str, Any]:
+    return {
+        "path": str(result.path),
+        "hidden_widths": result.network.hidden_widths,
+        "original_hidden_widths": result.original.hidden_widths,
+        "recipe": asdict(result.recipe),
+        **asdict(result.economy),
+        "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
+        "curve": [asdict(score) for score in result.curve],
+        "notes": result.notes,
+        "seconds": result.seconds,
+    }
+
+
+def _lines(result: "Distilled") -> Iterator[str]:
+    from preshrunk.report import tables
+
+    economy, small = result.economy, result.network
+    yield (
+        f"Trained {small.hidden_neurons} neurons ({','.join(map(str, small.hidden_widths))}), from "
+        f"{result.original.hidden_neurons}, for {result.curve[-1].steps:,} steps in {result.seconds:.1f} s."
+    )
+    yield (
+        f"Compression {economy.compression:.3g}× ({economy.original_parameters:,} to {economy.parameters:,} "
+        f"parameters); speed-up {economy.speed_up:.2g}× in onnxruntime."
+    )
+    for on, fidelity in result.measurements.items():
+        heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
+        yield from aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])
+    yield ""
+    yield f"network: {result.path}"

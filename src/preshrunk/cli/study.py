@@ -1,0 +1,71 @@
+"""`preshrunk study`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean, median
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import preshrunk
+from preshrunk.cli import options
+from preshrunk.cli.terminal import aligned, notice, progress
+
+if TYPE_CHECKING:
+    from preshrunk.api.study import Studied
+    from preshrunk.report.sweeps import Setting
+
+
+@click.command("study")
+@click.argument("file", type=options.PATH, metavar="STUDY.toml")
+@options.output("DIR", "The folder for the table, the networks and the figures. A run resumes from it.")
+@click.option(
+    "--files", type=options.PATH, metavar="DIR", help="Where the study's paths start. By default, beside it."
+)
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Run the cells on this Dask cluster, as tcp://HOST:PORT."
+)
+@options.threads
+@options.as_json
+def command(file: Path, as_json: bool, **settings: Any) -> None:
+    """Shrink and verify over the grid of settings in STUDY.toml.
+
+    \b
+    Example:
+      preshrunk study examples/thesis/sweeps.toml --files acasxu -o sweeps
+    """
+    options.limit_threads(1)  # each core runs cells of its own
+    from preshrunk.cli.figures import show
+
+    with progress() as report:
+        result = preshrunk.study(file, progress=report, announce=notice, **settings)
+    record = {
+        **{key: getattr(result, key) for key in ("cells", "ran", "failed", "seconds")},
+        "table": str(result.table),
+        "figures": list(map(str, result.figures)),
+    }
+    reasons = dict.fromkeys(row["reason"] for row in result.rows if row["status"] != "done")
+    show(as_json, record, _lines(result), [f"a cell failed: {reason}" for reason in reasons])
+
+
+def _lines(result: "Studied") -> Iterator[str]:
+    yield f"{result.cells:,} cells, {result.failed:,} failed. {result.ran:,} ran in {result.seconds:.0f} s."
+    header = ("Sweep", "Setting", "Done", "Failed", "Mean closeness", "Median s to verify", "Miss rate")
+    yield from aligned([header, *map(_summary, result.settings)])
+    yield ""
+    yield f"table:   {result.table}"
+    yield f"figures: {result.figures[0].parent}"
+
+
+def _summary(setting: "Setting") -> tuple[str, ...]:
+    closeness, seconds, misses = setting.closeness, setting.total_seconds, setting.miss_rates.values()
+    style = "{:.2%} agree" if setting.measure == "agreement" else "{:.3g} RMS"
+    return (
+        setting.sweep,
+        setting.label,
+        str(len(setting.cells)),
+        str(setting.failed),
+        style.format(mean(closeness)) if closeness else "",
+        f"{median(seconds):.3g}" if seconds else "",
+        f"{mean(misses):.2f}" if misses else "",
+    )

@@ -1,0 +1,175 @@
+"""Training students by a recipe, with no properties."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.shrinking.candidates import Size
+from preshrunk.shrinking.usage import Usage
+from preshrunk.training import students
+from preshrunk.training.convolutional import Layout, convolutional_student
+from preshrunk.training.curves import Curve, Score
+from preshrunk.training.imitation import TransferSet, affordable_rows
+from preshrunk.training.loop import Trainer
+from preshrunk.training.magnitude import magnitude_pruned, pruning_rounds
+from preshrunk.training.methods import recipe_loss, recipe_objectives, with_labels
+from preshrunk.training.objectives import SMALL_BATCH
+from preshrunk.training.optimizer import Adam
+from preshrunk.training.pruning import Pruner
+from preshrunk.training.recipe import Recipe
+from preshrunk.training.sampling import in_chunks, mixes
+from preshrunk.training.trainable import Trainable
+
+_VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.2, 8192
+_SCALING_ROWS = 2048
+_MOST_NUMBERS = 2**28
+_SCORES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Student:
+    network: Network
+    curve: tuple[Score, ...]
+    """It starts before the first step. With the thesis preset, there is a score for each epoch."""
+
+
+class Distiller:
+    """One teacher, size and recipe. A student depends on its seed alone, and not on those before it."""
+
+    def __init__(
+        self, teacher: Network, usage: Usage, decision: Decision | None, size: Size, recipe: Recipe
+    ) -> None:
+        self.recipe = recipe = recipe.completed(decision)
+        if isinstance(size, int) and not recipe.prune:
+            size = Layout.within(teacher, size) or size
+        _check(recipe, teacher, usage, size)
+        self._teacher, self._usage, self._decision, self._size = teacher, usage, decision, size
+        self._rounds = pruning_rounds(teacher, size) if recipe.prune and not isinstance(size, Layout) else []
+        self._steps = recipe.training_steps or students.DEFAULT_STEPS
+        typical = self._labelled(usage.choosing[:_SCALING_ROWS]).logits.astype(float)
+        self._loss = recipe_loss(recipe, teacher, typical, decision)
+        self._compiled_loss = jax.jit(self._loss)
+        self._untrained: dict[tuple[int, ...], Trainer] = {}
+
+    def train(self, seed: int, progress: Progress = quiet) -> Student:
+        """Raises InputError if the training diverges."""
+        progress("Asking the original", None)
+        random = np.random.default_rng([seed, 3])
+        transfer, held_out = self._transfer_set(random), self._usage.choosing
+        rows = min(math.ceil(_VALIDATION_SHARE * len(transfer.inputs)), _MOST_VALIDATION_ROWS, len(held_out))
+        validation = self._labelled(held_out[random.choice(len(held_out), rows, replace=False)])
+        curve = Curve(transfer, validation, self._compiled_loss, self._decision)
+
+        def fit(start: Network, narrowing: tuple[int, list[int]] | None = None) -> Network:
+            trainer = self._trainer(start, transfer, seed)
+            pruner = narrowing and Pruner(trainer, *narrowing)
+            curve.record(trainer, 0)
+            in_epochs = self.recipe.in_epochs
+            for done in self._epochs(trainer, transfer, curve) if in_epochs else self._anneal(trainer, curve):
+                if pruner:
+                    pruner.keep_up(done)
+                progress(f"Training (validation loss {curve.scores[-1].validation_loss:.3g})", done)
+            return (pruner or trainer).network()
+
+        if self._rounds:
+            network = self._teacher
+            for widths in self._rounds:
+                network = fit(magnitude_pruned(network, widths))
+        else:
+            network = fit(*self._fresh(transfer, seed))
+        curve.refuse_divergence()
+        return Student(network, tuple(curve.scores))
+
+    def _transfer_set(self, random: np.random.Generator) -> TransferSet:
+        recipe, given = self.recipe, self._usage.training
+        if given and recipe.transfer == "inputs":
+            return self._labelled(random.permutation(given.inputs)[: recipe.samples])
+        sampler = mixes(given.inputs) if given and recipe.transfer == "mixes" else self._usage.sampler
+        if recipe.samples:
+            return self._labelled(sampler(random, recipe.samples))
+        rows = min(students.ROWS_PER_STEP * self._steps, affordable_rows(self._teacher))
+        return TransferSet.draw(self._teacher, sampler, rows, self._decision, random)
+
+    def _labelled(self, inputs: Floats) -> TransferSet:
+        return TransferSet.of(inputs, in_chunks(self._teacher.logits, inputs), self._decision)
+
+    def _fresh(self, transfer: TransferSet, seed: int) -> tuple[Network, tuple[int, list[int]] | None]:
+        """The untrained student, and what to narrow it to."""
+        if isinstance(self._size, Layout):
+            return convolutional_student(self._teacher, self._size, transfer, seed), None
+        if self.recipe.in_epochs and isinstance(self._size, tuple):
+            return students.glorot_student(self._teacher, self._size, seed), None
+        wide, neurons, least = students.wide_student(self._teacher, self._size, transfer, seed)
+        return wide, (neurons, least)
+
+    def _trainer(self, start: Network, transfer: TransferSet, seed: int) -> Trainer:
+        recipe, usage = self.recipe, self._usage
+        objectives = recipe_objectives(recipe, self._teacher, transfer, self._loss, usage.domain)
+        if recipe.alpha and usage.training and self._decision:
+            objectives = with_labels(
+                objectives, recipe.alpha, usage.training, self._decision, start.output_size
+            )
+        if not recipe.in_epochs:
+            sample = transfer.inputs[:_SCALING_ROWS].astype(float)
+            return Trainer(Trainable(start, sample, self._loss.output_units), objectives, seed)
+        # Compiling takes longer than these students train, so those of one shape share it.
+        if start.hidden_widths not in self._untrained:
+            self._untrained[start.hidden_widths] = Trainer(Trainable.plain(start), objectives, seed, Adam)
+        return self._untrained[start.hidden_widths].fork(start, objectives, seed)
+
+    def _epochs(self, trainer: Trainer, transfer: TransferSet, curve: Curve) -> Iterator[float]:
+        """Stops once the validation loss has not fallen for `patience` epochs, and keeps the last weights."""
+        rate, epochs, patience = self.recipe.rate, self.recipe.epochs, self.recipe.patience
+        assert rate and epochs and patience
+        steps, best, best_epoch = math.ceil(len(transfer.inputs) / SMALL_BATCH), math.inf, 0
+        for epoch in range(epochs):
+            trainer.epoch(steps, rate)
+            if (loss := curve.record(trainer, steps).validation_loss) < best:
+                best, best_epoch = loss, epoch
+            yield (epoch + 1) / epochs
+            if epoch - best_epoch >= patience:
+                return
+
+    def _anneal(self, trainer: Trainer, curve: Curve) -> Iterator[float]:
+        steps = self.recipe.training_steps or students.affordable_steps(trainer.network(), self._steps)
+        steps = math.ceil(steps / max(len(self._rounds), 1))
+        rate = self.recipe.rate or (students.TUNING_RATE if self._rounds else students.FRESH_RATE)
+        recorded = 0
+        for done in trainer.train(steps, rate):
+            yield done
+            if done * steps - recorded >= steps / _SCORES and (now := round(done * steps)) < steps:
+                curve.record(trainer, now - recorded)
+                recorded = now
+        curve.record(trainer, steps - recorded)
+
+
+def _check(recipe: Recipe, teacher: Network, usage: Usage, size: Size) -> None:
+    if isinstance(size, Layout):
+        if recipe.prune or recipe.in_epochs:
+            raise InputError("pruning and the thesis preset make dense students. Give hidden widths alone.")
+    else:
+        students.check_widths((size,) if isinstance(size, int) else size)
+    if recipe.in_epochs and isinstance(size, int) and not recipe.prune:
+        raise InputError(
+            "the thesis preset does not choose a shape. Give hidden widths, such as 50,50,50,50."
+        )
+    if recipe.transfer in ("inputs", "mixes") and not usage.training:
+        raise InputError(
+            f"the transfer set {recipe.transfer!r} is made of real inputs. Give a file of inputs."
+        )
+    if (recipe.samples or 0) * (teacher.input_size + teacher.output_size) > _MOST_NUMBERS:
+        raise InputError(f"a transfer set is limited to {_MOST_NUMBERS:,} numbers. Ask for fewer samples.")
+    if recipe.alpha:
+        labels = usage.training and usage.training.labels
+        if labels is None:
+            raise InputError("alpha mixes in true labels. Give inputs that have labels, or leave it out.")
+        if labels.min() < 0 or labels.max() >= teacher.output_size:
+            raise InputError(f"with alpha, each label must name an output: 0 to {teacher.output_size - 1}.")

@@ -1,0 +1,1 @@
+"""Grids of shrinking and verifying, on local cores or on a cluster."""

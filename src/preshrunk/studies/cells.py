@@ -1,0 +1,120 @@
+"""A cell: one way to shrink one network. It holds all that it needs, so a worker reads no file."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from preshrunk.abstraction.names import METHODS
+from preshrunk.formats.samples import Samples
+from preshrunk.formats.vnnlib import format_query
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.model.query import Box, Query
+from preshrunk.training.recipe import Recipe
+from preshrunk.training.students import check_widths
+
+ORIGINAL = "original"
+
+_DISTILLING = ("distill", "prune")
+_RECIPE_KEYS = tuple(field.name for field in fields(Recipe) if field.name != "prune")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Subject:
+    """A network, where it is used, and what to verify."""
+
+    name: str
+    content: bytes = field(repr=False)
+    properties: Mapping[str, Query] = field(repr=False)
+    domain: tuple[Box, ...] = field(repr=False)
+    inputs: Samples | None = field(repr=False)
+    decision: Decision | None
+    branches: int = 1_000_000
+    timeout: float = 600.0
+
+    @cached_property
+    def key(self) -> str:
+        """It follows from what the files hold, and not from where they are."""
+        arrays = (self.inputs.inputs, self.inputs.labels) if self.inputs else ()
+        return _digest(
+            [
+                [
+                    hashlib.sha256(part).hexdigest()
+                    for part in (self.content, *(a.tobytes() for a in arrays if a is not None))
+                ],
+                {name: format_query(query) for name, query in self.properties.items()},
+                [(box.lower, box.upper) for box in self.domain],
+                [self.decision, self.branches, self.timeout],
+            ]
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Subject) and self.key == other.key
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    method: str = ORIGINAL
+    size: int | tuple[int, ...] | None = None
+    recipe: Recipe | None = None
+    """For distilling. Of it, `shrink` takes the training steps, and an abstraction the samples."""
+    seed: int | None = None
+
+    @staticmethod
+    def of(point: Mapping[str, Any], decision: Decision | None) -> "Cell":
+        """The cell at a point of a sweep's grid, without the settings that its method has no use for."""
+        method = point.get("method", "distill")
+        if method not in (methods := (*_DISTILLING, "shrink", *METHODS)):
+            raise InputError(f"the method {method!r} is none of {', '.join(methods)}.")
+        if method == "exact":
+            return Cell(method=method, seed=point["seed"])
+        if ("hidden" in point) == ("neurons" in point):
+            raise InputError('give one size, such as hidden = "4x50" or neurons = 100.')
+        widths = point["hidden"] if "hidden" in point else (point["neurons"],)
+        check_widths(widths)
+        used = {"shrink": ("training_steps",), **dict.fromkeys(_DISTILLING, _RECIPE_KEYS)}.get(
+            method, ("samples",)
+        )
+        settings = {key: point[key] for key in used if key in point}
+        if settings.get("loss") != "soft":
+            settings.pop("temperature", None)
+        for key in ("training_steps",) if settings.get("preset") == "thesis" else ("epochs", "patience"):
+            settings.pop(key, None)
+        recipe = Recipe(**settings, prune=method == "prune")
+        return Cell(
+            method=method,
+            size=widths if "hidden" in point and method not in METHODS else sum(widths),
+            recipe=recipe.completed(decision) if method in _DISTILLING else recipe,
+            seed=point["seed"],
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By the keys of a study file. None where one does not apply."""
+        recipe = asdict(self.recipe) if self.recipe else {}
+        if self.method not in _DISTILLING:
+            recipe = {key: recipe.get(key) for key in ("training_steps", "samples")}
+        return {
+            "method": self.method,
+            "hidden": widths_in_words(self.size) if isinstance(self.size, tuple) else None,
+            "neurons": sum(self.size) if isinstance(self.size, tuple) else self.size,
+            **{key: recipe.get(key) for key in _RECIPE_KEYS},
+            "seed": self.seed,
+        }
+
+    def key(self, subject: Subject) -> str:
+        return _digest([subject.key, {key: value for key, value in self.settings.items() if value}])
+
+
+def widths_in_words(widths: tuple[int, ...]) -> str:
+    return f"{len(widths)}x{widths[0]}" if len(set(widths)) == 1 else ", ".join(map(str, widths))
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, default=str).encode()).hexdigest()[:16]

@@ -1,0 +1,159 @@
+"""Running one cell. Its network and its verdicts depend on nothing but the cell and its subject."""
+
+import time
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from preshrunk.abstraction import ExactRemoval, abstract_network
+from preshrunk.abstraction.names import METHODS
+from preshrunk.analysis.binding import bind
+from preshrunk.analysis.economy import parameters_of
+from preshrunk.analysis.fidelity import compare_outputs
+from preshrunk.formats.answers import answer_record
+from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
+from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import quiet
+from preshrunk.model.query import Query
+from preshrunk.model.verification import Verdict, Verification
+from preshrunk.shrinking.candidates import ABSTRACTION_ROWS, Size
+from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.distiller import Distiller, Student
+from preshrunk.shrinking.job import Job, Property
+from preshrunk.shrinking.proving import settle
+from preshrunk.shrinking.refinement import attempt
+from preshrunk.shrinking.usage import Usage, usage_of
+from preshrunk.studies.cells import ORIGINAL, Cell, Subject
+from preshrunk.training.recipe import Recipe
+from preshrunk.training.sampling import in_chunks
+from preshrunk.training.students import DEFAULT_STEPS
+from preshrunk.verifier import prepare
+
+_MEASURING_ROWS = 50_000
+
+
+class Outcome(NamedTuple):
+    record: dict[str, Any]
+    network: bytes | None = None
+    is_final: bool = True
+    """False after an accident, such as a lack of memory. The next run then tries the cell again."""
+
+    @staticmethod
+    def of(error: BaseException) -> "Outcome":
+        expected = isinstance(error, InputError)
+        reason = str(error) if expected else f"{type(error).__name__}: {error}"
+        return Outcome({"status": "failed", "reason": reason}, None, expected)
+
+
+class Bench(NamedTuple):
+    """A subject made ready. All of its cells share the split of the inputs, and are measured on the same."""
+
+    original: NetworkFile
+    usage: Usage
+    measuring: Samples
+    wanted: Floats
+
+
+@lru_cache(maxsize=2)
+def bench_of(subject: Subject) -> Bench:
+    original = decode_network(subject.content, subject.name)
+    usage = usage_of(original.network, subject.domain, subject.inputs, seed=0)
+    measuring = next(iter(usage.measuring.values()))
+    if not subject.inputs:
+        measuring = Samples(measuring.inputs[:_MEASURING_ROWS])
+    return Bench(original, usage, measuring, in_chunks(original.network, measuring.inputs))
+
+
+def run_cell(subject: Subject, cell: Cell) -> Outcome:
+    try:
+        return _run(subject, cell)
+    except Exception as error:
+        return Outcome.of(error)
+
+
+def _run(subject: Subject, cell: Cell) -> Outcome:
+    bench = bench_of(subject)
+    prepare(lambda news: None)
+    file, content, record = bench.original, None, {}
+    if cell.method != ORIGINAL:
+        started = time.perf_counter()
+        student = _shrunk(subject, bench, cell)
+        record = {
+            "training_seconds": time.perf_counter() - started,
+            "curve": list(map(asdict, student.curve)),
+        }
+        content = encode_network(student.network)
+        file = decode_network(content, "student.onnx")
+    got = in_chunks(file.network, bench.measuring.inputs)
+    fidelity = compare_outputs(bench.wanted, got, subject.decision, bench.measuring.labels)
+    record = {
+        "status": "done",
+        "settings": {"network": subject.name, **cell.settings},
+        "widths": file.network.hidden_widths,
+        "parameters": parameters_of(file.network),
+        "agreement": fidelity.agreement and fidelity.agreement.value,
+        "accuracy": fidelity.accuracy and fidelity.accuracy.value,
+        "rms_error": fidelity.rms_error.value,
+        "properties": {name: _verified(subject, file, query) for name, query in subject.properties.items()},
+        **record,
+    }
+    return Outcome(record, content)
+
+
+def _shrunk(subject: Subject, bench: Bench, cell: Cell) -> Student:
+    teacher, seed, method = bench.original.network, cell.seed or 0, METHODS.get(cell.method)
+    if isinstance(method, ExactRemoval):
+        if not subject.domain:
+            raise InputError("exact removal proves neurons stable over a domain. Give one.")
+        small, _ = method.apply(teacher, subject.domain, timeout=subject.timeout, seed=seed, progress=quiet)
+        return Student(small, ())
+    assert cell.size and cell.recipe
+    if method:
+        assert isinstance(cell.size, int)
+        inputs = bench.usage.sampler(
+            np.random.default_rng([seed, 3]), cell.recipe.samples or ABSTRACTION_ROWS
+        )
+        made = abstract_network(
+            teacher, inputs, neurons=cell.size, method=method, decision=subject.decision, seed=seed
+        )
+        return Student(made.network, ())
+    if cell.method == "shrink":
+        job = _job(subject, bench, cell.recipe.training_steps or DEFAULT_STEPS, seed)
+        return Student(attempt(job, cell.size, 1, Clock(None)).proof.file.network, ())
+    return _distiller(subject, cell.size, cell.recipe).train(seed)
+
+
+@lru_cache(maxsize=4)
+def _distiller(subject: Subject, size: Size, recipe: Recipe) -> Distiller:
+    bench = bench_of(subject)
+    return Distiller(bench.original.network, bench.usage, subject.decision, size, recipe)
+
+
+def _job(subject: Subject, bench: Bench, steps: int, seed: int) -> Job:
+    problems = {
+        name: bind(query, bench.original, arithmetic="real") for name, query in subject.properties.items()
+    }
+    return Job(
+        teacher=bench.original.network,
+        properties=tuple(Property(name, p, p.query, p.why_vacuous()) for name, p in problems.items()),
+        usage=bench.usage,
+        decision=subject.decision,
+        steps=steps,
+        seed=seed,
+        threads=1,
+        progress=quiet,
+    )
+
+
+def _verified(subject: Subject, file: NetworkFile, query: Query) -> dict[str, Any]:
+    started = time.perf_counter()
+    problem = bind(query, file, arithmetic="real")
+    if vacuous := problem.why_vacuous():
+        found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous)
+    else:
+        found = settle(problem, 0, subject.timeout, 1, subject.branches)
+    return answer_record(found) | {"wall_seconds": time.perf_counter() - started}

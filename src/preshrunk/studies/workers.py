@@ -1,0 +1,95 @@
+"""Where cells run: here, in local processes, or on a Dask cluster. Outcomes come as they are finished."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack
+
+from preshrunk.model.errors import InputError
+from preshrunk.studies.cells import Cell, Subject
+from preshrunk.studies.running import Outcome, run_cell
+
+Tasks = Mapping[str, tuple[Subject, Cell]]
+Outcomes = Iterator[tuple[str, Outcome]]
+
+_ONE_THREAD = {"PJRT_NPROC": "1", "OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_SECONDS_TO_CONNECT = 10
+
+
+def run_locally(tasks: Tasks, cores: int) -> Outcomes:
+    """Each process has a pool to itself, so that one that dies takes only its own cell with it."""
+    if min(cores, len(tasks)) <= 1:
+        yield from ((key, run_cell(*task)) for key, task in tasks.items())
+        return
+    from loky import BrokenProcessPool, ProcessPoolExecutor
+
+    waiting, idle = list(tasks)[::-1], []
+    running: dict[Future, tuple[str, ProcessPoolExecutor]] = {}
+    with ExitStack() as pools:
+        while waiting or running:
+            while waiting and len(running) < cores:
+                if not idle:
+                    idle.append(
+                        ProcessPoolExecutor(
+                            1, env=_ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),)
+                        )
+                    )
+                    pools.callback(idle[-1].shutdown, kill_workers=True)
+                key, pool = waiting.pop(), idle.pop()
+                running[pool.submit(run_cell, *tasks[key])] = key, pool
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                key, pool = running.pop(future)
+                if not isinstance(error := future.exception(), BrokenProcessPool):
+                    idle.append(pool)
+                yield key, Outcome.of(error) if error else future.result()
+
+
+def _end_with(parent: int) -> None:
+    """A study that is killed cannot tell its workers to stop."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def run_on_cluster(tasks: Tasks, scheduler: str) -> Outcomes:
+    """The scheduler gives the cells of a worker that dies to the others."""
+    try:
+        from distributed import Client, as_completed
+    except ImportError as error:
+        raise InputError(
+            "--scheduler needs Dask. Install it with: pip install 'preshrunk[cluster]'"
+        ) from error
+    try:
+        client = Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
+    with client:
+        # As a task, a subject is sent once, and unlike scattered data it outlives the worker that holds it.
+        subjects = {
+            subject: client.submit(_same, subject, pure=False) for subject in {s for s, _ in tasks.values()}
+        }
+        keys = {
+            client.submit(_run_on_one_thread, subjects[subject], cell, pure=False, priority=-place): key
+            for place, (key, (subject, cell)) in enumerate(tasks.items())
+        }
+        for future in as_completed(keys, loop=client.loop):
+            try:
+                outcome = future.result()
+            except Exception as error:
+                outcome = Outcome.of(error)
+            yield keys.pop(future), outcome
+
+
+def _same(subject: Subject) -> Subject:
+    return subject
+
+
+def _run_on_one_thread(subject: Subject, cell: Cell) -> Outcome:
+    os.environ.update(_ONE_THREAD)
+    return run_cell(subject, cell)

@@ -1,0 +1,60 @@
+"""Learning curves."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.training.imitation import TransferSet
+from preshrunk.training.loop import Trainer
+
+_DIVERGENCE = 3  # times the loss of the start, and of a constant answer
+
+
+@dataclass(frozen=True)
+class Score:
+    """The student after some steps. Accuracy is agreement with the teacher's decision."""
+
+    steps: int
+    training_loss: float
+    validation_loss: float
+    training_accuracy: float | None
+    validation_accuracy: float | None
+
+
+class Curve:
+    """Scores students on the validation rows, and on at most as many of the training rows."""
+
+    def __init__(
+        self, training: TransferSet, validation: TransferSet, loss: Callable, decision: Decision | None
+    ) -> None:
+        self._split = min(len(training.inputs), len(validation.inputs))
+        self._inputs = np.concatenate([training.inputs[: self._split], validation.inputs])
+        self._wanted = np.concatenate([training.logits[: self._split], validation.logits])
+        self._loss, self._decision = loss, decision
+        self.scores: list[Score] = []
+
+    def record(self, trainer: Trainer, more_steps: int) -> Score:
+        logits = trainer.logits(self._inputs)
+        agreed = self._decision and self._decision.of(logits) == self._decision.of(self._wanted)
+        accuracies = (None, None) if agreed is None else self._means(agreed)
+        steps = more_steps + (self.scores[-1].steps if self.scores else 0)
+        self.scores.append(Score(steps, *self._means(self._loss(logits, self._wanted)), *accuracies))
+        return self.scores[-1]
+
+    def refuse_divergence(self) -> None:
+        """Weights can run away and yet stay finite."""
+        constant = np.broadcast_to(self._wanted.mean(axis=0), self._wanted.shape)
+        first, last = self.scores[0].training_loss, self.scores[-1].training_loss
+        usual = max(first, self._means(self._loss(constant, self._wanted))[0])
+        if not math.isfinite(last) or last > _DIVERGENCE * usual + np.finfo(np.float32).eps:
+            raise InputError(
+                f"training diverged: the loss rose from {first:.3g} to {last:.3g}. Lower the rate."
+            )
+
+    def _means(self, rows: np.ndarray) -> tuple[float, float]:
+        rows = np.asarray(rows, np.float64)
+        return float(rows[: self._split].mean()), float(rows[self._split :].mean())

@@ -1,0 +1,61 @@
+"""The loss and the objectives that a recipe stands for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.network import Network
+from preshrunk.model.query import Box
+from preshrunk.training.imitation import Imitation, TransferSet
+from preshrunk.training.loop import Objective
+from preshrunk.training.losses import DecisionLoss, Loss, ValueLoss, loss_for
+from preshrunk.training.objectives import Disagreements, Features, Passes, Weighted
+from preshrunk.training.recipe import Recipe
+from preshrunk.training.scales import shared_scale
+from preshrunk.training.students import BATCH, needs_soft_targets
+
+_FEATURES_WEIGHT = 0.03
+_SEARCH_WEIGHT = 0.03
+
+
+def recipe_loss(recipe: Recipe, teacher: Network, logits: Floats, decision: Decision | None) -> Loss:
+    """`logits` is a sample of the teacher's. The thesis takes no account of their units."""
+    if recipe.loss == "squared":
+        return ValueLoss(np.ones(teacher.output_size) if recipe.in_epochs else shared_scale(logits))
+    usual = loss_for(logits, decision, soft=recipe.loss == "soft" or needs_soft_targets(teacher))
+    if isinstance(usual, DecisionLoss) and recipe.loss in ("soft", "hard"):
+        temperature = recipe.temperature or (1.0 if recipe.in_epochs else usual.temperature)
+        sharpening = 1.0 if recipe.loss == "soft" else np.inf
+        return replace(usual, temperature=temperature, sharpening=sharpening, value_weight=0.0)
+    return usual
+
+
+def recipe_objectives(
+    recipe: Recipe,
+    teacher: Network,
+    transfer: TransferSet,
+    loss: Loss,
+    domain: Sequence[Box],
+) -> list[Objective]:
+    objectives: list[Objective] = [
+        Passes(transfer, loss) if recipe.in_epochs else Imitation(transfer, loss, BATCH)
+    ]
+    if recipe.loss == "features":
+        objectives.append(Weighted(Features(teacher, transfer.inputs), _FEATURES_WEIGHT))
+    if recipe.transfer == "search":
+        objectives.append(Weighted(Disagreements(teacher, transfer.inputs, domain, loss), _SEARCH_WEIGHT))
+    return objectives
+
+
+def with_labels(
+    objectives: Sequence[Objective], alpha: float, rows: Samples, decision: Decision, outputs: int
+) -> list[Objective]:
+    """Hinton's mix: alpha times the cross-entropy with the true labels, and 1 - alpha times the rest."""
+    scores = decision.sign * (np.arange(outputs) == np.reshape(np.asarray(rows.labels), (-1, 1)))
+    hard = DecisionLoss(np.ones(outputs), decision, temperature=1.0, sharpening=np.inf, value_weight=0.0)
+    labels = Passes(TransferSet.of(rows.inputs, scores, None), hard)
+    return [*(Weighted(objective, 1 - alpha) for objective in objectives), Weighted(labels, alpha)]
