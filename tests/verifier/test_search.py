@@ -1,0 +1,68 @@
+"""The driver: limits, repeatability, and failures."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from verifier_oracles import cube, query_of, random_network
+
+from preshrunk.model.verification import Verdict
+from preshrunk.verifier import solve
+from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.many_inputs.campaign import Campaign
+
+
+def hard(inputs):
+    """A safe property with so thin a margin, on so large a network, that no short search ends."""
+    network = random_network(0, (inputs, 80, 80, 80, 80, 1))
+    closest = solve(
+        network, query_of(network, cube(inputs), [[[1]]], -1.5), threads=1, max_branches=2000
+    ).closest
+    return network, query_of(network, cube(inputs), [[[1]]], closest.outputs[0] - 0.2)
+
+
+@pytest.fixture(scope="module", params=[12, 40])
+def problem(request):
+    return hard(request.param)
+
+
+def test_a_time_limit_ends_the_search_with_its_closest_point(problem):
+    shares = []
+    found = solve(*problem, timeout=0.3, threads=2, progress=lambda _, share: shares.append(share))
+    assert found.verdict is Verdict.TIMED_OUT
+    assert found.closest.outputs == tuple(problem[0](found.closest.inputs)[0])
+    assert all(0 <= share < 1 for share in shares)
+
+
+def test_one_thread_repeats_itself(problem):
+    first, second = (
+        replace(solve(*problem, threads=1, max_branches=600, seed=4), seconds=0) for _ in range(2)
+    )
+    assert first == second
+    assert first.verdict is Verdict.TIMED_OUT
+
+
+def test_an_exception_in_a_thread_is_raised_and_never_a_verdict(problem, monkeypatch):
+    def fail(*_):
+        raise FloatingPointError
+
+    monkeypatch.setattr(Region, "advance", fail)
+    monkeypatch.setattr(Campaign, "advance", fail)
+    with pytest.raises(FloatingPointError):
+        solve(*problem, threads=2)
+
+
+def test_an_interrupt_ends_every_thread(problem):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        solve(*problem, threads=2, progress=interrupt)
+
+
+@pytest.mark.parametrize("inputs", [2, 20])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_a_weight_that_is_not_a_number_proves_nothing(inputs, poison):
+    network = random_network(0, (inputs, 4, 4, 1))
+    network.layers[1].terms[0].map.weight[2, 1] = poison
+    assert solve(network, query_of(network, cube(inputs), [[[1]]], -100)).verdict is Verdict.UNKNOWN
