@@ -23,6 +23,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import preshrunk
+from preshrunk.api.methods import METHODS
 from preshrunk.formats.instances import Instance, read_instances
 
 PRESHRUNK = [sys.executable, "-m", "preshrunk"]
@@ -62,9 +63,9 @@ def execute(command: Sequence[str], cores: Sequence[int], limit: float) -> tuple
         return printed.read().decode(errors="replace"), seconds, usage.ru_maxrss * 1024 / 1e6
 
 
-def run_verify(instance: Instance, cores: Sequence[int]) -> Run:
+def run_verify(instance: Instance, cores: Sequence[int], method: str) -> Run:
     files = [str(instance.network), str(instance.spec)]
-    command = [*PRESHRUNK, "verify", *files, "--json", "--timeout", str(instance.timeout)]
+    command = [*PRESHRUNK, "verify", *files, "--method", method, "--json", "--timeout", str(instance.timeout)]
     printed, seconds, peak = execute(command, cores, instance.timeout)
     answer = json.loads(printed) if printed else {"verdict": "error", "seconds": seconds}
     return Run(answer["verdict"], answer["seconds"], seconds, peak)
@@ -87,7 +88,7 @@ def run_peer(instance: Instance, cores: Sequence[int], options: argparse.Namespa
     return Run(found[0] if len(found) == 1 else "unknown", solving, seconds, peak)
 
 
-def run_batch(instances: Sequence[Instance], cores: Sequence[int]) -> list[Run]:
+def run_batch(instances: Sequence[Instance], cores: Sequence[int], method: str) -> list[Run]:
     with tempfile.TemporaryDirectory() as folder:
         listed, results = Path(folder, "instances.csv"), Path(folder, "results.csv")
         with listed.open("w", newline="") as file:
@@ -95,7 +96,8 @@ def run_batch(instances: Sequence[Instance], cores: Sequence[int]) -> list[Run]:
                 (i.network.absolute(), i.spec.absolute(), i.timeout) for i in instances
             )
         limit = sum(instance.timeout + 1 for instance in instances)
-        _, seconds, peak = execute([*PRESHRUNK, "batch", str(listed), "-o", str(results)], cores, limit)
+        command = [*PRESHRUNK, "batch", str(listed), "-o", str(results), "--method", method]
+        _, seconds, peak = execute(command, cores, limit)
         rows = read_table(results)
     return [Run(row["verdict"], float(row["seconds"]), seconds / len(rows), peak) for row in rows]
 
@@ -140,10 +142,12 @@ def solving(runs: Sequence[Run]) -> float:
     return sum(run.solve_seconds for run in runs)
 
 
-def compare_cores(hard: Sequence[Instance], cores: Sequence[int], keep: Callable[..., None]) -> None:
+def compare_cores(
+    hard: Sequence[Instance], cores: Sequence[int], method: str, keep: Callable[..., None]
+) -> None:
     totals = []
     for count in (1, 2):
-        runs = run_batch(hard, cores[:count])
+        runs = run_batch(hard, cores[:count], method)
         keep(f"batch on {count}", hard, runs)
         totals.append(solving(runs))
     print(
@@ -152,16 +156,18 @@ def compare_cores(hard: Sequence[Instance], cores: Sequence[int], keep: Callable
     )
 
 
-def warm_up() -> None:
+def warm_up(method: str) -> None:
     """As after an install and a first run: the bytecode and the kernels are cached."""
     compileall.compile_dir(Path(preshrunk.__file__).parent, quiet=1)
-    subprocess.run([sys.executable, "-c", "from preshrunk.verifier import prepare; prepare(len)"], check=True)
+    script = f"from preshrunk.api.methods import METHODS; METHODS[{method!r}].prepare(len)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("instances", type=Path, help="a VNN-COMP list, with one network in each row")
     parser.add_argument("--expected", type=Path, help="a table with the columns onnx, vnnlib and expected")
+    parser.add_argument("--method", choices=METHODS, default="branch-and-bound")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth instance")
     parser.add_argument("--cores", type=int, default=1, help="how many cores each side gets")
     parser.add_argument("--timeout", type=float, help="replaces the list's limits")
@@ -194,11 +200,11 @@ def main() -> None:
             rows = ([side, i.onnx, i.vnnlib, *vars(run).values()] for i, run in zip(done, runs, strict=True))
             csv.writer(file, lineterminator="\n").writerows(rows)
 
-    sides = {"verify": lambda instance: run_verify(instance, cores)}
+    sides = {"verify": lambda instance: run_verify(instance, cores, options.method)}
     if options.peer:
         sides["peer"] = lambda instance: run_peer(instance, cores, options)
-    warm_up()
-    runs: Runs = {"batch": run_batch(instances, cores)} | {side: [] for side in sides}
+    warm_up(options.method)
+    runs: Runs = {"batch": run_batch(instances, cores, options.method)} | {side: [] for side in sides}
     keep("batch", instances, runs["batch"])
     for number, instance in enumerate(instances, 1):  # in turns, so that a change of load meets both sides
         print(f"instance {number} of {len(instances)}", file=sys.stderr)
@@ -215,7 +221,7 @@ def main() -> None:
         instance for _, instance in sorted(solved, key=lambda pair: -pair[0].solve_seconds)[: options.hard]
     ]
     if hard and len(allowed) > 1:
-        compare_cores(hard, allowed, keep)
+        compare_cores(hard, allowed, options.method, keep)
 
 
 if __name__ == "__main__":

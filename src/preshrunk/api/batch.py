@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from preshrunk.api.methods import DEFAULT_METHOD, Method, method_of
 from preshrunk.api.verify import Answer, check_limits, load_verifier, log_warning, verify
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.files import PathLike, read_bytes, refuse_overwrite
@@ -38,6 +39,7 @@ class _Job:
     instance: Instance
     timeout: float | None
     arithmetic: Arithmetic | None
+    method: Method
 
     @property
     def cells(self) -> tuple[str, str]:
@@ -53,15 +55,21 @@ class _Job:
         return [*self.networks, self.instance.spec]
 
     def question(self, spec_hash: str | None, network_hash: _Hasher) -> dict[str, Any]:
-        """All that the verdict depends on."""
+        """All that the row depends on."""
         networks = [network_hash(path) for path in self.networks]
-        return {"onnx_sha256": networks, "vnnlib_sha256": spec_hash, "arithmetic": self.arithmetic}
+        return {
+            "onnx_sha256": networks,
+            "vnnlib_sha256": spec_hash,
+            "arithmetic": self.arithmetic,
+            "method": repr(self.method),
+        }
 
 
 def batch(
     instances: PathLike,
     output: PathLike,
     *,
+    method: Method | str = DEFAULT_METHOD,
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -77,7 +85,11 @@ def batch(
     now have more.
     """
     check_limits(timeout, threads, seed)
-    jobs = [_Job(instance, timeout or instance.timeout, arithmetic) for instance in read_instances(instances)]
+    method = method_of(method)
+    jobs = [
+        _Job(instance, timeout or instance.timeout, arithmetic, method)
+        for instance in read_instances(instances)
+    ]
     results = ResultsFile(output)
     listed = {Path(instances), *(path for job in jobs for path in job.files)}
     inputs = list(filter(os.path.exists, listed))  # a path that cannot be looked up fails its own row only
@@ -87,8 +99,8 @@ def batch(
     resumed = len(rows)
     results.replace([*unlisted, *rows.values()])
     if resumed < len(jobs):
-        load_verifier(announce)
-    settle = partial(verify, threads=threads, seed=seed, announce=announce)
+        load_verifier(announce, method)
+    settle = partial(verify, method=method, threads=threads, seed=seed, announce=announce)
     for index, job in enumerate(jobs):
         if index not in rows:
             progress(f"instance {index + 1} of {len(jobs)}", len(rows) / len(jobs))
@@ -123,8 +135,8 @@ def _still_stands(row: Row, job: _Job, table: Path, network_hash: _Hasher) -> bo
         return False
     if row.details:
         return row.details.get("question") == job.question(_spec_hash(job.instance.spec), network_hash)
-    # The table has come without its details, so only the files' dates can tell, and not of the arithmetic.
-    if job.arithmetic:
+    # The table has come without its details, so only the files' dates can tell, and not of the options.
+    if job.arithmetic or job.method != DEFAULT_METHOD:
         return False
     return all(path.is_file() and path.stat().st_mtime <= table.stat().st_mtime for path in job.files)
 

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import Problem
+from preshrunk.api.methods import DEFAULT_METHOD, Method, method_of
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem, path_of
 from preshrunk.formats.answers import competition_answer, serialised_assignments
 from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
@@ -45,6 +46,7 @@ def verify(
     network: NetworkSources,
     spec: QuerySource,
     *,
+    method: Method | str = DEFAULT_METHOD,
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -62,6 +64,7 @@ def verify(
     the answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
     must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
     gets the answer as VNN-COMP reads it. `via_abstraction` first tries small networks that enclose this one.
+    `method` is a BranchAndBound or an Enumeration, or its name on the command line.
     Raises InputError for a file or an option that cannot be used.
     """
     check_limits(timeout, threads, seed)
@@ -78,6 +81,7 @@ def verify(
         progress,
         announce,
         via_abstraction,
+        method_of(method),
     )
     if problem is None and arithmetic:
         answer = replace(answer, arithmetic=arithmetic)
@@ -93,11 +97,13 @@ def decide(
     progress: Progress,
     announce: Callable[[str], None],
     via_abstraction: bool = False,
+    method: Method = DEFAULT_METHOD,
 ) -> tuple[AnyProblem | None, Answer]:
     """Read a problem and solve it, under one time limit. The problem is None if reading took all of it."""
 
     def read() -> tuple[AnyProblem, str | None]:
         problem = open_it()
+        method.check(problem.network)
         return problem, problem.why_vacuous()
 
     started = time.perf_counter()
@@ -107,10 +113,10 @@ def decide(
         answer = Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=reading)
     else:
         if vacuous is None:
-            load_verifier(announce)  # only now, so that a bad file is refused without that wait
+            load_verifier(announce, method)  # only now, so that a bad file is refused without that wait
             left = None if timeout is None else max(0.0, timeout - reading)
             found = (_solve_via_abstraction if via_abstraction else _solve)(
-                problem, left, threads, seed, progress
+                problem, method, left, threads, seed, progress
             )
         else:
             found = Verification(
@@ -124,7 +130,7 @@ def decide(
     return problem, answer
 
 
-def load_verifier(announce: Callable[[str], None]) -> None:
+def load_verifier(announce: Callable[[str], None], method: Method = DEFAULT_METHOD) -> None:
     """Load the verifier's kernels, sparing Numba its slow search for a BLAS, which they never call."""
     blas = "scipy.linalg.cython_blas"
     if "numba" not in sys.modules and blas not in sys.modules:
@@ -133,9 +139,7 @@ def load_verifier(announce: Callable[[str], None]) -> None:
             import_module("numba.np.arraymath")
         finally:
             del sys.modules[blas]
-    from preshrunk.verifier import prepare
-
-    prepare(announce)
+    method.prepare(announce)
 
 
 def check_limits(timeout: float | None, threads: int | None, seed: int) -> None:
@@ -148,12 +152,15 @@ def check_limits(timeout: float | None, threads: int | None, seed: int) -> None:
 
 
 def _solve(
-    problem: Problem, timeout: float | None, threads: int | None, seed: int, progress: Progress
+    problem: Problem,
+    method: Method,
+    timeout: float | None,
+    threads: int | None,
+    seed: int,
+    progress: Progress,
 ) -> Verification:
-    from preshrunk.verifier import solve
-
     started = time.perf_counter()
-    found = solve(
+    found = method.solve(
         problem.network,
         problem.query,
         timeout=timeout,
@@ -167,13 +174,22 @@ def _solve(
 
 
 def _solve_via_abstraction(
-    problem: Problem, timeout: float | None, threads: int | None, seed: int, progress: Progress
+    problem: Problem,
+    method: Method,
+    timeout: float | None,
+    threads: int | None,
+    seed: int,
+    progress: Progress,
 ) -> Verification:
     from preshrunk.api.via_abstraction import settle_via_abstraction
 
     clock = Allowance(timeout, None, threads, seed)
     found, note = settle_via_abstraction(problem, timeout, threads, seed, progress)
-    found = problem.as_run(found) if found else _solve(problem, clock.seconds_left, threads, seed, progress)
+    found = (
+        problem.as_run(found)
+        if found
+        else _solve(problem, method, clock.seconds_left, threads, seed, progress)
+    )
     return replace(found, notes=(*found.notes, note), seconds=clock.seconds)
 
 

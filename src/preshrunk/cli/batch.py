@@ -22,6 +22,7 @@ _WARNINGS = {
 @click.command("batch")
 @click.argument("instances", type=options.PATH, metavar="INSTANCES.csv")
 @options.output("RESULTS.csv", "The table of results. One that exists is resumed.")
+@options.verifying_method
 @options.timeout
 @options.threads
 @options.seed

@@ -39,6 +39,7 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
     metavar="NAME=FILE",
     help="In place of NET: the file of a network that SPEC declares. Give one for each.",
 )
+@options.verifying_method
 @options.timeout
 @options.threads
 @options.seed
@@ -95,6 +96,8 @@ def _in_words(answer: Verification) -> Iterator[str]:
         yield f"property holds, but it is VACUOUS, and no evidence about this network: {answer.vacuous}"
     else:
         yield f"{answer.verdict.in_words} ({answer.arithmetic} arithmetic, {answer.seconds:.3f} s)"
+    if answer.stars is not None:
+        yield f"stars checked: {answer.stars:,}"
     if answer.reason:
         yield f"reason: {answer.reason}"
     if answer.closest:

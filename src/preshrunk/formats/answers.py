@@ -32,6 +32,7 @@ def answer_record(answer: Verification) -> dict[str, Any]:
         "runtime_violation": point(answer.runtime_violation),
         "notes": answer.notes,
         "branches": answer.branches,
+        "stars": answer.stars,
         "seconds": answer.seconds,
     }
 

@@ -50,4 +50,6 @@ class Verification:
     notes: tuple[str, ...] = ()
     branches: int = 0
     """How many regions the search bounded."""
+    stars: int | None = None
+    """After enumeration: how many stars it met. After `unsat` those are all."""
     seconds: float = 0.0

@@ -1,0 +1,74 @@
+"""The ways to verify. Making one loads no kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from preshrunk.model.activations import Clip, Identity, MaxPool, Relu
+from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
+from preshrunk.model.query import Query
+from preshrunk.model.verification import Verification
+
+
+@dataclass(frozen=True)
+class BranchAndBound:
+    """Split inputs or neurons, and drop each region that a bound proves safe.
+
+    The default, and the fastest. It takes every network, and is sound, and complete up to rounding.
+    """
+
+    def check(self, network: Network) -> None:
+        """Raise InputError for a network that the method cannot take."""
+
+    def prepare(self, announce: Callable[[str], None]) -> None:
+        from preshrunk.verifier import prepare
+
+        prepare(announce)
+
+    def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
+        from preshrunk.verifier import solve
+
+        return solve(network, query, **settings)
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """Geometric path enumeration with star sets: check each affine part of the network.
+
+    Pick it to count them. It takes piecewise linear networks, and is sound, and complete up to rounding.
+    """
+
+    def check(self, network: Network) -> None:
+        for layer in network.layers:
+            if not isinstance(layer.activation, Identity | Relu | Clip | MaxPool):
+                name = type(layer.activation).__name__
+                raise InputError(
+                    f"enumeration needs a piecewise linear network, and this one has a {name} layer. "
+                    "The default method and `bounds` take it."
+                )
+
+    def prepare(self, announce: Callable[[str], None]) -> None:
+        from preshrunk.enumeration.paths import call_kernels
+        from preshrunk.verifier import prepare
+
+        prepare(announce)
+        prepare(announce, call_kernels)
+
+    def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
+        from preshrunk.enumeration.paths import solve_by_enumeration
+
+        return solve_by_enumeration(network, query, **settings)
+
+
+Method = BranchAndBound | Enumeration
+DEFAULT_METHOD = BranchAndBound()
+METHODS: dict[str, Method] = {"branch-and-bound": DEFAULT_METHOD, "enumerate": Enumeration()}
+
+
+def method_of(given: Method | str) -> Method:
+    if isinstance(given, Method):
+        return given
+    if isinstance(given, str) and given in METHODS:
+        return METHODS[given]
+    raise InputError(f"method must be {' or '.join(METHODS)}, not {given!r}.")

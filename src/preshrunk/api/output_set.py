@@ -1,0 +1,35 @@
+"""The exact output set."""
+
+from collections.abc import Callable
+
+from preshrunk.analysis.binding import network_of
+from preshrunk.api.data_sources import DomainSource, open_domain
+from preshrunk.api.methods import Enumeration
+from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.api.verify import check_limits, load_verifier, log_warning
+from preshrunk.enumeration.stars import OutputSet
+from preshrunk.model.progress import Progress, quiet
+
+
+def output_set(
+    network: NetworkSource,
+    domain: DomainSource,
+    *,
+    timeout: float | None = None,
+    threads: int | None = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> OutputSet:
+    """All that a piecewise linear network gives on the domain, before any Softmax, as a union of stars.
+
+    Raises TimeoutError in place of giving a part of it, and InputError for a file or an option that cannot be
+    used.
+    """
+    check_limits(timeout, threads, seed=0)
+    opened, method = network_of(open_network(network)), Enumeration()
+    method.check(opened)
+    boxes = open_domain(domain, opened.input_size)
+    load_verifier(announce, method)
+    from preshrunk.enumeration.paths import enumerate_outputs
+
+    return enumerate_outputs(opened, boxes, timeout=timeout, threads=threads, progress=progress)
