@@ -108,7 +108,7 @@ Drawing = Callable[[Axes, Sequence[Setting]], None]
 
 def _figure(panels: Sequence[Sequence[Setting]], draw: Drawing) -> bytes:
     across, down = min(len(panels), _PANELS_ACROSS), -(-len(panels) // _PANELS_ACROSS)
-    figure, keys = Figure(figsize=(4.6 * across + 1.4, 3.6 * down), layout="constrained"), {}
+    figure = Figure(figsize=(4.6 * across + 1.4, 3.6 * down), layout="constrained")
     for place, settings in enumerate(panels, 1):
         panel, first = figure.add_subplot(down, across, place), settings[0]
         draw(panel, settings)
@@ -117,9 +117,8 @@ def _figure(panels: Sequence[Sequence[Setting]], draw: Drawing) -> bytes:
         panel.set_xlabel(first.values[-1][0] if first.values else "")
         panel.set_title(f"{first.sweep}\n{_label(first.values[:-1])}".strip(), fontsize="medium")
         panel.grid(alpha=0.3)
-        keys |= {line.get_gid(): line for line in panel.lines if line.get_gid()}
-    if keys:
-        figure.legend(keys.values(), keys, loc="outside right center", frameon=False, fontsize="small")
+    if keys := {name: line for panel in figure.axes for line in panel.lines if (name := line.get_gid())}:
+        figure.legend(keys.values(), list(keys), loc="outside right center", frameon=False, fontsize="small")
     return encode_figure(figure)
 
 

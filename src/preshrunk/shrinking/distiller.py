@@ -168,7 +168,7 @@ def _check(recipe: Recipe, teacher: Network, usage: Usage, size: Size) -> None:
     if (recipe.samples or 0) * (teacher.input_size + teacher.output_size) > _MOST_NUMBERS:
         raise InputError(f"a transfer set is limited to {_MOST_NUMBERS:,} numbers. Ask for fewer samples.")
     if recipe.alpha:
-        labels = usage.training and usage.training.labels
+        labels = usage.training.labels if usage.training else None
         if labels is None:
             raise InputError("alpha mixes in true labels. Give inputs that have labels, or leave it out.")
         if labels.min() < 0 or labels.max() >= teacher.output_size:

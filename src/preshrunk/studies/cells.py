@@ -76,8 +76,7 @@ class Cell:
             return Cell(method=method, seed=point["seed"])
         if ("hidden" in point) == ("neurons" in point):
             raise InputError('give one size, such as hidden = "4x50" or neurons = 100.')
-        widths = point["hidden"] if "hidden" in point else (point["neurons"],)
-        check_widths(widths)
+        check_widths(point["hidden"] if "hidden" in point else (point["neurons"],))
         used = {"shrink": ("training_steps",), **dict.fromkeys(_DISTILLING, _RECIPE_KEYS)}.get(
             method, ("samples",)
         )
@@ -89,10 +88,14 @@ class Cell:
         recipe = Recipe(**settings, prune=method == "prune")
         return Cell(
             method=method,
-            size=widths if "hidden" in point and method not in METHODS else sum(widths),
+            size=point.get("hidden") or point["neurons"],
             recipe=recipe.completed(decision) if method in _DISTILLING else recipe,
             seed=point["seed"],
         )
+
+    @property
+    def neurons(self) -> int | None:
+        return sum(self.size) if isinstance(self.size, tuple) else self.size
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -103,7 +106,7 @@ class Cell:
         return {
             "method": self.method,
             "hidden": widths_in_words(self.size) if isinstance(self.size, tuple) else None,
-            "neurons": sum(self.size) if isinstance(self.size, tuple) else self.size,
+            "neurons": self.neurons,
             **{key: recipe.get(key) for key in _RECIPE_KEYS},
             "seed": self.seed,
         }

@@ -111,14 +111,13 @@ def _shrunk(subject: Subject, bench: Bench, cell: Cell) -> Student:
             raise InputError("exact removal proves neurons stable over a domain. Give one.")
         small, _ = method.apply(teacher, subject.domain, timeout=subject.timeout, seed=seed, progress=quiet)
         return Student(small, ())
-    assert cell.size and cell.recipe
+    assert cell.size and cell.neurons and cell.recipe
     if method:
-        assert isinstance(cell.size, int)
         inputs = bench.usage.sampler(
             np.random.default_rng([seed, 3]), cell.recipe.samples or ABSTRACTION_ROWS
         )
         made = abstract_network(
-            teacher, inputs, neurons=cell.size, method=method, decision=subject.decision, seed=seed
+            teacher, inputs, neurons=cell.neurons, method=method, decision=subject.decision, seed=seed
         )
         return Student(made.network, ())
     if cell.method == "shrink":

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from preshrunk.model.errors import InputError
 from preshrunk.studies.cells import Cell, Subject
@@ -25,7 +25,8 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
         return
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
-    waiting, idle = list(tasks)[::-1], []
+    waiting = list(tasks)[::-1]
+    idle: list[ProcessPoolExecutor] = []
     running: dict[Future, tuple[str, ProcessPoolExecutor]] = {}
     with ExitStack() as pools:
         while waiting or running:
@@ -37,12 +38,14 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
                         )
                     )
                     pools.callback(idle[-1].shutdown, kill_workers=True)
-                key, pool = waiting.pop(), idle.pop()
-                running[pool.submit(run_cell, *tasks[key])] = key, pool
+                pool = idle.pop()
+                with suppress(BrokenProcessPool):  # it died between two cells
+                    future = pool.submit(run_cell, *tasks[waiting[-1]])
+                    running[future] = waiting.pop(), pool
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 key, pool = running.pop(future)
-                if not isinstance(error := future.exception(), BrokenProcessPool):
-                    idle.append(pool)
+                idle.append(pool)
+                error = future.exception()
                 yield key, Outcome.of(error) if error else future.result()
 
 

@@ -39,8 +39,8 @@ class Curve:
 
     def record(self, trainer: Trainer, more_steps: int) -> Score:
         logits = trainer.logits(self._inputs)
-        agreed = self._decision and self._decision.of(logits) == self._decision.of(self._wanted)
-        accuracies = (None, None) if agreed is None else self._means(agreed)
+        rule = self._decision
+        accuracies = self._means(rule.of(logits) == rule.of(self._wanted)) if rule else (None, None)
         steps = more_steps + (self.scores[-1].steps if self.scores else 0)
         self.scores.append(Score(steps, *self._means(self._loss(logits, self._wanted)), *accuracies))
         return self.scores[-1]

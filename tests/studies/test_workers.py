@@ -1,0 +1,102 @@
+"""Wherever the cells run, and whoever dies, the networks and the verdicts are the same."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from study_files import networks_in, without_times, write_study
+
+import preshrunk
+from preshrunk import InputError
+from preshrunk.studies import workers
+
+GRID = 'hidden = "8"\nseeds = 10'
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reference")
+    preshrunk.study(write_study(folder, GRID), folder / "out", threads=1)
+    return folder
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The workers start in a folder that has none of the study's files."""
+    scheduler = LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
+    )
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, "--no-nanny"]
+    command += [
+        "--nthreads",
+        "1",
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
+    with scheduler, Client(scheduler, set_as_default=False) as client:
+        processes = [
+            subprocess.Popen([*command, "--local-directory", tmp_path], cwd=tmp_path) for _ in range(2)
+        ]
+        try:
+            client.wait_for_workers(2, timeout=120)
+            yield client, processes
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_study(reference, cluster, tmp_path, monkeypatch):
+    client, processes = cluster
+    pids, killed = client.run(os.getpid), []
+
+    def kill_a_busy_worker(activity, share):
+        if not killed and activity.startswith("Finished"):
+            busy = max(client.processing().items(), key=lambda item: len(item[1]))
+            assert busy[1]
+            killed.extend(process for process in processes if process.pid == pids[busy[0]])
+            killed[0].kill()
+
+    monkeypatch.chdir(reference)
+    out = tmp_path / "out"
+    result = preshrunk.study(
+        "study.toml", out, scheduler=client.scheduler.address, progress=kill_a_busy_worker
+    )
+    assert killed[0].wait() != 0
+    assert (result.ran, result.failed) == (11, 0)
+    assert without_times(out) == without_times(reference / "out")
+    assert networks_in(out) == networks_in(reference / "out")
+
+
+def test_a_local_process_that_dies_takes_only_its_own_cell(reference, tmp_path):
+    others, killed = set(psutil.Process().children()), []
+
+    def kill_the_workers(activity, share):
+        if not killed and activity.startswith("Finished"):
+            killed.extend(
+                p for p in set(psutil.Process().children()) - others if "LokyProcess" in str(p.cmdline())
+            )
+            for process in killed:
+                process.kill()
+
+    first = preshrunk.study(reference / "study.toml", tmp_path, threads=2, progress=kill_the_workers)
+    assert len(killed) == 2 and 1 <= first.failed <= 2
+    assert preshrunk.study(reference / "study.toml", tmp_path, threads=1).ran == first.failed
+    assert without_times(tmp_path) == without_times(reference / "out")
+    assert networks_in(tmp_path) == networks_in(reference / "out")
+
+
+def test_a_scheduler_that_does_not_answer_is_an_error(reference, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "_SECONDS_TO_CONNECT", 0.2)
+    with socket.socket() as silent, pytest.raises(InputError, match="no Dask scheduler answers"):
+        silent.bind(("127.0.0.1", 0))
+        preshrunk.study(
+            reference / "study.toml", tmp_path, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        )
