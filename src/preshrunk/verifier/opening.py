@@ -10,12 +10,12 @@ from preshrunk.verifier.attack import FEW_INPUTS
 from preshrunk.verifier.circuits.bounds import OPEN, OVERFLOW, REFUTED, UNDECIDED_BLOCKS, tighten
 from preshrunk.verifier.circuits.circuit import limits_of
 from preshrunk.verifier.explorer import Explorer, Task
-from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.few_inputs.region import MOST_ROWS, Region, rows_to_keep
 from preshrunk.verifier.many_inputs.campaign import Campaign
 from preshrunk.verifier.problem import Problem
 
-# The simplex holds three square tables of about this many rows.
-_MOST_NEURONS_FOR_SIMPLEX = 2500
+# With no more inputs than this, halving them soon leaves few enough neurons for a dive.
+_MOST_INPUTS_FOR_HALVING = 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Opening:
             explorer.attack(problem, circuit)
         if status == OVERFLOW and many_inputs:
             raise OverflowError
-        undecided = np.count_nonzero(~circuit.variables["settled"])
-        if status == OPEN and (many_inputs or undecided > _MOST_NEURONS_FOR_SIMPLEX):
+        too_large = problem.free_inputs > _MOST_INPUTS_FOR_HALVING and rows_to_keep(circuit) > MOST_ROWS
+        if status == OPEN and (many_inputs or too_large):
             return [Campaign(problem, circuit, self.threads, Region)]
         return [Region(problem, limits_of(circuit), 1.0)]

@@ -39,13 +39,12 @@ def _pack_dense(linear: Dense, sources: Indices) -> _Packed:
         padded.reshape(-1, linear.inputs)[: linear.outputs] = matrix
         return padded.transpose(0, 2, 1).reshape(-1, LANES)
 
-    return _Packed(
-        np.arange(linear.outputs),
-        np.full(blocks, linear.inputs),
-        np.tile(sources, blocks),
-        panels(linear.weight),
-        None if linear.radius is None else panels(linear.radius),
-    )
+    weights, radii = panels(linear.weight), None if linear.radius is None else panels(linear.radius)
+    counts, columns = np.full(blocks, linear.inputs), np.tile(sources, blocks)
+    if radii is None and 2 * np.count_nonzero(linear.weight) < linear.weight.size:
+        used = weights.any(axis=1)
+        counts, columns, weights = used.reshape(blocks, -1).sum(axis=1), columns[used], weights[used]
+    return _Packed(np.arange(linear.outputs), counts, columns, weights, radii)
 
 
 def _pack_sparse(readings: Sequence[Reading], size: int, variables: int) -> _Packed:

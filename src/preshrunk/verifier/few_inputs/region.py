@@ -9,13 +9,14 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.query import Box
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, NO_BLOCKS, OVERFLOW, REFUTED, tighten
-from preshrunk.verifier.circuits.circuit import CONDITION, TINY, Circuit, Records
+from preshrunk.verifier.circuits.circuit import CONDITION, TINY, Circuit, Records, limits_of
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import Stack, new_stack
 from preshrunk.verifier.findings import ROUNDING_REASON
 from preshrunk.verifier.problem import Problem
 
+MOST_ROWS = 1500  # a dive works on dense square tables of this many
 _SHARE_ATTACKED = 0.5
 _RANDOM_TRIES = 4
 
@@ -47,6 +48,9 @@ class Region:
             if problem.bound_at((inputs["lower"] + inputs["upper"]) / 2, work)[0] == OVERFLOW:
                 raise OverflowError
             return self._halves(explorer)
+
+        if rows_to_keep(circuit) > MOST_ROWS and not self.limits["imposed"].any():
+            return replace(self, limits=limits_of(circuit))._halves(explorer)
 
         stack = self._stack(circuit, explorer)
         dive(circuit, stack, work, budget)
@@ -90,21 +94,25 @@ class Region:
         box, lowered = _part_of(problem.case.box, inputs), explorer.examiner.lowered
         if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
             _, conditions = problem.bound_at(point, explorer.workspace(problem))
-            if (conditions["lower"][conditions["group"] == group] > 0).any():
+            if not findings.reason and (conditions["lower"][conditions["group"] == group] > 0).any():
                 return self._halves(explorer)  # the errors are smaller at a point, so in smaller regions too
             findings.give_up(ROUNDING_REASON)
         self.limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
         return [self]
 
     def _stack(self, circuit: Circuit, explorer: Explorer) -> Stack:
-        variables = circuit.variables[circuit.inputs :]
-        rows = int(
-            np.count_nonzero(variables["imposed"] | ~variables["settled"] | (variables["kind"] == CONDITION))
-        )
+        rows = rows_to_keep(circuit)
         stacks: list[Stack] = explorer.memory("diving", self.problem, list)
         if not stacks or len(stacks[0].relaxation.program.centres) < rows:
             stacks[:] = [new_stack(circuit, self.problem.free_inputs, rows)]
         return stacks[0]
+
+
+def rows_to_keep(circuit: Circuit) -> int:
+    """At least as many as condensing the tightened circuit leaves, beside the inputs."""
+    variables = circuit.variables[circuit.inputs :]
+    kept = variables["imposed"] | ~variables["settled"] | (variables["kind"] == CONDITION)
+    return int(np.count_nonzero(kept))
 
 
 def _part_of(box: Box, limits: Records) -> Box:
