@@ -85,8 +85,10 @@ def shrink(
     check_limits(original_timeout, None, seed)
     loop = _loop(plant, steps, window)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
-    if not specs and (robust_on is None or loop):
-        raise InputError("give at least one property to prove, or --robust-on FILE with no --plant.")
+    if not specs and robust_on is None:
+        raise InputError("give at least one property to prove, or --robust-on FILE.")
+    if loop and robust_on is not None:
+        raise InputError("--robust-on is about a classifier, and --plant about a controller. Give one.")
     if domain is None and inputs is None and robust_on is None and loop is None:
         raise InputError(
             "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE "
