@@ -163,7 +163,7 @@ def test_lemmas_come_close_to_the_true_bounds_and_never_pass_them():
         allowed = 0.03 * (old["upper"] - old["lower"])
         assert low - allowed < neuron["lower"] <= low
         assert high <= neuron["upper"] < high + allowed
-    assert (
-        np.ptp(full.variables[["lower", "upper"]][32:37].tolist(), axis=1).sum()
-        < 0.9 * np.ptp(before[["lower", "upper"]][32:37].tolist(), axis=1).sum()
+    old_width, width = (
+        (bounds["upper"] - bounds["lower"])[32:37].sum() for bounds in (before, full.variables)
     )
+    assert width < 0.9 * old_width

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from verifier_oracles import cube, query_of, random_network
 
+from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
 from preshrunk.verifier import solve
 from preshrunk.verifier.few_inputs.region import Region
@@ -66,3 +67,12 @@ def test_a_weight_that_is_not_a_number_proves_nothing(inputs, poison):
     network = random_network(0, (inputs, 4, 4, 1))
     network.layers[1].terms[0].map.weight[2, 1] = poison
     assert solve(network, query_of(network, cube(inputs), [[[1]]], -100)).verdict is Verdict.UNKNOWN
+
+
+def test_a_network_too_large_to_dive_is_halved_until_it_is_not():
+    """A parabola made of 1,600 kinks, of which a narrow region holds few."""
+    kinks = np.linspace(-1, 1, 1600)
+    network = Network.dense([np.ones((1601, 1)), [[*[1 / 1600] * 1600, -0.5]]], [[*-kinks, 2], [0]])
+    least = network(np.linspace(-1, 1, 2001)).min()
+    for bound, verdict in ((least + 1e-5, Verdict.SAT), (least - 1e-3, Verdict.UNSAT)):
+        assert solve(network, query_of(network, cube(1), [[[1]]], bound)).verdict is verdict
