@@ -18,7 +18,7 @@ LAYERS = [
     {"report"},
     {"shrinking"},
     {"analysis", "abstraction", "enumeration"},
-    {"training", "verifier"},
+    {"training", "verifier", "checker"},
     {"formats"},
     {"model"},
 ]
@@ -48,6 +48,15 @@ def test_imports_point_down():
         targets = {name.split(".")[1] for name in imported_names(path) if name.startswith("preshrunk.")}
         wrong += [(path, t) for t in targets - {package, "__version__"} if DEPTH.get(t, -1) <= DEPTH[package]]
     assert not wrong
+
+
+def test_check_never_loads_the_verifier(tmp_path):
+    network = write_chain(tmp_path / "net.onnx", *DIFFERENCE)
+    spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 1.5)")
+    preshrunk.verify(network, spec, certificate=tmp_path / "p.cert")
+    loaded = libraries_loaded("check", network, spec, tmp_path / "p.cert")
+    assert "preshrunk.checker.rules" in loaded
+    assert not loaded & {"preshrunk.verifier", "highspy", "scipy.optimize", "jax"}
 
 
 def test_help_loads_no_numpy():

@@ -19,6 +19,7 @@ _EXPORTS = {
     "refine": "api.abstract",
     "batch": "api.batch",
     "bounds": "api.bounds",
+    "check": "api.check",
     "compare": "api.compare",
     "estimate": "api.estimate",
     "radius": "api.radius",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from preshrunk.api.abstract import refine as refine
     from preshrunk.api.batch import batch as batch
     from preshrunk.api.bounds import bounds as bounds
+    from preshrunk.api.check import check as check
     from preshrunk.api.compare import compare as compare
     from preshrunk.api.demo import demo as demo
     from preshrunk.api.distill import distill as distill

@@ -19,13 +19,13 @@ from verifier_oracles import (
 
 from preshrunk.model.activations import Clip, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.linear import Convolution, Dense, Sparse
+from preshrunk.model.lowering import RELU, SIGMOID, SIN, SQUARE
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.verification import Verdict
 from preshrunk.model.window import Window
 from preshrunk.verifier import solve
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.bounds import OPEN, UNDECIDED_BLOCKS, tighten
-from preshrunk.verifier.circuits.circuit import RELU, SIGMOID, SIN, SQUARE
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.many_inputs.lemmas import Prover, level_circuit, neurons_of

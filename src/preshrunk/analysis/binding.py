@@ -54,6 +54,10 @@ class Problem:
         return [source for source in self.sources if isinstance(source, NetworkFile)]
 
     @property
+    def hashes(self) -> tuple[str, ...]:
+        return tuple(file.sha256 for file in self.files)
+
+    @property
     def notes(self) -> tuple[str, ...]:
         return notes_of(*self.sources) + self.remarks
 
@@ -78,7 +82,7 @@ class Problem:
         if not (np.isfinite(inputs).all() and np.isfinite(outputs).all()):
             return False
         x, y = ([Fraction(value) for value in values.tolist()] for values in (inputs, outputs))
-        return any(self._admits(case.box, x) and case.unsafe.holds(x, y) for case in query.cases)
+        return any(self.admits(case.box, x) and case.unsafe.holds(x, y) for case in query.cases)
 
     def as_run(self, verification: Verification) -> Verification:
         """The verifier's answer with the files' own outputs at each point, and their notes.
@@ -104,7 +108,7 @@ class Problem:
     def _input_types(self) -> set[type[np.floating]]:
         return {np.dtype(tensor.dtype).type for tensor in self.network.inputs}
 
-    def _admits(self, box: Box, inputs: Sequence[Fraction]) -> bool:
+    def admits(self, box: Box, inputs: Sequence[Fraction]) -> bool:
         """Whether the box contains the point, where a pinned input may be the nearest value of its type."""
         pinned = [
             low if low == high and any(x == float(cast(float(low))) for cast in self._input_types) else x

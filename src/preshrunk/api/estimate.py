@@ -38,7 +38,7 @@ def estimate(
 
     Raises InputError for a file or an option that cannot be used.
     """
-    from preshrunk.verifier.ties import merge_tied_inputs
+    from preshrunk.model.ties import merge_tied_inputs
 
     check_limits(timeout, None, seed)
     if samples < 1 or not 0 < confidence < 1:

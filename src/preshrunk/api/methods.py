@@ -33,6 +33,14 @@ class BranchAndBound:
 
 
 @dataclass(frozen=True)
+class Recording(BranchAndBound):
+    """Branch and bound that keeps its proof, for a certificate."""
+
+    def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
+        return super().solve(network, query, record=True, **settings)
+
+
+@dataclass(frozen=True)
 class Enumeration:
     """Geometric path enumeration with star sets: check each affine part of the network.
 

@@ -8,8 +8,18 @@ from pathlib import Path
 
 from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
 from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets
+from preshrunk.api.methods import DEFAULT_METHOD, Recording
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
-from preshrunk.api.verify import Answer, check_limits, decide, load_verifier, log_warning, save_output
+from preshrunk.api.verify import (
+    Answer,
+    check_limits,
+    check_output,
+    decide,
+    load_verifier,
+    log_warning,
+    save_certificate,
+    save_output,
+)
 from preshrunk.formats.files import PathLike, refuse_overwrite
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.plants import load_plant
@@ -51,6 +61,7 @@ def reach(
     timeout: float | None = None,
     sets_timeout: float = DEFAULT_SETS_TIMEOUT,
     picture: PathLike | None = None,
+    certificate: PathLike | None = None,
     threads: int | None = None,
     seed: int = 0,
     arithmetic: Arithmetic | None = None,
@@ -62,7 +73,8 @@ def reach(
     In `spec`, X bounds the starting states and Y describes the unsafe ones. They count at steps 1 to `steps`,
     or within `window`: a pair of steps, or text such as "10:20" or "last". After the verdict, up to
     `sets_timeout` seconds of what is left of `timeout` go into a proved box for each step; 0 skips that.
-    `picture` is a .png, .svg or .pdf file. Raises InputError for a file or an option that cannot be used.
+    `picture` is a .png, .svg or .pdf file, and `certificate` is as in `verify`.
+    Raises InputError for a file or an option that cannot be used.
     """
     check_limits(timeout, threads, seed)
     horizon = Horizon.of(steps, window)
@@ -71,12 +83,15 @@ def reach(
     inputs = [path for path in map(path_of, (controller, spec, plant)) if path]
     if picture is not None:
         _check_picture(Path(picture), inputs)
+    if certificate is not None:
+        check_output(Path(certificate), inputs)
 
     def read() -> LoopProblem:
         network, query = open_network(controller), open_query(spec)
         return open_loop(plant, horizon).bind(query, network, arithmetic=arithmetic, place=path_of(spec))
 
-    problem, answer = decide(read, timeout, threads, seed, progress, announce)
+    method = DEFAULT_METHOD if certificate is None else Recording()
+    problem, answer = decide(read, timeout, threads, seed, progress, announce, method=method)
     result = Reach(**vars(answer), horizon=horizon)
     if problem is None:
         return result
@@ -85,6 +100,8 @@ def reach(
     deadline = math.inf if timeout is None else started + timeout - answer.seconds
     if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline - started, seed)):
         result = replace(result, verdict=Verdict.SAT, counterexample=early, reason=None, closest=None)
+    if certificate is not None:
+        result = save_certificate(Path(certificate), problem, result)
     result = _with_loop(result, problem)
     left = min(sets_timeout, deadline - time.perf_counter())
     if left > 0 and problem.stated.cases:
@@ -105,6 +122,16 @@ def reach(
 
 def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
     return Loop(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
+
+
+def loop_if_any(plant: NetworkSource | None, steps: int | None, window: Window) -> Loop | None:
+    if plant is not None and steps is not None:
+        return open_loop(plant, Horizon.of(steps, window))
+    if plant is not None:
+        raise InputError("--plant needs --steps, the number of steps that the closed loop runs for.")
+    if steps is not None or window is not None:
+        raise InputError("--steps and --window are about a closed loop. Give --plant too.")
+    return None
 
 
 def _check_picture(path: Path, inputs: list[Path]) -> None:

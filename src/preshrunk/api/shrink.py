@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from preshrunk.analysis.binding import Runnable, bind, network_of
 from preshrunk.analysis.reach import Loop
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
-from preshrunk.api.reach import Window, open_loop
+from preshrunk.api.reach import Window, loop_if_any
 from preshrunk.api.robust_goal import open_robust_goal
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.api.verify import check_limits, log_warning
@@ -23,7 +23,6 @@ from preshrunk.formats.json_lines import json_line
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
-from preshrunk.model.loop import Horizon
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.report.page import report_page
 from preshrunk.shrinking.clock import Clock
@@ -83,7 +82,9 @@ def shrink(
     started = time.monotonic()
     check_limits(timeout, threads, seed)
     check_limits(original_timeout, None, seed)
-    loop = _loop(plant, steps, window)
+    if steps is not None and plant is None:
+        raise InputError("--steps is about a closed loop. Give --plant, or --training-steps.")
+    loop = loop_if_any(plant, steps, window)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
     if not specs and robust_on is None:
         raise InputError("give at least one property to prove, or --robust-on FILE.")
@@ -155,18 +156,8 @@ def shrink(
         prepare(announce)
         started = time.monotonic() - reading
         clock = Clock(timeout and max(0.0, timeout - reading - _SECONDS_FOR_THE_REPORT))
-        result, content = run(job, settings, files, Path(output), clock)
-        return _write(job, result, content, started)
-
-
-def _loop(plant: NetworkSource | None, steps: int | None, window: Window) -> Loop | None:
-    if plant is not None and steps is not None:
-        return open_loop(plant, Horizon.of(steps, window))
-    if plant is not None:
-        raise InputError("--plant needs --steps, the number of steps that the closed loop runs for.")
-    if steps is not None or window is not None:
-        raise InputError("--steps and --window are about a closed loop. Give --plant, or --training-steps.")
-    return None
+        result, contents = run(job, settings, files, Path(output), clock)
+        return _write(job, result, contents, started)
 
 
 def _default_steps(timeout: float | None, loop: Loop | None) -> int:
@@ -208,7 +199,7 @@ def _properties(
         bound = partial(loop.bind if loop else bind, query, original, place=path)
         problem, exact = bound(arithmetic=arithmetic), bound(arithmetic="real")
         unique_name = name if names.count(name) == 1 else str(path)
-        properties.append(Property(unique_name, problem, exact.query, problem.why_vacuous()))
+        properties.append(Property(unique_name, problem, exact.query, problem.why_vacuous(), path))
     return tuple(properties)
 
 
@@ -220,12 +211,12 @@ def _input_file(role: str, path: Path) -> InputFile:
         raise InputError(f"cannot be read: {error.strerror}.", path) from error
 
 
-def _write(job: Job, result: Shrunk, content: bytes, started: float) -> Shrunk:
+def _write(job: Job, result: Shrunk, contents: dict[Path, bytes], started: float) -> Shrunk:
     """The network comes last, so that it never stands without the record of its proof."""
     job.progress("Writing the report", None)
     write_atomically(result.folder / run_folder.REPORT, report_page(result, job).encode(errors="replace"))
     result = replace(result, seconds=time.monotonic() - started)
     write_atomically(result.folder / run_folder.RESULT, json_line(result_record(result)).encode())
-    if result.path:
-        write_atomically(result.path, content)
+    for path in sorted(contents, key=lambda path: path == result.path):
+        write_atomically(path, contents[path])
     return result

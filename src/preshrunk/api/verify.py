@@ -14,11 +14,14 @@ from typing import TypeVar
 
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import Problem
-from preshrunk.api.methods import DEFAULT_METHOD, Method, method_of
+from preshrunk.analysis.evidence import certificate_for
+from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, Recording, method_of
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem, path_of
 from preshrunk.formats.answers import competition_answer, serialised_assignments
+from preshrunk.formats.certificate import encode_certificate
 from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.certificate import MOST_ENTRIES, MOST_STEPS
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import DeclaredNetwork
@@ -26,6 +29,7 @@ from preshrunk.model.verification import Verdict, Verification
 
 Result = TypeVar("Result")
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
+AnyAnswer = TypeVar("AnyAnswer", bound=Verification)
 
 _STILL_READING = "The time ran out while the files were being read."
 
@@ -54,6 +58,7 @@ def verify(
     via_abstraction: bool = False,
     serialise_assignments: PathLike | None = None,
     result_file: PathLike | None = None,
+    certificate: PathLike | None = None,
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
 ) -> Answer:
@@ -64,7 +69,8 @@ def verify(
     the answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
     must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
     gets the answer as VNN-COMP reads it. `via_abstraction` first tries small networks that enclose this one.
-    `method` is a BranchAndBound or an Enumeration, or its name on the command line.
+    `method` is a BranchAndBound or an Enumeration, or its name on the command line. `certificate` gets the
+    evidence for `sat` or `unsat`, which `check` can judge.
     Raises InputError for a file or an option that cannot be used.
     """
     check_limits(timeout, threads, seed)
@@ -72,6 +78,12 @@ def verify(
     inputs = [path for path in map(path_of, sources) if path]
     if result_file is not None:
         save_output(Path(result_file), b"error\n", inputs)  # stands if this run ends without an answer
+    method = method_of(method)
+    if certificate is not None:
+        if via_abstraction or not isinstance(method, BranchAndBound):
+            raise InputError("only the default method has certificates, and not with --via-abstraction.")
+        check_output(Path(certificate), inputs)
+        method = Recording()
 
     problem, answer = decide(
         lambda: open_problem(network, spec, arithmetic),
@@ -81,12 +93,24 @@ def verify(
         progress,
         announce,
         via_abstraction,
-        method_of(method),
+        method,
     )
     if problem is None and arithmetic:
         answer = replace(answer, arithmetic=arithmetic)
     _write(answer, serialise_assignments, result_file, inputs)
-    return answer
+    return answer if certificate is None else save_certificate(Path(certificate), problem, answer)
+
+
+def save_certificate(path: Path, problem: Problem | None, answer: AnyAnswer) -> AnyAnswer:
+    """Gives the answer, with a note if it has no evidence to save."""
+    if certificate := problem and certificate_for(problem, answer):
+        write_atomically(path, encode_certificate(certificate))
+    elif answer.verdict is Verdict.UNSAT:
+        limits = f"{MOST_STEPS:,} steps or {MOST_ENTRIES:,} entries"
+        raise InputError(f"the property holds, but its proof took over {limits}, too many to keep.", path)
+    else:
+        answer = replace(answer, notes=(*answer.notes, f"With no verdict, {path} was not written."))
+    return replace(answer, proof=None)
 
 
 def decide(
@@ -131,7 +155,12 @@ def decide(
 
 
 def load_verifier(announce: Callable[[str], None], method: Method = DEFAULT_METHOD) -> None:
-    """Load the verifier's kernels, sparing Numba its slow search for a BLAS, which they never call."""
+    load_numba()
+    method.prepare(announce)
+
+
+def load_numba() -> None:
+    """Spare it the slow search for a BLAS, which no kernel calls."""
     blas = "scipy.linalg.cython_blas"
     if "numba" not in sys.modules and blas not in sys.modules:
         sys.modules[blas] = None  # type: ignore[assignment]
@@ -139,7 +168,6 @@ def load_verifier(announce: Callable[[str], None], method: Method = DEFAULT_METH
             import_module("numba.np.arraymath")
         finally:
             del sys.modules[blas]
-    method.prepare(announce)
 
 
 def check_limits(timeout: float | None, threads: int | None, seed: int) -> None:
@@ -226,8 +254,12 @@ def _write(answer: Answer, folder: PathLike | None, result_file: PathLike | None
         save_output(path, content, inputs)
 
 
-def save_output(path: Path, content: bytes, inputs: list[Path]) -> None:
+def check_output(path: Path, inputs: list[Path]) -> None:
     if path.exists() and not path.is_file():
         raise InputError("this is a folder or a device. Name a file.", path)
     refuse_overwrite(path, inputs)
+
+
+def save_output(path: Path, content: bytes, inputs: list[Path]) -> None:
+    check_output(path, inputs)
     write_atomically(path, content)

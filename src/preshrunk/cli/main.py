@@ -20,6 +20,7 @@ COMMANDS = {
     "shrink": "Make a small network that follows the original, and prove it safe.",
     "demo": "Run shrink on a built-in example.",
     "verify": "Prove that a network meets a property, or find a counterexample.",
+    "check": "Check a certificate against a network and a property, without the verifier.",
     "batch": "Verify every instance of a VNN-COMP list.",
     "abstract": "Remove hidden neurons from a network, with no training.",
     "distill": "Train a small network to follow the original, with no properties.",

@@ -148,6 +148,9 @@ threads = click.option(
 seed = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="K", help="Seed of every random choice."
 )
+certificate = click.option(
+    "--certificate", type=PATH, metavar="FILE", help="Write the proof or the counterexample, for `check`."
+)
 expect = click.option(
     "--expect", type=click.Choice([v.value for v in Verdict]), help="Exit with 1 on any other verdict."
 )

@@ -41,6 +41,7 @@ _DIGITS = 6
 @options.threads
 @options.seed
 @options.arithmetic
+@options.certificate
 @options.as_json
 @options.expect
 def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **settings: Any) -> None:

@@ -18,7 +18,7 @@ _NOT_ACHIEVED = 1
 @click.command("shrink")
 @click.argument("network", type=options.PATH, metavar="NET")
 @click.argument("specs", nargs=-1, type=options.PATH, metavar="SPEC...")
-@options.output("DIR", "The folder for model.onnx, result.json and report.html.")
+@options.output("DIR", "The folder for model.onnx, its certificates, result.json and report.html.")
 @options.domain
 @options.inputs
 @options.decision

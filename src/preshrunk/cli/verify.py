@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from preshrunk.api.sources import NetworkSources
 from preshrunk.api.verify import verify
 from preshrunk.cli import options
 from preshrunk.cli.terminal import notice, print_json, progress
@@ -29,9 +30,7 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
     return files
 
 
-@click.command("verify")
-@click.argument("files", nargs=-1, type=options.PATH, metavar="[NET] SPEC")
-@click.option(
+named_networks = click.option(
     "--network",
     "networks",
     multiple=True,
@@ -39,6 +38,21 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
     metavar="NAME=FILE",
     help="In place of NET: the file of a network that SPEC declares. Give one for each.",
 )
+
+
+def given_networks(files: tuple[Path, ...], named: dict[str, Path], rest: str) -> NetworkSources:
+    """From the arguments that come before `rest`."""
+    if len(files) != (0 if named else 1):
+        raise click.UsageError(f"Give NET and {rest}, or {rest} with --network NAME=FILE.")
+    if named:
+        return named
+    # VNN-COMP passes several networks as one argument, written as in its instance lists.
+    return parse_networks(str(files[0]), Path()) if str(files[0]).startswith("[(") else files[0]
+
+
+@click.command("verify")
+@click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="[NET] SPEC")
+@named_networks
 @options.verifying_method
 @options.timeout
 @options.threads
@@ -47,6 +61,7 @@ def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
 @click.option(
     "--via-abstraction", is_flag=True, help="First try small networks that enclose NET. It is usually slower."
 )
+@options.certificate
 @options.as_json
 @options.expect
 @click.option(
@@ -67,12 +82,9 @@ def command(
     SPEC describes the unsafe case. The first line of stdout is unsat (the property holds), sat (it is
     violated, and a counterexample follows), unknown or timed-out.
     """
-    if len(files) != (1 if networks else 2):
-        raise click.UsageError("Give NET and SPEC, or SPEC with --network NAME=FILE.")
-    # VNN-COMP passes several networks as one argument, written as in its instance lists.
-    given = parse_networks(str(files[0]), Path()) if str(files[0]).startswith("[(") else files[0]
+    given = given_networks(files[:-1], networks, "SPEC")
     with progress() as report:
-        answer = verify(networks or given, files[-1], progress=report, announce=notice, **settings)
+        answer = verify(given, files[-1], progress=report, announce=notice, **settings)
     if as_json:
         print_json(answer_record(answer))
     elif settings["serialise_assignments"]:

@@ -11,12 +11,14 @@ import numpy as np
 from preshrunk.enumeration.stars import OutputSet, Star
 from preshrunk.enumeration.walking import walk
 from preshrunk.model.errors import InputError
+from preshrunk.model.lowering import CONDITION
 from preshrunk.model.network import Network
 from preshrunk.model.query import And, Box, Case, Constraint, Query
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.verifier import solve
 from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, OVERFLOW, UNDECIDED_BLOCKS, tighten
-from preshrunk.verifier.circuits.circuit import CONDITION, limits_of
+from preshrunk.verifier.circuits.circuit import limits_of
+from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.few_inputs.region import Region
 from preshrunk.verifier.few_inputs.stack import Stack
@@ -57,7 +59,7 @@ class _Opening:
 
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
         problem = Problem(explorer.examiner.lowered, self.case)
-        return [_Paths(problem, limits_of(problem.circuit), 1.0, census=self.census)]
+        return [_Paths(problem, limits_of(problem.circuit), NOWHERE, 1.0, census=self.census)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +93,7 @@ class _Paths(Region):
         ]
         if tally["stuck"]:  # the default search finds this star's counterexample, or settles its rounding
             star = regions.pop()
-            regions.append(Region(problem, star.limits, star.share))
+            regions.append(Region(problem, star.limits, NOWHERE, star.share))
         return regions
 
 

@@ -8,8 +8,9 @@ These kernels stay in one file, because the cache notices edits only to it and t
 
 import numpy as np
 
+from preshrunk.model.lowering import CONDITION, RELU
 from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_BLOCKS, narrow, tighten
-from preshrunk.verifier.circuits.circuit import CONDITION, RELU, Circuit, first_condition, group_end
+from preshrunk.verifier.circuits.circuit import Circuit, first_condition, group_end
 from preshrunk.verifier.circuits.duality import certify, clip_inputs
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
 from preshrunk.verifier.circuits.workspace import Workspace
@@ -79,7 +80,7 @@ def _takes_both_signs(
     likelier = 1.0 if variable.upper > -variable.lower else -1.0
     for sign in (likelier, -likelier):
         bound, doubt = _least(circuit, index, sign, sizes, program, work)
-        narrow(variable, bound if sign > 0 else -np.inf, np.inf if sign > 0 else -bound)
+        narrow(variable, bound if sign > 0 else -np.inf, np.inf if sign > 0 else -bound, work)
         if bound >= -_SLIVER * doubt:
             variable.settled = bound >= 0
             return False

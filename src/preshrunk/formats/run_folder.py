@@ -14,8 +14,10 @@ MODEL = "model.onnx"
 UNPROVED = "unproved.onnx"
 RESULT = "result.json"
 REPORT = "report.html"
+CERTIFICATES = "certificates"
 
-_RUN_FILES = (MODEL, UNPROVED, RESULT, REPORT)  # the model leaves first, so it never stays without its proof
+# The model leaves first, so it never stays without its proof.
+_RUN_FILES = (MODEL, UNPROVED, RESULT, REPORT, CERTIFICATES)
 _LOCK = ".lock"
 _MOVING = ".moving"
 

@@ -114,6 +114,17 @@ class Box:
             and all(inputs[i] != self.upper[i] for i in self.open_upper)
         )
 
+    def within(self, least: Floats, most: Floats) -> "Box":
+        """The part of this box between these bounds, which must meet it."""
+        lower = tuple(map(max, self.lower, map(Fraction, least.tolist())))
+        upper = tuple(map(min, self.upper, map(Fraction, most.tolist())))
+        return Box(
+            lower,
+            upper,
+            frozenset(index for index in self.open_lower if lower[index] == self.lower[index]),
+            frozenset(index for index in self.open_upper if upper[index] == self.upper[index]),
+        )
+
     def bounds_on(self, index: int) -> tuple[Constraint, Constraint]:
         """One input's lower and upper bound, as constraints."""
         return (

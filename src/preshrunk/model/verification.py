@@ -1,9 +1,13 @@
 """What the verifier answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from preshrunk.model.arithmetic import Arithmetic
+
+if TYPE_CHECKING:
+    from preshrunk.model.certificate import Proof
 
 
 class Verdict(StrEnum):
@@ -47,6 +51,8 @@ class Verification:
     """A point that violates the property when the file is run, though not provably over the reals."""
     vacuous: str | None = None
     """After `unsat`: why the property would hold for any network, if it would."""
+    proof: "Proof | None" = field(default=None, repr=False, compare=False)
+    """After `unsat`: its steps, if they were asked for and fit in a certificate."""
     notes: tuple[str, ...] = ()
     branches: int = 0
     """How many regions the search bounded."""

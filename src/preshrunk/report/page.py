@@ -1,5 +1,7 @@
 """report.html: one file that works offline and prints well."""
 
+import shlex
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import jinja2
@@ -25,6 +27,7 @@ def report_page(result: Shrunk, job: Job) -> str:
     return environment.get_template("report.html").render(
         result=result,
         tables=tables,
+        checks=list(_check_commands(result)),
         networks=result.network and pictures.both_networks(job, result.network),
         loop=job.loop if isinstance(job, LoopJob) else None,
         runs=pictures.both_loops(job, result) if isinstance(job, LoopJob) and result.network else (),
@@ -33,3 +36,15 @@ def report_page(result: Shrunk, job: Job) -> str:
         version=__version__,
         format_version=FORMAT_VERSION,
     )
+
+
+def _check_commands(result: Shrunk) -> Iterator[str]:
+    loop: list[object] = []
+    if window := result.settings.window:
+        plant = next((file.path for file in result.files if file.role == "plant"), "PLANT")
+        loop = ["--plant", plant, "--steps", result.settings.steps, "--window", f"{window[0]}:{window[1]}"]
+    for item in result.properties:
+        if item.certificate:
+            files = [result.path, item.path or "PROPERTY.vnnlib", result.folder / item.certificate]
+            words = ["preshrunk", "check", *files, "--arithmetic", result.settings.arithmetic, *loop]
+            yield shlex.join(map(str, words))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Property:
     query: Query
     """On logits, and exactly as stated. That of `problem` may call more unsafe, to allow for rounding."""
     vacuous: str | None
+    path: Path | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

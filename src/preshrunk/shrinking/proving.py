@@ -70,7 +70,9 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
     return Proof(content, file, verifications)
 
 
-def settle(problem: Problem, seed: int, seconds: float, threads: int, branches: int | None) -> Verification:
+def settle(
+    problem: Problem, seed: int, seconds: float, threads: int, branches: int | None, record: bool = False
+) -> Verification:
     found = solve(
         problem.network,
         problem.query,
@@ -80,6 +82,7 @@ def settle(problem: Problem, seed: int, seconds: float, threads: int, branches: 
         replay=problem.replay,
         replay_suffices=problem.replay_suffices,
         max_branches=branches,
+        record=record,
     )
     return replace(problem.as_run(found), notes=problem.remarks + found.notes)
 

@@ -46,6 +46,7 @@ def _property(item: PropertyResult) -> dict[str, Any]:
         "name": item.name,
         "meaning": item.meaning,
         "proved": item.proved,
+        "certificate": item.certificate and item.certificate.as_posix(),
         "repaired": item.repaired,
         "original": item.original and answer_record(item.original),
         "small": item.small and answer_record(item.small),

@@ -57,6 +57,9 @@ class InputFile:
 class PropertyResult:
     name: str
     meaning: str
+    path: Path | None = None
+    certificate: Path | None = None
+    """Within the run's folder. It has been checked."""
     original: Verification | None = None
     small: Verification | None = None
     """None where the run ended first, on properties that contradict each other."""

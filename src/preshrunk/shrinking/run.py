@@ -8,10 +8,11 @@ from preshrunk.analysis.binding import notes_of
 from preshrunk.analysis.fidelity import measure_fidelity
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
+from preshrunk.shrinking.certifying import certificate_names, certify
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.contradiction import Contradictions
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.proving import verify_original
+from preshrunk.shrinking.proving import Proof, verify_original
 from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
 from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
@@ -24,10 +25,11 @@ _NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
 
 def run(
     job: Job, settings: Settings, files: tuple[InputFile, ...], folder: Path, clock: Clock
-) -> tuple[Shrunk, bytes]:
-    """The result, and the bytes that belong in its `path`. Nothing is written."""
+) -> tuple[Shrunk, dict[Path, bytes]]:
+    """The result, and the bytes of its network and its certificates by their paths. Nothing is written."""
     properties = tuple(
-        PropertyResult(name=item.name, meaning=describe(item.problem.stated)) for item in job.properties
+        PropertyResult(name=item.name, path=item.path, meaning=describe(item.problem.stated))
+        for item in job.properties
     )
     contradictions = Contradictions(job)
     result = Shrunk(
@@ -40,22 +42,28 @@ def run(
         contradiction=contradictions.where_regions_overlap(),
     )
     if result.contradiction:
-        return result, b""
+        return result, {}
     before = verify_original(job, settings.original_timeout, clock.part(_ORIGINALS_SHARE))
     properties = tuple(replace(item, original=found) for item, found in zip(properties, before, strict=True))
     result = replace(result, properties=properties, contradiction=contradictions.at_counterexamples(before))
     if result.contradiction:
-        return result, b""
+        return result, {}
     best, tried = _search(job, settings, clock.part(1 - _ROBUSTNESS_SHARE) if job.robust else clock)
     if best.contradiction:
-        return replace(result, contradiction=best.contradiction), b""
-    result = replace(_with_student(result, job, best, tried), hit_time_limit=clock.hit)
+        return replace(result, contradiction=best.contradiction), {}
+    proof, certificates = certify(job, best.proof) if best.proved else (best.proof, {})
+    result = replace(_with_student(result, job, best, proof, tried), hit_time_limit=clock.hit)
+    names = {number: name for number, name in enumerate(certificate_names(job)) if number in certificates}
+    properties = tuple(replace(item, certificate=names.get(n)) for n, item in enumerate(result.properties))
+    contents = {folder / name: certificates[number] for number, name in names.items()}
+    contents |= {result.path: proof.content} if result.path else {}
+    result = replace(result, properties=properties)
     if goal := job.robust:
         held_out = job.usage.measuring[HELD_OUT]
         compared = goal.compare(best.proof.file, held_out, clock, job.threads, job.seed, job.progress)
         result = replace(result, robustness=compared)
     sources = [goal.original] if goal else job.properties[0].problem.sources
-    return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), best.proof.content
+    return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
 
 
 def _search(job: Job, settings: Settings, clock: Clock) -> Search:
@@ -68,19 +76,19 @@ def _search(job: Job, settings: Settings, clock: Clock) -> Search:
     return sensible_size(job, clock)
 
 
-def _with_student(result: Shrunk, job: Job, best: Attempt, tried: Sequence[Attempt]) -> Shrunk:
+def _with_student(result: Shrunk, job: Job, best: Attempt, proof: Proof, tried: Sequence[Attempt]) -> Shrunk:
     job.progress("Measuring", None)
-    file, wanted = best.proof.file, result.settings.min_agreement
-    outcome = Outcome.UNPROVED if not best.proved else Outcome.PROVED if job.properties else Outcome.MEASURED
-    if best.proved and wanted and not reaches(best, wanted):
+    file, wanted, proved = proof.file, result.settings.min_agreement, not proof.unproved
+    outcome = Outcome.UNPROVED if not proved else Outcome.PROVED if job.properties else Outcome.MEASURED
+    if proved and wanted and not reaches(best, wanted):
         outcome = Outcome.AGREEMENT_MISSED
-    verdicts = zip(result.properties, best.proof.verifications, strict=True)
+    verdicts = zip(result.properties, proof.verifications, strict=True)
     return replace(
         result,
         outcome=outcome,
         properties=tuple(replace(item, small=found) for item, found in verdicts),
         network=file.network,
-        path=result.folder / (run_folder.MODEL if best.proved else run_folder.UNPROVED),
+        path=result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED),
         sha256=file.sha256,
         measurements={
             on: measure_fidelity(job.teacher, file.network, samples.inputs, job.decision, samples.labels)

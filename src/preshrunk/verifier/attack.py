@@ -3,8 +3,9 @@
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.lowering import INPUT, RELU
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import INPUT, RELU, Circuit, Table, first_condition, group_end
+from preshrunk.verifier.circuits.circuit import Circuit, Table, first_condition, group_end
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
 from preshrunk.verifier.circuits.passes import (
     WIDTH,

@@ -7,8 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.certificate import LEAF
 from preshrunk.verifier.attack import attack
+from preshrunk.verifier.circuits.bounds import REFUTED
 from preshrunk.verifier.circuits.circuit import Circuit
+from preshrunk.verifier.circuits.journal import NOWHERE, Journal, is_recording
+from preshrunk.verifier.circuits.recording import (
+    note_bounds,
+)
 from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
 from preshrunk.verifier.findings import Findings
 from preshrunk.verifier.problem import Problem
@@ -40,17 +46,22 @@ class Task(Protocol):
 
 class Explorer:
     def __init__(
-        self, examiner: Examiner, findings: Findings, stop: NDArray[np.bool_], random: np.random.Generator
+        self,
+        examiner: Examiner,
+        findings: Findings,
+        stop: NDArray[np.bool_],
+        random: np.random.Generator,
+        journal: Journal,
     ) -> None:
         self.examiner, self.findings, self.stop, self.random = examiner, findings, stop, random
-        self.branches = 0
+        self.journal, self.branches = journal, 0
         self._work: Workspace | None = None
         self._memories: dict[str, tuple[object, Any]] = {}
 
     def workspace(self, problem: Problem) -> Workspace:
         size = len(problem.circuit.variables)
         if self._work is None or len(self._work.values) < size:
-            self._work = new_workspace(size, self.stop)
+            self._work = new_workspace(size, self.stop, self.journal)
         return self._work
 
     def memory(self, purpose: str, owner: object, allocate: Callable[[], Memory]) -> Memory:
@@ -59,6 +70,15 @@ class Explorer:
             self._memories.pop(purpose, None)
             self._memories[purpose] = owner, allocate()
         return self._memories[purpose][1]
+
+    def note_bounds(self, slot: int, circuit: Circuit, status: int) -> int:
+        """Note what `tighten` has found, after `slot`. Gives the slot for the next step."""
+        if not is_recording(self.journal):
+            return NOWHERE
+        self.journal.cursor[0] = slot
+        note_bounds(circuit, self.journal)
+        slot = int(self.journal.cursor[0])
+        return self.journal.add(slot, LEAF) if status == REFUTED else slot
 
     def attack(self, problem: Problem, circuit: Circuit, start: Floats | None = None) -> None:
         self.try_point(problem, *attack(circuit, start, self.random, self.workspace(problem)))

@@ -25,6 +25,7 @@ class Findings:
     doubts: list[str] = field(default_factory=list)  # one for each region that was left unsettled
     rejection: str | None = None
     dead_ends: int = 0
+    starts: dict[int, int] = field(default_factory=dict)  # by the id of a case, its first slot in the journal
 
     @property
     def are_final(self) -> bool:

@@ -36,6 +36,8 @@ class Opening:
                 return [self]
         status = tighten(circuit, problem.radii, explorer.workspace(problem), UNDECIDED_BLOCKS)
         explorer.branches += 1
+        start = explorer.findings.starts[id(self.case)] = explorer.journal.start()
+        slot = explorer.note_bounds(start, circuit, status)
         if status == REFUTED:
             return []
         if not many_inputs:
@@ -44,5 +46,5 @@ class Opening:
             raise OverflowError
         too_large = problem.free_inputs > _MOST_INPUTS_FOR_HALVING and rows_to_keep(circuit) > MOST_ROWS
         if status == OPEN and (many_inputs or too_large):
-            return [Campaign(problem, circuit, self.threads, Region)]
-        return [Region(problem, limits_of(circuit), 1.0)]
+            return [Campaign(problem, circuit, slot, self.threads, Region)]
+        return [Region(problem, limits_of(circuit), slot, 1.0)]

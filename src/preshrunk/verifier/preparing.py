@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from preshrunk.model.certificate import LEAF
+from preshrunk.model.lowering import groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.verifier.attack import attack
 from preshrunk.verifier.circuits.bounds import UNDECIDED_BLOCKS, tighten
-from preshrunk.verifier.circuits.lowering import groups_of, lower_groups, lower_network
+from preshrunk.verifier.circuits.journal import new_journal
+from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
+from preshrunk.verifier.circuits.recording import (
+    note_bounds,
+)
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import new_stack
@@ -40,6 +46,10 @@ def _call_every_kernel() -> None:
     circuit.variables[["lower", "upper"]][0] = 0, 1
     work = new_workspace(len(circuit.variables), np.zeros(1, np.bool_))
     tighten(circuit, radii, work, UNDECIDED_BLOCKS)
+    note_bounds(circuit, work.journal)
+    rehearsal = new_journal(True)
+    rehearsal.add(start := rehearsal.start(), LEAF)
+    rehearsal.proof([start])
     attack(circuit, None, np.random.default_rng(0), work)
     dive(circuit, new_stack(circuit, 1, 2), work, 0.0)
     refine_in_place(circuit, radii, work)

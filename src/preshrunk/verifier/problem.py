@@ -3,10 +3,11 @@
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.lowering import CONDITION, INPUT, PINNED, groups_of
 from preshrunk.model.query import Case
 from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, UNDECIDED_BLOCKS, tighten
-from preshrunk.verifier.circuits.circuit import CONDITION, INPUT, LIMITS, PINNED, Circuit, Records
-from preshrunk.verifier.circuits.lowering import LoweredNetwork, groups_of, lower_groups
+from preshrunk.verifier.circuits.circuit import LIMITS, Circuit, Records
+from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_groups
 from preshrunk.verifier.circuits.workspace import Workspace
 
 

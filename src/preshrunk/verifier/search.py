@@ -11,6 +11,7 @@ import numpy as np
 
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Case
+from preshrunk.verifier.circuits.journal import Journal
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.findings import OVERFLOW_REASON, Findings
 from preshrunk.verifier.witness import Examiner
@@ -29,6 +30,7 @@ class Search:
         threads: int,
         seed: int,
         max_branches: int | None,
+        journal: Journal,
     ) -> None:
         self.findings = Findings()
         self.exhausted = False  # no task is left
@@ -39,7 +41,7 @@ class Search:
         self._queue: list[tuple[float, int, Task]] = [
             (-math.inf, number, opening(case, threads)) for number, case in enumerate(cases)
         ]
-        self._queue_bytes = 0
+        self._queue_bytes, self._journal = 0, journal
         self._running: dict[Explorer, Task] = {}
         self._changed, self._ended = threading.Condition(), threading.Event()
         self._stop = np.zeros(1, np.bool_)  # the kernels watch this
@@ -81,7 +83,9 @@ class Search:
 
     def _add_worker(self) -> None:
         random = np.random.default_rng([self._seed, len(self._workers)])
-        self.explorers.append(Explorer(self._examiner, self.findings, self._stop, random))
+        self.explorers.append(
+            Explorer(self._examiner, self.findings, self._stop, random, self._journal.for_thread())
+        )
         self._workers.append(threading.Thread(target=self._work, args=self.explorers[-1:], daemon=True))
         self._workers[-1].start()
 

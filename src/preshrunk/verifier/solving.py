@@ -12,14 +12,15 @@ from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Case, Query
+from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point, Verdict, Verification
+from preshrunk.verifier.circuits.journal import new_journal
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.explorer import Task
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import prepare
 from preshrunk.verifier.search import Search
-from preshrunk.verifier.ties import merge_tied_inputs
 from preshrunk.verifier.witness import Candidate, Examiner
 
 
@@ -39,6 +40,7 @@ def solve(
     max_branches: int | None = None,
     progress: Progress = quiet,
     opening: Callable[[Case, int], Task] = Opening,
+    record: bool = False,
 ) -> Verification:
     """Decide a query on the network's logits. Sound, and complete up to rounding.
 
@@ -46,6 +48,7 @@ def solve(
     It must also violate the property over the reals, unless `replay_suffices`.
     With one thread, and `max_branches` in place of a timeout, the result is always the same.
     `opening` makes the first task of a case, given the number of threads.
+    With `record`, an `unsat` comes with its proof.
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
@@ -58,7 +61,8 @@ def solve(
         replay and (lambda x: replay(x[merged])),
         replay_suffices,
     )
-    search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches)
+    journal = new_journal(record)
+    search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches, journal)
     if timeout is None or timeout > 0:
         search.run(math.inf if timeout is None else started + timeout, progress)
 
@@ -78,13 +82,16 @@ def solve(
         with np.errstate(all="ignore"):
             return Point(tuple(inputs.tolist()), tuple(network.logits(inputs)[0].tolist()))
 
-    verdict = _verdict(search)
+    verdict, proof = _verdict(search), None
+    if record and verdict is Verdict.UNSAT:
+        proof = journal.proof([findings.starts[id(case)] for case in query.cases])
     return Verification(
         verdict=verdict,
         counterexample=point(findings.counterexample),
         reason=findings.reason if verdict is Verdict.UNKNOWN else None,
         closest=point(closest) if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT) else None,
         runtime_violation=point(findings.runtime_violation),
+        proof=proof,
         notes=_pin_notes(findings.counterexample, merged),
         branches=search.branches,
         seconds=time.monotonic() - started,

@@ -6,11 +6,10 @@ where size is the row's sum of |weight * value|. That is in the row's slack, and
 
 import numpy as np
 
+from preshrunk.model.lowering import CONDITION, PINNED
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.circuit import (
-    CONDITION,
     LARGEST,
-    PINNED,
     TINY,
     Circuit,
     Record,
@@ -21,7 +20,11 @@ from preshrunk.verifier.circuits.circuit import (
     rounding,
 )
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
+from preshrunk.verifier.circuits.journal import is_recording
 from preshrunk.verifier.circuits.passes import Pair, clear_pair, load_pair, push_back, store_pair, zero_pair
+from preshrunk.verifier.circuits.recording import (
+    coarsen,
+)
 from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
@@ -98,7 +101,9 @@ def _relax(variable: Record, margin: float) -> None:
 
 
 @inlined
-def narrow(variable: Record, lower: float, upper: float) -> None:
+def narrow(variable: Record, lower: float, upper: float, work: Workspace) -> None:
+    if is_recording(work.journal) and variable.kind != CONDITION:
+        lower, upper = coarsen(variable, lower, upper)
     # An overflow on the way leaves an infinity or a NaN, and neither passes these tests.
     if variable.lower < lower < np.inf:
         variable.lower = lower
@@ -107,7 +112,7 @@ def narrow(variable: Record, lower: float, upper: float) -> None:
 
 
 @inlined
-def _bound_by_intervals(circuit: Circuit, block: Record, radii: Table) -> bool:
+def _bound_by_intervals(circuit: Circuit, block: Record, radii: Table, work: Workspace) -> bool:
     """Also sets each row's slack, and settles the constant ones. False if a row is too large to bound."""
     centre = radius = size = error = zero_like(radii)
     for entry in range(block.start, block.stop):
@@ -126,7 +131,7 @@ def _bound_by_intervals(circuit: Circuit, block: Record, radii: Table) -> bool:
             return False
         variable.slack = row_error + margin * (row_size + row_error) + TINY
         middle, reach = lane(centre, row) + variable.bias, lane(radius, row) + variable.slack
-        narrow(variable, middle - reach, middle + reach)
+        narrow(variable, middle - reach, middle + reach, work)
         variable.settled = variable.upper - variable.lower <= _CONSTANT_WIDTH * (margin * row_size + TINY)
     return True
 
@@ -190,7 +195,7 @@ def _bound_by_substitution(circuit: Circuit, index: int, work: Workspace) -> Non
     for row in range(block.rows):
         variable = circuit.variables[block.first + row]
         lower, upper = row_bounds(variable, constant, row)
-        narrow(variable, lower, upper)
+        narrow(variable, lower, upper, work)
 
 
 @inlined
@@ -228,7 +233,7 @@ def tighten(circuit: Circuit, radii: Table, work: Workspace, effort: int) -> int
         _relax_input(circuit.variables[index], margin)
     for index in range(len(circuit.blocks)):
         block = circuit.blocks[index]
-        if not _bound_by_intervals(circuit, block, radii):
+        if not _bound_by_intervals(circuit, block, radii, work):
             return OVERFLOW
         wanted = effort == ALL_BLOCKS or (effort == UNDECIDED_BLOCKS and _is_undecided(circuit, block))
         if wanted and block.level != circuit.blocks[0].level and not work.stop[0]:

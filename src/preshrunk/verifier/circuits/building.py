@@ -1,18 +1,16 @@
 """Assemble a circuit level by level."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.linear import Dense, LinearMap, Sparse
-from preshrunk.verifier.circuits.circuit import BLOCK, IDENTITY, RELU, VARIABLE, Circuit, Records
+from preshrunk.model.linear import Dense
+from preshrunk.model.lowering import Reading
+from preshrunk.verifier.circuits.circuit import BLOCK, VARIABLE, Circuit, Records
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
-
-Reading = tuple[LinearMap, Indices]
-"""A linear map, and the variable that feeds each of its inputs."""
 
 
 class _Packed(NamedTuple):
@@ -74,14 +72,6 @@ def _pack_sparse(readings: Sequence[Reading], size: int, variables: int) -> _Pac
     )
 
 
-def diagonal(sources: Indices, weight: float = 1.0, radius: float = 0.0) -> Reading:
-    size = len(sources)
-    identity = Sparse.select(np.arange(size), size)
-    return replace(
-        identity, weight=np.full(size, weight), radius=np.full(size, radius) if radius else None
-    ), sources
-
-
 class Builder:
     def __init__(self, inputs: int) -> None:
         self.inputs = self.size = inputs
@@ -108,11 +98,6 @@ class Builder:
         self.size += linear.outputs
         return self.size - linear.outputs + packed.places
 
-    def maximum(self, left: Indices, right: Indices, sign: float = 1.0) -> Indices:
-        """The larger of each pair, or with a sign of -1 the smaller."""
-        excess = self.add(RELU, [diagonal(left, sign), diagonal(right, -sign)])
-        return self.add(IDENTITY, [diagonal(right), diagonal(excess, sign)])
-
     def build(self) -> tuple[Circuit, Floats]:
         """The circuit, with no bounds yet, and the radii of its weights. Those are empty if all are zero."""
         packs = [level.packed for level in self.levels]
@@ -128,10 +113,12 @@ class Builder:
     def _variables(self) -> Records:
         variables = np.zeros(self.size, VARIABLE)
         variables["origin"], variables["lower"], variables["upper"] = np.arange(self.size), -np.inf, np.inf
+        variables["name"] = variables["origin"]
         kinds, biases, errors, first = variables["kind"], variables["bias"], variables["error"], self.inputs
         for level in self.levels:
             places = first + level.packed.places
             kinds[places], biases[places] = level.kind, level.bias
+            variables["name"][places] = first + np.arange(len(places))
             if level.error is not None:
                 errors[places] = level.error
             first += len(places)

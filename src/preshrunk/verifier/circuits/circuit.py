@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
+from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.circuits.jit import inlined
 from preshrunk.verifier.circuits.simd import LANES, aligned_empty
 
 Record = Any
 Records = Any
 Table = NDArray[np.floating[Any]]  # float64, or float32 where it only serves suggestions
-
-INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE = range(8)
 
 # Bounds past LARGEST are refused. That keeps the total effect of underflow in any pass below TINY.
 LARGEST = 1e100
@@ -41,6 +40,7 @@ VARIABLE = np.dtype(
         ("centre", "f8"),  # the value lies within centre ± radius
         ("radius", "f8"),
         ("origin", "i4"),  # the index in the full circuit
+        ("name", "i4"),  # the index in a certificate, which knows nothing of blocks
         ("group", "i4"),
         ("kind", "u1"),
         ("imposed", "?"),  # a split set its bounds, so they are constraints that the rest does not imply

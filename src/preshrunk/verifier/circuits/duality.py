@@ -7,8 +7,10 @@ whatever suggests them need not be trusted.
 
 import numpy as np
 
+from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import CONDITION, TINY, Circuit, rounding
+from preshrunk.verifier.circuits.bounds import narrow
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, rounding
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.simd import all_zero, item, load, multiply_add, store, total
 from preshrunk.verifier.circuits.workspace import Workspace
@@ -69,16 +71,20 @@ def certify(circuit: Circuit, aims: tuple[int, int], work: Workspace) -> tuple[f
 
 
 @inlined
-def clip_inputs(circuit: Circuit, bound: float, work: Workspace) -> None:
+def clip_inputs(circuit: Circuit, bound: float, work: Workspace) -> bool:
     """Cut off the inputs at which the last certified bound, though not positive itself, becomes so.
 
-    Away from the corner where it is attained, the bound rises by each input's sensitivity.
+    Away from the corner where it is attained, the bound rises by each input's sensitivity. False if that
+    cuts nothing.
     """
+    clipped = False
     for index in range(circuit.inputs):
         variable, sensitivity = circuit.variables[index], work.sensitivities[index]
-        reach = -bound / abs(sensitivity)
-        reach += rounding(circuit) * (reach + abs(variable.lower) + abs(variable.upper)) + TINY
-        if sensitivity > 0 and variable.lower + reach < variable.upper:
-            variable.upper = variable.lower + reach
-        elif sensitivity < 0 and variable.upper - reach > variable.lower:
-            variable.lower = variable.upper - reach
+        lower, upper, reach = variable.lower, variable.upper, -bound / abs(sensitivity)
+        reach += rounding(circuit) * (reach + abs(lower) + abs(upper)) + TINY
+        if sensitivity > 0:
+            narrow(variable, lower, lower + reach, work)
+        elif sensitivity < 0:
+            narrow(variable, upper - reach, upper, work)
+        clipped |= variable.lower > lower or variable.upper < upper
+    return clipped

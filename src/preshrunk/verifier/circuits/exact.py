@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from preshrunk.model.lowering import RELU
 from preshrunk.model.query import And, Box, Constraint, Formula
-from preshrunk.verifier.circuits.circuit import RELU
 from preshrunk.verifier.circuits.lowering import LoweredNetwork
 
 _MOST_PRODUCTS = 200_000

@@ -7,7 +7,7 @@ Soundness rests on `lowest` alone. Slopes are suggestions: any slope gets a vali
 import math
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
-from preshrunk.verifier.circuits.circuit import RELU, SIGMOID, SIN, SQUARE
+from preshrunk.model.lowering import RELU, SIGMOID, SIN, SQUARE
 from preshrunk.verifier.circuits.jit import inlined, kernel
 
 # Covers the few operations in `lowest`, and a math library that is off by up to 8 units in the last place.

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.verifier.circuits.journal import Journal, new_journal
 from preshrunk.verifier.circuits.passes import WIDTH
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
 
 
 class Workspace(NamedTuple):
-    """All but `rows` and `stop` have a place for each variable."""
+    """All but `rows`, `stop` and `journal` have a place for each variable."""
 
     coefficients: Floats  # [variable, 16]; all zero between passes
     activations: Floats  # [variable, 16]
@@ -25,9 +26,10 @@ class Workspace(NamedTuple):
     saved: Floats  # [variable, 2]
     indices: Indices
     stop: NDArray[np.bool_]  # one flag, which another thread sets to end the work
+    journal: Journal
 
 
-def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
+def new_workspace(variables: int, stop: NDArray[np.bool_], journal: Journal | None = None) -> Workspace:
     return Workspace(
         coefficients=aligned_zeros(variables, WIDTH),
         activations=aligned_zeros(variables, WIDTH),
@@ -41,4 +43,5 @@ def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
         saved=np.zeros((variables, 2)),
         indices=np.zeros(variables, np.int64),
         stop=stop,
+        journal=journal or new_journal(False),
     )

@@ -3,17 +3,23 @@
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.certificate import LEAF, SPLIT_BELOW
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.bounds import OVERFLOW, REFUTED, UNDECIDED_BLOCKS, tighten
 from preshrunk.verifier.circuits.circuit import Circuit, Record, first_condition, group_end, refute_group
 from preshrunk.verifier.circuits.duality import certify, clip_inputs
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
+from preshrunk.verifier.circuits.journal import note
 from preshrunk.verifier.circuits.passes import block_product
+from preshrunk.verifier.circuits.recording import (
+    note_bounds,
+    note_multipliers,
+)
 from preshrunk.verifier.circuits.simd import lane
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.few_inputs.branching import choose_split
 from preshrunk.verifier.few_inputs.linear_program import pose, suggest_multipliers
-from preshrunk.verifier.few_inputs.stack import Stack, export, has_room, next_child, push
+from preshrunk.verifier.few_inputs.stack import Stack, child_slot, export, has_room, next_child, push
 
 # Splitting is cheaper than finishing a linear program that is far from a proof, unless few neurons are left.
 _PATIENCE, _PATIENCE_PER_NEURON_SPLIT, _FEW_NEURONS = 20.0, 5.0, 8
@@ -60,6 +66,7 @@ def _find_open_group(circuit: Circuit, frame: Record, stack: Stack, work: Worksp
         frame.bound, frame.doubt = certify(circuit, group, work)
         if not frame.bound > 0:
             return group
+        note_multipliers(circuit, group, work)
         refute_group(circuit, group[0], group[1])
         first = group[1]
     return first, first
@@ -76,18 +83,21 @@ def _plan_split(
     while other[1] < len(circuit.variables):
         other = other[1], group_end(circuit, other[1])
         frame.attained = min(frame.attained, _margin(other, work.values))
-    if group[1] == len(circuit.variables):  # no other group is open, so what refutes this one refutes all
-        clip_inputs(circuit, frame.bound, work)
+    # Where no other group is open, what refutes this one refutes all.
+    if group[1] == len(circuit.variables) and clip_inputs(circuit, frame.bound, work):
+        note_multipliers(circuit, group, work)
     # Splitting closes the gap between the bound and the margin, but not the part of it that is doubt.
     if margin - frame.bound > (4 if margin <= frame.doubt else 1.1) * frame.doubt:
         frame.split, frame.point = choose_split(circuit, first_condition(circuit), stack.relaxation, work)
     if frame.split >= 0:
+        note(work.journal, SPLIT_BELOW, circuit.variables[frame.split].name, frame.point, 0)
         frame.children_left = 2
         frame.upper_first = work.values[frame.split] > relaxations.value(
             circuit.variables[frame.split].kind, frame.point
         )
     else:
         tally.stuck, tally.stuck_group = True, circuit.variables[group[0]].group
+    frame.slot = work.journal.cursor[0]
     if frame.attained < tally.best or (tally.stuck and tally.best > 0):
         tally.best = frame.attained
         for index in range(circuit.inputs):
@@ -103,21 +113,28 @@ def dive(full: Circuit, stack: Stack, work: Workspace, budget: float) -> None:
     for index in range(full.inputs):
         stack.best_point[index] = full.variables[index].centre
     push(full, stack, 0, work)
+    stack.frames[0].slot = work.journal.cursor[0]
     while depth:
-        child, frame = next_child(stack, stack.frames[depth - 1]), stack.frames[depth]
+        parent, frame = stack.frames[depth - 1], stack.frames[depth]
+        work.journal.cursor[0] = child_slot(parent, parent.children_left)
+        child, is_open = next_child(stack, parent), False
         tally.branches += 1
         tally.work += len(child.columns) * (len(child.blocks) + 8) + 1000
         status = tighten(child, child.weights[:0], work, effort)
         if status == OVERFLOW:
             raise OverflowError
+        note_bounds(child, work.journal)
         if status != REFUTED:
             small = push(child, stack, depth, work)
             group = _find_open_group(small, frame, stack, work)
-            if group[0] < group[1]:
+            is_open = group[0] < group[1]
+            if is_open:
                 _plan_split(small, group, frame, stack, work)
                 depth += 1
                 # Errors were sized for the dive's first region. Start again when they come to matter.
                 budget = 0.0 if depth > 4 and 8 * frame.doubt > -frame.bound else budget
+        if not is_open:
+            note(work.journal, LEAF, 0, 0.0, 0)
         while depth and stack.frames[depth - 1].children_left == 0:
             depth -= 1
         must_report = tally.stuck or tally.best <= 0 or work.stop[0]

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import CONDITION, Circuit, Record
+from preshrunk.verifier.circuits.circuit import Circuit, Record
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.passes import block_product
 from preshrunk.verifier.circuits.simd import (

@@ -1,15 +1,16 @@
 """A region of one case that is searched by diving."""
 
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 
 from preshrunk.model.arrays import Floats
-from preshrunk.model.query import Box
+from preshrunk.model.certificate import EXACT, SPLIT_BELOW
+from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, NO_BLOCKS, OVERFLOW, REFUTED, tighten
-from preshrunk.verifier.circuits.circuit import CONDITION, TINY, Circuit, Records, limits_of
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records, limits_of
+from preshrunk.verifier.circuits.journal import second_slot
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import Stack, new_stack
@@ -25,6 +26,7 @@ _RANDOM_TRIES = 4
 class Region:
     problem: Problem
     limits: Records
+    slot: int  # in the journal
     share: float
     promise: float = -np.inf  # where zero lies between a margin attained beside it (0) and its bound (1)
     afresh: bool = False  # its bounds may be loose, so work them all out again
@@ -39,6 +41,7 @@ class Region:
         # Errors grow with the bounds on values, so where errors matter, linear neurons need tight ones too.
         effort = ALL_BLOCKS if len(problem.radii) or self.afresh else NO_BLOCKS
         status = tighten(circuit, problem.radii, work, effort)
+        slot = self.slot if status == OVERFLOW else explorer.note_bounds(self.slot, circuit, status)
         if status == REFUTED:
             return []
         if self.share < 1 and explorer.random.random() < _SHARE_ATTACKED:
@@ -50,16 +53,23 @@ class Region:
             return self._halves(explorer)
 
         if rows_to_keep(circuit) > MOST_ROWS and not self.limits["imposed"].any():
-            return replace(self, limits=limits_of(circuit))._halves(explorer)
+            return replace(self, limits=limits_of(circuit), slot=slot)._halves(explorer)
 
         stack = self._stack(circuit, explorer)
+        explorer.journal.cursor[0] = slot
         dive(circuit, stack, work, budget)
         tally = stack.tally[0]
         explorer.branches += int(tally["branches"])
         explorer.try_point(problem, stack.best_point, float(tally["best"]))
         regions = [
-            Region(problem, limits.copy(), self.share * 0.5**depth, attained / (abs(attained - bound) + TINY))
-            for (depth, bound, attained), limits in zip(
+            Region(
+                problem,
+                limits.copy(),
+                slot,
+                self.share * 0.5**depth,
+                attained / (abs(attained - bound) + TINY),
+            )
+            for (slot, depth, bound, attained), limits in zip(
                 stack.regions[: tally["regions"]].tolist(), stack.limits, strict=False
             )
         ]
@@ -82,7 +92,11 @@ class Region:
         below, above = self.limits.copy(), self.limits.copy()
         below["upper"][index] = above["lower"][index] = middles[index]
         explorer.branches += 2
-        return [Region(self.problem, limits, self.share / 2, self.promise, True) for limits in (below, above)]
+        first = explorer.journal.add(self.slot, SPLIT_BELOW, int(index), middles[index])
+        return [
+            Region(self.problem, limits, slot, self.share / 2, self.promise, True)
+            for limits, slot in ((below, first), (above, second_slot(first)))
+        ]
 
     def _unstick(self, group: int, point: Floats, explorer: Explorer) -> list["Region"]:
         """Errors hide this group's margin. Prove it exactly, or shrink the errors, or leave it as a doubt."""
@@ -91,14 +105,14 @@ class Region:
         tries = explorer.random.uniform(inputs["lower"], inputs["upper"], (_RANDOM_TRIES, len(inputs)))
         for trial in (point, *tries):
             explorer.examine(problem, trial)
-        box, lowered = _part_of(problem.case.box, inputs), explorer.examiner.lowered
+        box, lowered = problem.case.box.within(inputs["lower"], inputs["upper"]), explorer.examiner.lowered
         if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
             _, conditions = problem.bound_at(point, explorer.workspace(problem))
             if not findings.reason and (conditions["lower"][conditions["group"] == group] > 0).any():
                 return self._halves(explorer)  # the errors are smaller at a point, so in smaller regions too
             findings.give_up(ROUNDING_REASON)
         self.limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
-        return [self]
+        return [replace(self, slot=explorer.journal.add(self.slot, EXACT, group))]
 
     def _stack(self, circuit: Circuit, explorer: Explorer) -> Stack:
         rows = rows_to_keep(circuit)
@@ -113,14 +127,3 @@ def rows_to_keep(circuit: Circuit) -> int:
     variables = circuit.variables[circuit.inputs :]
     kept = variables["imposed"] | ~variables["settled"] | (variables["kind"] == CONDITION)
     return int(np.count_nonzero(kept))
-
-
-def _part_of(box: Box, limits: Records) -> Box:
-    lower = tuple(map(max, box.lower, map(Fraction, limits["lower"].tolist())))
-    upper = tuple(map(min, box.upper, map(Fraction, limits["upper"].tolist())))
-    return Box(
-        lower,
-        upper,
-        frozenset(index for index in box.open_lower if lower[index] == box.lower[index]),
-        frozenset(index for index in box.open_upper if upper[index] == box.upper[index]),
-    )

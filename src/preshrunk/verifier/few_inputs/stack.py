@@ -8,6 +8,7 @@ from preshrunk.model.arrays import Floats
 from preshrunk.verifier.circuits.circuit import LIMITS, Circuit, Record, Records, empty_circuit
 from preshrunk.verifier.circuits.condensing import condense
 from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.journal import second_slot
 from preshrunk.verifier.circuits.simd import LANES
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.few_inputs.linear_program import Relaxation, new_relaxation
@@ -21,6 +22,7 @@ FRAME = np.dtype(
         ("variables", "i8", 2),  # start and stop in the stack's memory; the current child's copy follows them
         ("blocks", "i8", 2),
         ("entries", "i8", 2),
+        ("slot", "i8"),  # in the journal: of the lower child, or of the only one
         ("split", "i8"),  # the variable, or -1 for one child that is the whole region
         ("point", "f8"),
         ("upper_first", "?"),
@@ -42,7 +44,7 @@ TALLY = np.dtype(
     ],
     align=True,
 )
-REGION = np.dtype([("depth", "i8"), ("bound", "f8"), ("attained", "f8")])
+REGION = np.dtype([("slot", "i8"), ("depth", "i8"), ("bound", "f8"), ("attained", "f8")])
 
 
 class Stack(NamedTuple):
@@ -121,8 +123,18 @@ def has_room(stack: Stack, depth: int) -> bool:
 
 
 @inlined
+def _is_upper_child(frame: Record, children_left: int) -> bool:
+    return frame.split >= 0 and frame.upper_first == (children_left == 2)
+
+
+@inlined
+def child_slot(frame: Record, children_left: int) -> int:
+    return second_slot(frame.slot) if _is_upper_child(frame, children_left) else frame.slot
+
+
+@inlined
 def _apply_split(frame: Record, children_left: int, limits: Record) -> None:
-    if frame.upper_first == (children_left == 2):
+    if _is_upper_child(frame, children_left):
         limits.lower = frame.point
     else:
         limits.upper = frame.point
@@ -163,7 +175,7 @@ def export(full: Circuit, stack: Stack, depth: int) -> None:
                 _apply_split(frame, children_left, limits[count, variables[frame.split].origin])
             region = stack.regions[count]
             region.depth, region.attained = level if frame.split >= 0 else level - 1, frame.attained
-            region.bound = frame.bound
+            region.bound, region.slot = frame.bound, child_slot(frame, children_left)
             count += 1
         if level + 1 < depth:
             _copy_limits(_circuit_of(stack, frame, True).variables, limits[-1])

@@ -11,11 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from preshrunk.model.lowering import RELU
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import RELU, Circuit, Record
+from preshrunk.verifier.circuits.circuit import Circuit, Record
 from preshrunk.verifier.circuits.duality import certify
 from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.journal import is_recording
 from preshrunk.verifier.circuits.passes import clear_pair, load_pair, pull_forward, push_back
+from preshrunk.verifier.circuits.recording import (
+    coarse_slope,
+)
 from preshrunk.verifier.circuits.simd import (
     LANES,
     Vector,
@@ -323,4 +328,6 @@ def certify_lane(circuit: Circuit, aims: tuple[int, int], lane: int, batch: Batc
             work.pushes[index] = batch.state[index, PUSH, lane]
         if index < aims[0] and not is_fixed(variable):
             work.slopes[index] = line_at(batch, index, lane)[0]
+        if is_recording(work.journal) and index < aims[0]:
+            work.slopes[index] = coarse_slope(variable, work.slopes[index])
     return certify(circuit, aims, work)[0]

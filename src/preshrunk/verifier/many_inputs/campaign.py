@@ -8,9 +8,11 @@ from functools import partial
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.certificate import LEAF
 from preshrunk.verifier.attack import attack_cost
 from preshrunk.verifier.circuits.bounds import NO_BLOCKS, UNDECIDED_BLOCKS
 from preshrunk.verifier.circuits.circuit import Circuit, Records, limits_of
+from preshrunk.verifier.circuits.journal import Journal, second_slot
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.many_inputs.ascent import BATCH
 from preshrunk.verifier.many_inputs.frontier import Splitter, Subproblems, roots
@@ -51,11 +53,13 @@ class Campaign:
         self,
         problem: Problem,
         full: Circuit,
+        slot: int,
         threads: int,
-        by_simplex: Callable[[Problem, Records, float], Task],
+        by_simplex: Callable[[Problem, Records, int, float], Task],
     ) -> None:
         self._problem, self._full, self._threads, self._by_simplex = problem, full, threads, by_simplex
         self._lock, self._tickets, self._running, self._is_over = threading.Lock(), 1, 0, False
+        self._slot = slot  # in the journal, after all that is known of `full`
         self._tree: _Tree | None = None
         self._handed_over: list[Task] = []
         self._level: Circuit | None = None
@@ -130,7 +134,10 @@ class Campaign:
         exhausted = (left.headers["split"] == EXHAUSTED) | (left.headers["depth"] > undecided)
         regions = [
             self._by_simplex(
-                problem, left.limits(number, tree.circuit, tree.limits), left.shares[number] / tree.groups
+                problem,
+                left.limits(number, tree.circuit, tree.limits),
+                int(left.headers["slot"][number]),
+                left.shares[number] / tree.groups,
             )
             for number in np.flatnonzero(exhausted).tolist()
         ]
@@ -177,7 +184,9 @@ class Campaign:
         return len(self._tree.circuit.variables) - self._tree.circuit.inputs if self._tree else 0
 
     def _open_level(self, level: int, explorer: Explorer) -> None:
+        explorer.journal.cursor[0] = self._slot
         self._level = level_circuit(self._full, level, explorer.workspace(self._problem))
+        self._slot = int(explorer.journal.cursor[0])
 
     def _sharpen(self, level: Circuit, neurons: Indices, batches: int, explorer: Explorer) -> None:
         prover = explorer.memory("lemmas", level, lambda: Prover(level, self._full.inputs))
@@ -189,25 +198,37 @@ class Campaign:
             self._lemma_work += (prover.bounded // BATCH + 12) * _batch_cost(level)
             self._width_before += 1
             self._width_lost += 1 - max(float(neuron["upper"] - neuron["lower"]), 0) / width
+        with self._lock:
+            while prover.cuts:
+                explorer.journal.amend(cut := prover.cuts.pop(), "slot", self._slot)
+                self._slot = second_slot(cut)
 
     def _propagate(self, effort: int, explorer: Explorer) -> None:
         full, radii, work = self._full, self._problem.radii, explorer.workspace(self._problem)
         if self._tree:
             self._lemma_work += len(full.blocks) * pass_cost(self._tree.circuit)
+        explorer.journal.cursor[0] = self._slot
         if not (stays_open(full, radii, work, effort) and refine_in_place(full, radii, work)):
-            self._is_over = True
+            self._close(explorer.journal)
+        self._slot = int(explorer.journal.cursor[0])
+
+    def _close(self, journal: Journal) -> None:
+        journal.add(int(journal.cursor[0]), LEAF)
+        self._is_over = True
 
     def _plant(self, explorer: Explorer) -> None:
         """Start a tree on the present bounds, which replaces the old one if its root is clearly better."""
+        explorer.journal.cursor[0] = self._slot
         circuit = cheapest_form(self._full, explorer.workspace(self._problem))
         if circuit is None:
-            self._is_over = True
+            self._close(explorer.journal)
             return
         tree, groups = (
             _Tree(circuit, limits_of(self._full), np.zeros((len(circuit.variables), 2))),
             roots(circuit),
         )
         tree.groups = len(groups)
+        groups.note_roots(circuit, explorer.journal)
         for first in range(0, len(groups), BATCH):
             tree.stack += self._split(
                 tree, groups.select(np.arange(first, min(first + BATCH, len(groups)))), 1, explorer

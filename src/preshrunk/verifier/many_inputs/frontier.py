@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.verifier.circuits.circuit import CONDITION, RELU, Circuit, Records
+from preshrunk.model.certificate import FOCUS, LEAF
+from preshrunk.model.lowering import CONDITION, RELU
+from preshrunk.verifier.circuits.circuit import Circuit, Records
+from preshrunk.verifier.circuits.journal import Journal, second_slot
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs.ascent import BATCH, Singles, new_batch
 from preshrunk.verifier.many_inputs.splitting import (
@@ -39,6 +42,16 @@ class Subproblems:
     @property
     def worst_bound(self) -> float:
         return float(self.headers["bound"].min(initial=0))
+
+    def note_roots(self, circuit: Circuit, journal: Journal) -> None:
+        """Hang these subproblems, one for each group, from the journal's cursor."""
+        slot = int(journal.cursor[0])
+        for header in self.headers:
+            header["slot"] = first = journal.add(
+                slot, FOCUS, int(circuit.variables["group"][header["first"]])
+            )
+            slot = second_slot(first)
+        journal.add(slot, LEAF)
 
     def limits(self, number: int, circuit: Circuit, known: Records) -> Records:
         """One subproblem of `circuit` as limits on the full circuit, of which these were known."""

@@ -7,7 +7,13 @@ bound at a time add up their costs, where the same splits in the main search wou
 import numpy as np
 
 from preshrunk.model.arrays import Indices
-from preshrunk.verifier.circuits.circuit import CONDITION, RELU, Circuit, Record, rounding
+from preshrunk.model.certificate import EVERY_GROUP, SPLIT_ABOVE, SPLIT_BELOW
+from preshrunk.model.lowering import CONDITION, RELU
+from preshrunk.verifier.circuits.circuit import Circuit, Record, rounding
+from preshrunk.verifier.circuits.journal import NOWHERE
+from preshrunk.verifier.circuits.recording import (
+    NEGATED,
+)
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs.ascent import BATCH
@@ -59,16 +65,22 @@ class Prover:
             roots(circuit),
         )
         self.bounded = 0
+        self.cuts: list[int] = []  # each bound's first slot in the journal; its step hangs from nothing yet
 
     def sharpen(self, index: int, neuron: Record, batches: int, work: Workspace) -> None:
         """Narrow `neuron`, which is variable `index` of the level's circuit."""
-        for sign, name in ((1, "lower"), (-1, "upper")):
+        for sign, name, side in ((1, "lower", SPLIT_BELOW), (-1, "upper", SPLIT_ABOVE)):
             width = float(neuron["upper"] - neuron["lower"])
             # A ReLU needs no bound past 0, and no neuron can have one past its other bound.
             goal = 0.0 if neuron["kind"] == RELU else sign * float(neuron[name]) + width
             if width > 0 and sign * neuron[name] < goal:
+                cut = work.journal.add(NOWHERE, side, int(neuron["name"]))
+                self._root.headers["slot"] = cut
                 proved = self._prove(index, sign, goal, width, batches, work)
-                neuron[name] = sign * max(proved, sign * neuron[name])
+                if proved > sign * neuron[name]:
+                    neuron[name] = sign * proved
+                    work.journal.amend(cut, "point", sign * proved)
+                    self.cuts.append(cut)
             if neuron["kind"] == RELU and neuron["lower"] >= 0:
                 return
 
@@ -99,6 +111,7 @@ class Prover:
 
     def _set_threshold(self, index: int, sign: int, threshold: float) -> None:
         source, condition = self._level.variables[index], self._splitter.circuit.variables[-1]
+        condition["name"], condition["group"] = source["name"], EVERY_GROUP if sign > 0 else NEGATED
         condition["bias"] = sign * source["bias"] - threshold
         condition["slack"] = source["slack"] + 2 * rounding(self._level) * (
             abs(threshold) + abs(source["bias"])

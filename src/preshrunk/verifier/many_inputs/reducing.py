@@ -6,6 +6,9 @@ from preshrunk.verifier.circuits.bounds import NO_BLOCKS, OVERFLOW, REFUTED, tig
 from preshrunk.verifier.circuits.circuit import Circuit, Table, empty_circuit
 from preshrunk.verifier.circuits.condensing import condense
 from preshrunk.verifier.circuits.jit import entry_point
+from preshrunk.verifier.circuits.recording import (
+    note_bounds,
+)
 from preshrunk.verifier.circuits.simd import LANES
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs.ascent import new_batch
@@ -41,6 +44,7 @@ def stays_open(circuit: Circuit, radii: Table, work: Workspace, effort: int = NO
     status = tighten(circuit, radii, work, effort)
     if status == OVERFLOW:
         raise OverflowError
+    note_bounds(circuit, work.journal)
     return status != REFUTED
 
 

@@ -2,14 +2,32 @@
 
 import numpy as np
 
+from preshrunk.model.certificate import LEAF, SPLIT_ABOVE, SPLIT_BELOW
 from preshrunk.verifier.circuits.bounds import narrow
 from preshrunk.verifier.circuits.circuit import Circuit, first_condition
-from preshrunk.verifier.circuits.jit import entry_point, inlined
+from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
+from preshrunk.verifier.circuits.journal import note, second_slot
+from preshrunk.verifier.circuits.recording import (
+    note_multipliers,
+)
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs import ascent
 from preshrunk.verifier.many_inputs.ascent import HALF, MIX, PUSH, Batch
 
 _STEPS, _RATE = 8, 0.4
+
+
+@kernel
+def _note_cut(
+    circuit: Circuit, aims: tuple[int, int], split: tuple[int, int, float], work: Workspace
+) -> None:
+    """A narrower bound is a split, whose first side the last multipliers refute."""
+    journal = work.journal
+    note(journal, split[0], split[1], split[2], 0)
+    rest = second_slot(journal.cursor[0])
+    note_multipliers(circuit, aims, work)
+    note(journal, LEAF, 0, 0.0, 0)
+    journal.cursor[0] = rest
 
 
 @inlined
@@ -32,12 +50,16 @@ def _refine_some(circuit: Circuit, level_start: int, chosen: int, batch: Batch, 
         ascent.step(circuit, aims, number, _STEPS, _RATE, batch)
     ascent.bound(circuit, aims, batch)
     for lane in range(chosen):
-        variable, lower, upper = circuit.variables[work.indices[lane]], -np.inf, np.inf
-        if batch.bounds[lane] > variable.lower:
-            lower = ascent.certify_lane(circuit, aims, lane, batch, work)
-        if -batch.bounds[HALF + lane] < variable.upper:
-            upper = -ascent.certify_lane(circuit, aims, HALF + lane, batch, work)
-        narrow(variable, lower, upper)
+        variable = circuit.variables[work.indices[lane]]
+        lower, upper = variable.lower, variable.upper
+        if batch.bounds[lane] > lower:
+            narrow(variable, ascent.certify_lane(circuit, aims, lane, batch, work), np.inf, work)
+        if variable.lower > lower:
+            _note_cut(circuit, aims, (SPLIT_BELOW, variable.name, variable.lower), work)
+        if -batch.bounds[HALF + lane] < upper:
+            narrow(variable, -np.inf, -ascent.certify_lane(circuit, aims, HALF + lane, batch, work), work)
+        if variable.upper < upper:
+            _note_cut(circuit, aims, (SPLIT_ABOVE, variable.name, variable.upper), work)
 
 
 @entry_point

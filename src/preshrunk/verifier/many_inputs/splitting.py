@@ -5,11 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.certificate import LEAF, SPLIT_BELOW
+from preshrunk.model.lowering import RELU
 from preshrunk.verifier.attack import run_forward
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import RELU, Circuit, Record, Records, first_condition
+from preshrunk.verifier.circuits.circuit import Circuit, Record, Records, first_condition
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
+from preshrunk.verifier.circuits.journal import Journal, note, second_slot
 from preshrunk.verifier.circuits.passes import load_pair, store_pair
+from preshrunk.verifier.circuits.recording import (
+    note_multipliers,
+)
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs import ascent
 from preshrunk.verifier.many_inputs.ascent import BATCH, COEFFICIENT, LOWER, MIX, PUSH, UPPER, Batch, Singles
@@ -21,6 +27,7 @@ SUBPROBLEM = np.dtype(
     [
         ("first", "i8"),  # its group of conditions
         ("end", "i8"),
+        ("slot", "i8"),  # in the journal
         ("depth", "i8"),
         ("bound", "f8"),  # as the ascent estimates it
         (
@@ -61,7 +68,7 @@ def _copy(pool: Pool, source: int, target: int) -> None:
 
 
 @kernel
-def _take(circuit: Circuit, pool: Pool, count: int, worst_first: bool) -> tuple[int, int]:
+def _take(circuit: Circuit, pool: Pool, count: int, worst_first: bool, journal: Journal) -> tuple[int, int]:
     """Fill the batch with the children of subproblems. Gives the new count and the size of the batch."""
     size = 0
     while count and size < BATCH:
@@ -77,10 +84,13 @@ def _take(circuit: Circuit, pool: Pool, count: int, worst_first: bool) -> tuple[
         if header.split >= 0:
             _copy(pool, chosen, _in_hand(pool, size))
             size, row = size + 1, header.split - circuit.inputs
-            for lane, limit, push in (
-                (size - 2, FLOOR, header.push_above),
-                (size - 1, CEILING, header.push_below),
+            journal.cursor[0] = header.slot
+            note(journal, SPLIT_BELOW, circuit.variables[header.split].name, header.point, 0)
+            for lane, limit, push, slot in (
+                (size - 2, FLOOR, header.push_above, second_slot(journal.cursor[0])),
+                (size - 1, CEILING, header.push_below, journal.cursor[0]),
             ):
+                pool.headers[_in_hand(pool, lane)].slot = slot
                 pool.headers[_in_hand(pool, lane)].depth += 1
                 pool.tables[_in_hand(pool, lane), limit, row] = header.point
                 pool.tables[_in_hand(pool, lane), SAVED_PUSH, row] += push
@@ -146,6 +156,10 @@ def _is_refuted(circuit: Circuit, pool: Pool, lane: int, batch: Batch, work: Wor
         work.saved[index, 0], work.saved[index, 1] = variable.lower, variable.upper
         variable.lower, variable.upper = _limits(variable, table, index - circuit.inputs)
     proved = ascent.certify_lane(circuit, (header.first, header.end), lane, batch, work)
+    if proved > 0:
+        work.journal.cursor[0] = header.slot
+        note_multipliers(circuit, (header.first, header.end), work)
+        note(work.journal, LEAF, 0, 0.0, 0)
     for index in range(circuit.inputs, neurons):
         circuit.variables[index].lower, circuit.variables[index].upper = (
             work.saved[index, 0],
@@ -254,7 +268,7 @@ def split_neurons(
     bounded, pool.best[0] = 0, np.inf
     ascent.load_limits(circuit, circuit.inputs, first_condition(circuit), batch)
     for _ in range(batches):
-        rest, size = _take(circuit, pool, count, tolerance > 0)
+        rest, size = _take(circuit, pool, count, tolerance > 0, work.journal)
         _load(circuit, pool, size, batch)
         count = _put_back(circuit, pool, rest, (size, _optimise(circuit, pool, size, batch, work)), batch)
         bounded += size

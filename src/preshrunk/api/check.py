@@ -1,0 +1,87 @@
+"""Judge a certificate without the verifier."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from preshrunk.analysis.binding import Problem
+from preshrunk.analysis.evidence import flaw_in
+from preshrunk.api.reach import Window, loop_if_any
+from preshrunk.api.sources import (
+    NetworkSource,
+    NetworkSources,
+    QuerySource,
+    open_network,
+    open_problem,
+    open_query,
+    path_of,
+)
+from preshrunk.api.verify import load_numba
+from preshrunk.formats.certificate import read_certificate
+from preshrunk.formats.files import PathLike
+from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.errors import InputError
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.verification import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """It is true if the certificate stands."""
+
+    claim: Verdict
+    arithmetic: Arithmetic
+    flaw: str | None
+    """Why the certificate does not show its claim of these files. The claim itself may still be true."""
+    vacuous: bool
+    notes: tuple[str, ...]
+    seconds: float
+
+    @property
+    def stands(self) -> bool:
+        return self.flaw is None
+
+    def __bool__(self) -> bool:
+        return self.stands
+
+
+def check(
+    network: NetworkSources,
+    spec: QuerySource,
+    certificate: PathLike,
+    *,
+    plant: NetworkSource | None = None,
+    steps: int | None = None,
+    window: Window = None,
+    arithmetic: Arithmetic | None = None,
+    progress: Progress = quiet,
+) -> Check:
+    """Judge whether the certificate shows its claim of this network and this property.
+
+    `network` and `spec` are as in `verify`, and `plant`, `steps` and `window` as in `reach`. The certificate
+    must be about `arithmetic` if that is given, or else about float32 if `spec` declares it. Raises
+    InputError for a file or an option that cannot be used.
+    """
+    started = time.perf_counter()
+    loop, evidence = loop_if_any(plant, steps, window), read_certificate(certificate)
+
+    def bound(wanted: Arithmetic | None) -> Problem:
+        if loop is None:
+            return open_problem(network, spec, wanted)
+        if isinstance(network, Mapping):
+            raise InputError("a closed loop has one controller. Give it as NET.")
+        return loop.bind(open_query(spec), open_network(network), arithmetic=wanted, place=path_of(spec))
+
+    problem = bound(arithmetic or ("float32" if evidence.arithmetic == "float32" and not loop else None))
+    load_numba()
+    flaw = flaw_in(evidence, problem, progress)
+    if flaw and evidence.sha256 != problem.hashes:
+        flaw += ". It was written for another network"
+    return Check(
+        claim=Verdict.UNSAT if evidence.counterexample is None else Verdict.SAT,
+        arithmetic=evidence.arithmetic,
+        flaw=flaw,
+        vacuous=evidence.counterexample is None and evidence.proof is None,
+        notes=problem.notes,
+        seconds=time.perf_counter() - started,
+    )

@@ -1,0 +1,130 @@
+"""The two steps of a proof that compute: BOUNDS and COMBINE."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preshrunk.checker.bounds import (
+    EVALUATION,
+    TINY,
+    Records,
+    chord,
+    compiled,
+    largest_value,
+    lowest_sum,
+    row_slack,
+)
+from preshrunk.checker.system import System
+from preshrunk.model.arrays import Floats
+from preshrunk.model.lowering import CONDITION, INPUT, RELU
+
+CONFIRMED, EMPTY = -1, -2
+_NARROW = 1e-6
+
+
+@compiled
+def _narrow(
+    system: System, region: Records, index: int, goals: tuple[float, float], rules: Floats, scratch: Floats
+) -> None:
+    """Try each rule's slopes on each side of a variable, until its bound is as good as the goal."""
+    variable, pushes = region[index], scratch[0, : index + 1]
+    for slopes in rules:
+        if variable.least < goals[0]:
+            pushes[index] = 1
+            variable.least = max(
+                variable.least, lowest_sum(system, region, slopes[:index], pushes, scratch[1])
+            )
+        if variable.most > goals[1]:
+            pushes[index] = -1
+            variable.most = min(
+                variable.most, -lowest_sum(system, region, slopes[:index], pushes, scratch[1])
+            )
+    pushes[index] = 0
+
+
+@compiled
+def check_bounds(system: System, region: Records, is_open: NDArray[np.bool_], entries: Records) -> int:
+    """Confirm and adopt the bounds that are claimed. Gives CONFIRMED, EMPTY, or a variable that failed.
+
+    Also bounds each variable that has no bounds yet, and closes each group in which a condition cannot hold.
+    """
+    size = len(region)
+    claims, reaches, scratch = np.full((size, 2), np.nan), np.zeros(size), np.zeros((2, size))
+    for entry in entries:
+        claims[entry.variable, 0], claims[entry.variable, 1] = entry.first, entry.second
+    rules = np.zeros((2, size, 2))  # the slopes of interval arithmetic, and those of back-substitution
+    for index in range(size):
+        kind, group, variable = system.rows[index].kind, system.rows[index].group, region[index]
+        lower, upper = claims[index, 0], claims[index, 1]
+        is_listed, is_new = not math.isnan(lower), math.isinf(variable.upper - variable.lower)
+        if kind != INPUT:
+            variable.slack = row_slack(system, index, reaches)
+            if is_listed:
+                _narrow(system, region, index, (lower, upper), rules, scratch)
+            elif is_new:
+                _narrow(system, region, index, (math.inf, -math.inf), rules[:1], scratch)
+                if kind == CONDITION or variable.most - variable.least > _NARROW:
+                    _narrow(system, region, index, (math.inf, -math.inf), rules[1:], scratch)
+                variable.lower, variable.upper = variable.least, variable.most
+                variable.below = variable.above = chord(kind, variable.lower, variable.upper)
+            elif kind == CONDITION and is_open[group]:
+                _narrow(system, region, index, (TINY, math.inf), rules, scratch)
+        if variable.least > variable.most:
+            return EMPTY
+        if is_listed:
+            if not (lower <= variable.least and variable.most <= upper):
+                return index
+            variable.lower, variable.upper = lower, upper
+        if kind == CONDITION and variable.least > 0:
+            is_open[group] = False
+
+        reaches[index] = largest_value(kind, variable.least, variable.most)
+        across = chord(kind, variable.lower, variable.upper)
+        below, above = (variable.below, variable.above) if kind > RELU else (1.0 * (across > 0.5), across)
+        rules[1, index, 0], rules[1, index, 1] = below, above
+        if not (is_listed or is_new):
+            rules[0, index, 0], rules[0, index, 1] = below, above
+    return CONFIRMED
+
+
+@compiled
+def combine(
+    system: System, region: Records, is_open: NDArray[np.bool_], group: int, entries: Records
+) -> None:
+    """Close the group, or with a negative number every group, if these multipliers refute it.
+
+    If they do not, but nothing else is open, cut off the inputs at which they would.
+    """
+    rows, neurons = system.rows, len(region)
+    while rows[neurons - 1].kind == CONDITION:
+        neurons -= 1
+    slopes, pushes, coefficients = np.empty((len(rows), 2)), np.zeros(len(rows)), np.zeros(len(rows))
+    for index in range(len(rows)):
+        slopes[index] = chord(rows[index].kind, region[index].lower, region[index].upper)
+    for entry in entries:
+        slopes[entry.variable, 0] += entry.first
+        slopes[entry.variable, 1] += entry.first
+        # Only the group's own conditions are known to be at most 0.
+        if entry.variable < neurons or (rows[entry.variable].group == group and entry.second > 0):
+            pushes[entry.variable] = entry.second
+    bound = lowest_sum(system, region, slopes[:neurons], pushes, coefficients)
+    if bound > 0:
+        is_open[slice(0, len(is_open)) if group < 0 else slice(group, group + 1)] = False
+    elif group >= 0 and is_open[group] and is_open.sum() == 1:
+        _clip(system, region, bound, coefficients)
+
+
+@compiled
+def _clip(system: System, region: Records, bound: float, coefficients: Floats) -> None:
+    """The bound took each input at one end. Away from it, the sum rises by the input's coefficient."""
+    for index in range(len(region)):
+        variable = region[index]
+        if system.rows[index].kind != INPUT:
+            break
+        reach = -bound / abs(coefficients[index])
+        reach += EVALUATION * (reach + abs(variable.lower) + abs(variable.upper)) + TINY
+        if coefficients[index] > 0 and variable.lower + reach < variable.most:
+            variable.most = variable.lower + reach
+        elif coefficients[index] < 0 and variable.upper - reach > variable.least:
+            variable.least = variable.upper - reach

@@ -1,0 +1,48 @@
+"""`preshrunk check`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preshrunk.api.check import check
+from preshrunk.cli import options
+from preshrunk.cli.terminal import notice, print_json, progress
+from preshrunk.cli.verify import given_networks, named_networks
+
+FORMAT_VERSION = 1
+
+_DOES_NOT_STAND = 1
+
+
+@click.command("check")
+@click.argument("files", nargs=-1, type=options.PATH, metavar="[NET]")
+@click.argument("spec", type=options.PATH)
+@click.argument("certificate", type=options.PATH)
+@named_networks
+@options.plant(required=False)
+@options.window
+@options.arithmetic
+@options.as_json
+def command(files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, **settings: Any) -> None:
+    """Check that CERTIFICATE shows its claim of the network NET and the property SPEC, without the verifier.
+
+    The exit status is 0 if it does, 1 if it does not, and 2 if a file cannot be read. The claim is that the
+    property holds, or that it is violated, and the first line of stdout says which. For a certificate from
+    `reach`, give the same --plant, --steps and --window.
+    """
+    given = given_networks(files, networks, "SPEC CERTIFICATE")
+    with progress() as report:
+        result = check(given, progress=report, **settings)
+    if as_json:
+        print_json({"format_version": FORMAT_VERSION, "stands": result.stands, **asdict(result)})
+    elif result.stands:
+        meaning = result.claim.in_words + (", but it is VACUOUS" if result.vacuous else "")
+        click.echo(f"accepted: {result.claim}, {meaning} ({result.arithmetic} arithmetic)")
+    else:
+        click.echo(f"rejected: {result.flaw}")
+    for note in result.notes:
+        notice(f"note: {note}")
+    if not result.stands:
+        raise click.exceptions.Exit(_DOES_NOT_STAND)

@@ -1,0 +1,37 @@
+"""The evidence for a verdict. docs/certificates.md says what each step means."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preshrunk.model.arithmetic import Arithmetic
+
+# The last three kinds have two subtrees. A LEAF has none, and the rest have one.
+LEAF, BOUNDS, SLOPES, COMBINE, EXACT, FOCUS, SPLIT_BELOW, SPLIT_ABOVE = range(8)
+EVERY_GROUP = -1
+
+STEP = np.dtype([("kind", "u1"), ("subject", "<i4"), ("point", "<f8"), ("count", "<u4")])
+ENTRY = np.dtype([("variable", "<u4"), ("first", "<f8"), ("second", "<f8")])
+
+MOST_STEPS, MOST_ENTRIES = 2**23, 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Proof:
+    """One tree for each case, with each step before its subtrees. A step owns the next `count` entries."""
+
+    steps: NDArray[Any]
+    entries: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With neither a proof nor a counterexample, it claims that the property is vacuous."""
+
+    arithmetic: Arithmetic
+    proof: Proof | None = None
+    counterexample: tuple[float, ...] | None = None
+    sha256: tuple[str, ...] = ()
+    """Of the network files that it was written for. It explains a failure, and decides nothing."""
