@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from preshrunk.training.imitation import affordable_rows
 from preshrunk.training.sampling import in_chunks
 
 _MOST_PIXELS = 240
+_MOST_HIDDEN_VALUES = 10**8
 _MOST_CURVES = 4
 _BLUE, _RED = "#2463a5", "#c0182b"
 _TITLES = ("Original", "Small network")
@@ -46,7 +48,8 @@ def comparison(
         _draw_curves(figure, original, small, inputs, int(free[0]))
         return figure, "The outputs of both networks."
     plane = plane or liveliest_plane(original, inputs, decision)
-    pixels = min(_MOST_PIXELS, int(np.sqrt(affordable_rows(original) / 4)))
+    points = min(affordable_rows(original) / 4, _MOST_HIDDEN_VALUES / (original.hidden_neurons + 1))
+    pixels = min(_MOST_PIXELS, math.ceil(math.sqrt(points)))
     before, after = (in_chunks(network, plane.points(pixels)) for network in (original, small))
     panels = figure.subplots(1, 3, sharex=True, sharey=True)
     if decision:

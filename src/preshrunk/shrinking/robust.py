@@ -17,8 +17,8 @@ from preshrunk.model.progress import Progress
 from preshrunk.shrinking.clock import Clock
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.provability import Provability
-from preshrunk.training.sampling import Sampler, evenly, mixes
-from preshrunk.training.shifting import shifted
+from preshrunk.training.sampling import Sampler
+from preshrunk.training.shifting import image_variations, strides_of
 
 _MEASURED_ROWS = 100
 _SHORTEST_TURN = 0.02  # seconds
@@ -84,13 +84,7 @@ class RobustGoal:
             known = {row.tobytes() for row in _comparable(self.samples.inputs)}
             new = [row.tobytes() not in known for row in _comparable(self.more.inputs)]
             training = np.concatenate([training, self.more.inputs[new]])
-        moved = shifted(training)
-
-        def sample(random: np.random.Generator, count: int) -> Floats:
-            rows = moved(random, count)
-            return evenly([mixes(rows), variations(rows)])(random, count)
-
-        return sample
+        return image_variations(training) if len(strides_of(training)) else variations(training)
 
     def objective(self, transfer: TransferSet, steps: int) -> Provability:
         return Provability(transfer, self.decision, self.epsilon, (self.valid.lower, self.valid.upper), steps)

@@ -11,8 +11,10 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
+from preshrunk.training.convolutional import Image
 from preshrunk.training.imitation import affordable_rows
 from preshrunk.training.sampling import Sampler, evenly, uniform
+from preshrunk.training.shifting import image_variations
 
 HELD_OUT = "held-out rows of the inputs"
 
@@ -39,9 +41,10 @@ def usage_of(
     domain: Sequence[Box],
     given: Samples | None,
     seed: int,
-    vary: Callable[[Floats], Sampler] = variations,
+    vary: Callable[[Floats], Sampler] | None = None,
 ) -> Usage:
     """At least one of `domain` and `given` is needed. `vary` makes more of the rows that are for training."""
+    vary = vary or (image_variations if Image.of(teacher) else variations)
     random = np.random.default_rng([seed, 1])
     samplers, choosing, measuring = [], [], {}
     if given:

@@ -9,7 +9,8 @@ from preshrunk.model.query import Box
 
 Sampler = Callable[[np.random.Generator, int], Floats]
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _IMAGES_AT_ONCE = 2048, 128
+_SMALLEST_IMAGE = 256
 
 
 def uniform(boxes: Sequence[Box]) -> Sampler:
@@ -67,5 +68,5 @@ def inside(points: Floats, lower: Floats, upper: Floats) -> np.ndarray:
 
 def in_chunks(function: Callable[[Floats], Floats], inputs: Floats) -> Floats:
     """`function(inputs)` a few rows at a time, so that a network's hidden values stay small and in cache."""
-    starts = range(0, len(inputs), _ROWS_AT_ONCE)
-    return np.concatenate([function(inputs[start : start + _ROWS_AT_ONCE]) for start in starts])
+    rows = _IMAGES_AT_ONCE if inputs.shape[-1] >= _SMALLEST_IMAGE else _ROWS_AT_ONCE
+    return np.concatenate([function(inputs[start : start + rows]) for start in range(0, len(inputs), rows)])

@@ -1,14 +1,28 @@
-"""More images or signals from few, by moving them a little."""
+"""More images or signals from few."""
 
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.training.sampling import Sampler
+from preshrunk.training.sampling import Sampler, evenly, mixes
 
 _FEWEST_ENTRIES = 65
 _PROBED_ROWS = 1000
 _AXES = 2
 _LEAST_CORRELATION = 0.5
+
+
+def image_variations(inputs: Floats) -> Sampler:
+    """Mixes and splices of shifted inputs. They stay smooth, since noise can derail a convolution."""
+    moved, size = shifted(inputs), inputs.shape[1]
+
+    def mixed(random: np.random.Generator, count: int) -> Floats:
+        return mixes(moved(random, count))(random, count)
+
+    def spliced(random: np.random.Generator, count: int) -> Floats:
+        before_the_cut = np.arange(size) < random.integers(size, size=(count, 1))
+        return np.where(before_the_cut, moved(random, count), moved(random, count))
+
+    return evenly([mixed, spliced])
 
 
 def shifted(inputs: Floats) -> Sampler:
