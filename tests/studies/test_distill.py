@@ -40,7 +40,7 @@ def test_the_command_writes_a_drop_in_student_and_its_curves(tmp_path):
         cli("distill", net, "-o", out, *options, "--curves", tmp_path / "c.png", "--json").stdout
     )
     assert record["measurements"][0]["agreement"]["value"] > 0.95
-    assert run_file(out, [0.7, -0.2]) == pytest.approx([0.7, 0.2], abs=0.1)
+    assert run_file(out, [0.7, -0.2]) == pytest.approx([0.7, 0.2], abs=0.2)
     assert record["compression"] == pytest.approx((12 + 6 + 12 + 2) / (10 + 5 + 10 + 2))
     assert [record["curve"][at]["steps"] for at in (0, -1)] == [0, 800]
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")

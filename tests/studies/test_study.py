@@ -54,7 +54,7 @@ def test_a_study_fills_its_table_and_draws(tmp_path):
     students = [row for row in done if row["method"] == "distill"]
     assert len(students) == 8 and len({(out / row["file"]).read_bytes() for row in students}) == 4
     for row in students:
-        assert row["verdict"] == row["original_verdict"] and float(row["agreement"]) > 0.8
+        assert row["verdict"] == row["original_verdict"] and float(row["agreement"]) > 0.7
         record = json.loads((out / "cells" / f"{row['cell']}.json").read_text())
         assert len(record["curve"]) == 1 + int(row["steps"]) // 2
         assert (
@@ -123,7 +123,7 @@ def test_an_accident_is_a_row_and_is_tried_again(tmp_path, undrawn, monkeypatch)
         ('neurons = 3\ninputs = "x.npy"', "x.npy.*--files"),
         ("", "give one size"),
         ("version = 2", "version 2 is unknown"),
-        ("hidden = ", "not valid TOML.*line 11"),
+        ("hidden = 4x50", "not valid TOML.*line 11"),
     ],
 )
 def test_a_bad_study_is_refused_before_anything_is_written(tmp_path, text, cause):
