@@ -59,7 +59,7 @@ def test_the_loop_ends_in_agreement(method, by):
 def test_values_agree_to_within_the_tolerance():
     network = chain([4, 20, 20, 1])
     hard = samples(network, 40, seed=3)
-    result = abstract(network, inputs=samples(network), neurons=2, agree_on=hard, tolerance=0.1)
+    result = abstract(network, inputs=samples(network), neurons=2, agree_on=hard, agree_within=0.1)
     assert np.abs(result.network(hard) - network(hard)).max() <= 0.1
     assert result.network.hidden_neurons < 40
 
@@ -89,7 +89,7 @@ def test_running_out_of_time_writes_nothing(tmp_path):
         inputs=AWAKE,
         neurons=1,
         agree_on=[-1.0],
-        tolerance=0.01,
+        agree_within=0.01,
         timeout=1e-9,
     )
     assert "the time ran out" in result.failure

@@ -14,7 +14,7 @@ from command_files import SUM, cli, run_file, write_chain, write_standard
 
 import preshrunk
 from preshrunk.cli import options
-from preshrunk.cli.terminal import print_json, printable
+from preshrunk.cli.terminal import printable, show
 
 PRESHRUNK = [sys.executable, "-m", "preshrunk"]
 
@@ -32,7 +32,7 @@ def test_name_and_version():
 
 
 def test_supports():
-    assert cli("supports", "--onnx-element-types").stdout == "real\n"
+    assert cli("supports", "--onnx-element-types").stdout == "real\nfloat32\n"
     assert cli("supports", "--multiple-inputs-output-theories").stdout == "SIO\nMIO\n"
     assert {"Gemm", "Relu"} <= set(preshrunk.supports("onnx-operators"))
     assert cli("supports", "--vnnlib-versions", "--onnx-operators").exit_code == 2
@@ -81,8 +81,8 @@ def test_a_failure_replaces_an_earlier_result(net, tmp_path):
 
 
 def test_json_has_no_nan(capsys):
-    print_json({"point": {"outputs": (1.5, float("nan"), float("-inf"))}})
-    assert json.loads(capsys.readouterr().out) == {"point": {"outputs": [1.5, None, None]}}
+    show(True, {"point": {"outputs": (1.5, float("nan"), float("-inf"))}}, [])
+    assert json.loads(capsys.readouterr().out)["point"] == {"outputs": [1.5, None, None]}
 
 
 def test_names_cannot_steer_the_terminal():

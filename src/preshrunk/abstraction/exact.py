@@ -1,6 +1,5 @@
 """Removing neurons without changing the function on a domain."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,7 @@ from preshrunk.abstraction.plan import inputs_used
 from preshrunk.abstraction.stability import Prover, Stability
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.model.progress import Progress, quiet
@@ -61,9 +61,8 @@ class ExactRemoval:
         seed: int = 0,
         progress: Progress = quiet,
     ) -> tuple[Network, StableNeurons]:
-        deadline = None if timeout is None else time.monotonic() + timeout
         samples = uniform(domain)(np.random.default_rng(seed), inputs_used(network))
-        prover = Prover(network, domain, samples, self.max_branches, deadline, progress)
+        prover = Prover(network, domain, samples, self.max_branches, Deadline(timeout), progress)
         small, blocks = find_blocks(network)
         found = [(block, stability) for block in blocks if (stability := prover.examine(block))]
         remaining = []

@@ -1,6 +1,5 @@
 """Proving that units stay on one linear piece of their activation, over a whole domain."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -10,6 +9,7 @@ import numpy as np
 from preshrunk.abstraction.blocks import Block
 from preshrunk.model.activations import Clip, Identity, Relu
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network, Tensor
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Box, Case, Constraint, Or, Query
@@ -73,7 +73,7 @@ class Prover:
     samples: Floats
     """Inputs in the domain, which spare the verifier most of the units that do change."""
     max_branches: int
-    deadline: float | None
+    deadline: Deadline
     progress: Progress
 
     def examine(self, block: Block) -> Stability | None:
@@ -97,13 +97,14 @@ class Prover:
         hopeful = pieces.contain(arguments) & (is_flat | block.is_neurons)
         proved = np.zeros(block.units, bool)
         for unit in range(block.units):
-            left = None if self.deadline is None else self.deadline - time.monotonic()
-            if not hopeful[unit] or (left is not None and left <= 0):
+            if not hopeful[unit] or not self.deadline.left:
                 continue
             self.progress(f"Proving neurons of layer {index + 1} stable", unit / block.units)
             cases = tuple(Case(box, pieces.leaving(unit)) for box in self.domain)
             query = Query(prefix.input_size, prefix.output_size, cases)
-            answer = solve(prefix, query, timeout=left, threads=1, max_branches=self.max_branches)
+            answer = solve(
+                prefix, query, timeout=self.deadline.timeout, threads=1, max_branches=self.max_branches
+            )
             proved[unit] = answer.verdict is Verdict.UNSAT
             if answer.counterexample:
                 hopeful &= pieces.contain(np.array(answer.counterexample.outputs))

@@ -17,6 +17,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box
+from preshrunk.model.readable import Readable
 from preshrunk.training.sampling import in_chunks
 
 Region = Sequence[Box] | Balls
@@ -26,7 +27,7 @@ _FEW_BALLS, _STEPS_ON_THE_HULL = 16, 6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Distance:
+class Distance(Readable):
     """The largest absolute difference of any output, over the reals and after any Softmax."""
 
     observed: float

@@ -16,6 +16,7 @@ from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.unsafe_set import Particles, UnsafeSet
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Point
 
 DEFAULT_SAMPLES = 200_000
@@ -28,7 +29,7 @@ _RUNS, _FEWEST_RUNS = 24, 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Share:
+class Share(Readable):
     """The share of the region that violates the property, with its confidence interval."""
 
     share: float

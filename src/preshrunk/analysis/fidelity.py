@@ -8,6 +8,7 @@ import numpy as np
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
+from preshrunk.model.readable import Readable
 from preshrunk.training.sampling import in_chunks
 
 _Z = 1.959964  # the normal quantile of a two-sided 95% interval
@@ -39,6 +40,9 @@ class Estimate:
         """`f"{estimate:.1%}"` is `97.5% (97.4% to 97.6%)`."""
         return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
 
+    def __str__(self) -> str:
+        return format(self, ".4g")
+
 
 @dataclass(frozen=True)
 class Recall:
@@ -52,7 +56,7 @@ class Recall:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fidelity:
+class Fidelity(Readable):
     samples: int
     rms_error: Estimate
     """In the outputs' own units, after any Softmax."""

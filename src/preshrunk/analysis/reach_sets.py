@@ -1,6 +1,5 @@
 """Where a loop can be at each step: proved from outside, and simulated from inside."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,6 +12,7 @@ from preshrunk.analysis.extremes import extremes
 from preshrunk.analysis.points import spread_over
 from preshrunk.analysis.reach import LoopProblem
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.loop import Horizon, start_and_state, unroll
 from preshrunk.model.network import Network
@@ -56,12 +56,12 @@ def proved_sets(
     """A box for each step from 1 on. Each is proved from the start, so no step inherits another's slack."""
     controller, plant = map(network_of, problem.sources)
     boxes = list(dict.fromkeys(case.box for case in problem.stated.cases))
-    steps, deadline = problem.loop.horizon.steps, time.monotonic() + timeout
+    steps, deadline = problem.loop.horizon.steps, Deadline(timeout)
     groups = [group.tolist() for group in np.array_split(np.arange(1, steps + 1), min(steps, _GROUPS))]
     sets = []
     for done, group in enumerate(groups):
         progress(f"Bounding the states up to step {group[-1]}", done / len(groups))
-        seconds = max(0.0, deadline - time.monotonic()) / (len(groups) - done)
+        seconds = deadline.left / (len(groups) - done)
         ends = _ends(unroll(controller, plant, group), boxes, seconds, threads, seed)
         for step, table in zip(group, ends.reshape(len(group), -1, 4), strict=True):
             sets.append(StepSet(step, *map(tuple, table.T.tolist())))

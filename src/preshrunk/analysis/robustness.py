@@ -1,7 +1,6 @@
 """How far an input can move, in the L∞ norm, before the decision changes."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,10 +11,12 @@ from preshrunk.analysis.balls import ValidRange
 from preshrunk.analysis.binding import Runnable, bind, network_of, notes_of
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.properties import always_decides
+from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
 from preshrunk.training.sampling import in_chunks
 
@@ -43,7 +44,7 @@ class Radius:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Robustness:
+class Robustness(Readable):
     radii: tuple[Radius, ...]
     epsilon: float | None
     valid_range: ValidRange
@@ -90,12 +91,12 @@ def robustness(
     predicted = decision.of(in_chunks(network.logits, inputs))
     labels = predicted if samples.labels is None else samples.labels
     check_labels(labels, network.output_size)
-    deadline, radii = time.monotonic() + (timeout or math.inf), []
+    deadline, radii = Deadline(timeout), []
     for index, (point, label, own) in enumerate(
         zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
     ):
         progress(f"input {index + 1:,} of {len(inputs):,}", index / len(inputs))
-        left = deadline - time.monotonic()
+        left = deadline.left
         turn = min(timeout_each or math.inf, left, max(left / (len(inputs) - index), _SHORTEST_TURN))
         allowance = Allowance(turn, max_branches_each, threads, seed)
         around = _Around(source, point, label, decision, valid, allowance)

@@ -14,27 +14,31 @@ from preshrunk.abstraction.holdout import FOLDS, Holdout
 from preshrunk.abstraction.names import METHODS, STRATEGIES, look_up
 from preshrunk.abstraction.refinement import Strategy, refine_until, restore
 from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
-from preshrunk.analysis.binding import network_of
+from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.abstract_distance import RegionDistance, distance_from
 from preshrunk.api.abstract_goals import Goals
 from preshrunk.api.abstract_job import Job
-from preshrunk.api.data_sources import DomainSource, SampleSource, check_amounts, open_domain, open_samples
+from preshrunk.api.checks import check_amounts, check_limits, check_outputs
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
-from preshrunk.api.verify import check_limits, load_verifier, log_warning, verify
-from preshrunk.formats.files import PathLike, refuse_overwrite
-from preshrunk.formats.networks import NetworkFile, load_network, save_network
+from preshrunk.api.verify import verify
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import load_network, save_network
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Query
+from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verification
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Abstracted:
+class Abstracted(Readable):
     """A network with fewer neurons, and how close it is to the original."""
 
     network: Network = field(repr=False)
@@ -83,7 +87,7 @@ def abstract(
     decision: str | None = None,
     distill: bool = False,
     agree_on: SampleSource | None = None,
-    tolerance: float | None = None,
+    agree_within: float | None = None,
     properties: QuerySource | Sequence[QuerySource] = (),
     refine_by: Strategy | str = "gradient",
     arithmetic: Arithmetic | None = None,
@@ -97,12 +101,12 @@ def abstract(
     """Remove hidden neurons, and write the result to `output` if that is given.
 
     The size is one of `reduce` (the share to remove), `neurons` and `min_agreement`. With `agree_on` or
-    `properties`, neurons are then restored until the result agrees on those inputs (to within `tolerance`, if
+    `properties`, neurons are then restored until the result agrees on those inputs (to `agree_within`, if
     given) and is proved to meet those properties. `timeout` limits that loop, and exact removal.
     `distance_timeout` is the further time for proving the distance from the original: None is a second for
     small networks. Raises InputError for a file or an option that cannot be used.
     """
-    started = time.monotonic()
+    deadline = Deadline(timeout)
     chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
     specs = [properties] if isinstance(properties, str | os.PathLike | Query) else list(properties)
     refines = agree_on is not None or bool(specs)
@@ -110,9 +114,7 @@ def abstract(
     check_amounts(distance_timeout=distance_timeout)
     _check_size(chosen, reduce, neurons, min_agreement)
     _check_steps(chosen, domain is not None, distill, refines)
-    if output is not None:
-        sources = [network, inputs, domain, test_inputs, agree_on, *specs]
-        refuse_overwrite(output, filter(None, map(path_of, sources)))
+    check_outputs([output], [network, inputs, domain, test_inputs, agree_on, *specs])
 
     source = open_network(network)
     original = network_of(source)
@@ -122,19 +124,19 @@ def abstract(
         None if rows is None else open_samples(rows, original.input_size)
         for rows in (inputs, test_inputs, agree_on)
     )
-    _check_tolerance(tolerance, to_agree is not None, rule is not None)
+    _check_agreeing(agree_within, to_agree is not None, rule is not None)
     goals = Goals(
         original=original,
         decision=rule,
         agree_on=to_agree.inputs if to_agree else None,
-        tolerance=tolerance,
+        tolerance=agree_within,
         properties=[
             (str(path_of(spec) or f"property {number}"), open_problem(source, spec, arithmetic))
             for number, spec in enumerate(specs, 1)
         ],
         verify=partial(verify, threads=threads, seed=seed, arithmetic=arithmetic, announce=announce),
         suffix=Path(output or "").suffix,
-        deadline=None if timeout is None else started + timeout,
+        deadline=deadline,
         progress=progress,
     )
     is_fitted = chosen.needs_inputs or distill
@@ -156,8 +158,8 @@ def abstract(
     path = None if output is None or result.failure else Path(output)
     if path:
         save_network(result.network, path)
-    notes = (source.notes if isinstance(source, NetworkFile) else ()) + _notes(result, min_agreement)
-    result = replace(result, path=path, notes=notes, seconds=time.monotonic() - started)
+    notes = notes_of(source) + _notes(result, min_agreement)
+    result = replace(result, path=path, notes=notes, seconds=deadline.seconds)
     if result.failure or distance_timeout == 0:
         return result
     written = load_network(path).network if path else result.network
@@ -213,12 +215,12 @@ def _check_steps(method: Method | ExactRemoval, has_domain: bool, distill: bool,
         )
 
 
-def _check_tolerance(tolerance: float | None, has_inputs: bool, has_decision: bool) -> None:
-    if tolerance is None:
+def _check_agreeing(agree_within: float | None, has_inputs: bool, has_decision: bool) -> None:
+    if agree_within is None:
         if has_inputs and not has_decision:
-            raise InputError("--agree-on needs a meaning of agreeing. Give --decision or --tolerance.")
-    elif not has_inputs or not 0 < tolerance < math.inf:
-        raise InputError("--tolerance is a positive number, and goes with --agree-on.")
+            raise InputError("--agree-on needs a meaning of agreeing. Give --decision or --agree-within.")
+    elif not has_inputs or not 0 < agree_within < math.inf:
+        raise InputError("--agree-within is a positive number, and goes with --agree-on.")
 
 
 def _size(

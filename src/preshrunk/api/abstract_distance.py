@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from preshrunk.analysis.distance import Distance, distance
-from preshrunk.api.verify import load_verifier
+from preshrunk.api.methods import load_verifier
 from preshrunk.formats.samples import Samples
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress

@@ -1,7 +1,6 @@
 """What `abstract` refines until: agreement on given inputs, and given properties."""
 
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from preshrunk.analysis.binding import Problem
 from preshrunk.formats.networks import load_network, save_network
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
@@ -31,7 +31,7 @@ class Goals:
     verify: Callable[..., Verification]
     suffix: str
     """Of the file that will be written. Proofs are about its rounded weights."""
-    deadline: float | None
+    deadline: Deadline
     progress: Progress
     failure: str | None = None
     answers: list[tuple[str, Verification]] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Goals:
             self.failure = f"it disagrees with the original on {len(points)} of the given inputs"
         elif self.properties:
             points = self._violations(small)
-        if self.failure and self.deadline is not None and time.monotonic() >= self.deadline:
+        if self.failure and not self.deadline.left:
             self.failure = f"the time ran out, and {self.failure}"
             return points[:0]
         return points
@@ -66,7 +66,7 @@ class Goals:
             save_network(small, path := Path(folder, f"model{self.suffix}"))
             written = load_network(path)
         for name, problem in self.properties:
-            left = None if self.deadline is None else max(self.deadline - time.monotonic(), 1e-3)
+            left = None if self.deadline.timeout is None else max(self.deadline.left, 1e-3)
             answer = self.verify(written, problem.stated, timeout=left)
             self.answers.append((name, answer))
             if answer.verdict is Verdict.UNSAT and not answer.runtime_violation:

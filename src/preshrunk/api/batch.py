@@ -11,23 +11,27 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from preshrunk.api.methods import DEFAULT_METHOD, Method, method_of
-from preshrunk.api.verify import Answer, check_limits, load_verifier, log_warning, verify
+from preshrunk.api.checks import check_limits, check_outputs
+from preshrunk.api.deciding import Answer
+from preshrunk.api.methods import DEFAULT_METHOD, Method, load_verifier, method_of
+from preshrunk.api.verify import verify
 from preshrunk.formats.answers import answer_record
-from preshrunk.formats.files import PathLike, read_bytes, refuse_overwrite
+from preshrunk.formats.files import PathLike, read_bytes
 from preshrunk.formats.instances import Instance, read_instances
+from preshrunk.formats.locks import lock
 from preshrunk.formats.networks import load_network
 from preshrunk.formats.results import ERROR, ResultsFile, Row, cell
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
 
 _Hasher = Callable[[Path], str | None]
 
 
 @dataclass(frozen=True)
-class Batch:
+class Batch(Readable):
     rows: tuple[Row, ...]
     """One for each instance, in the order of the list."""
     resumed: int
@@ -93,24 +97,25 @@ def batch(
     results = ResultsFile(output)
     listed = {Path(instances), *(path for job in jobs for path in job.files)}
     inputs = list(filter(os.path.exists, listed))  # a path that cannot be looked up fails its own row only
-    for path in (results.table, results.details):
-        refuse_overwrite(path, inputs)
-    rows, unlisted = _resume(jobs, results)
-    resumed = len(rows)
-    results.replace([*unlisted, *rows.values()])
-    if resumed < len(jobs):
-        load_verifier(announce, method)
-    settle = partial(verify, method=method, threads=threads, seed=seed, announce=announce)
-    for index, job in enumerate(jobs):
-        if index not in rows:
-            progress(f"instance {index + 1} of {len(jobs)}", len(rows) / len(jobs))
-            rows[index] = _run(job, settle)
-            results.append(rows[index])
-            if on_row:
-                on_row(rows[index])
-    ordered = tuple(rows[index] for index in range(len(jobs)))
-    if list(rows) != sorted(rows):
-        results.replace([*unlisted, *ordered])
+    check_outputs([results.table, results.details], inputs)
+    results.read()  # refuses a file of the user's own before anything is put beside it
+    with lock(results.table, is_folder=False):
+        rows, unlisted = _resume(jobs, results)
+        resumed = len(rows)
+        results.replace([*unlisted, *rows.values()])
+        if resumed < len(jobs):
+            load_verifier(announce, method)
+        settle = partial(verify, method=method, threads=threads, seed=seed, announce=announce)
+        for index, job in enumerate(jobs):
+            if index not in rows:
+                progress(f"instance {index + 1} of {len(jobs)}", len(rows) / len(jobs))
+                rows[index] = _run(job, settle)
+                results.append(rows[index])
+                if on_row:
+                    on_row(rows[index])
+        ordered = tuple(rows[index] for index in range(len(jobs)))
+        if list(rows) != sorted(rows):
+            results.replace([*unlisted, *ordered])
     return Batch(ordered, resumed)
 
 

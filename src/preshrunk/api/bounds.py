@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.extremes import Range, after_softmax, extremes
-from preshrunk.api.data_sources import DomainSource, check_amounts, open_domain
+from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
+from preshrunk.api.data_sources import DomainSource, open_domain
+from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, open_network
-from preshrunk.api.verify import check_limits, load_verifier, log_warning
-from preshrunk.model.progress import Progress, quiet
-
-DEFAULT_TIMEOUT = 30.0
+from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.model.readable import Readable
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bounds:
+class Bounds(Readable):
     outputs: tuple[Range, ...]
     logits: tuple[Range, ...] | None
     """The ranges before a final Softmax, if there is one. These are the ones that are tightened."""

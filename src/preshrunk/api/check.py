@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from preshrunk.analysis.binding import Problem
 from preshrunk.analysis.evidence import flaw_in
+from preshrunk.api.methods import load_numba
 from preshrunk.api.reach import Window, loop_if_any
 from preshrunk.api.sources import (
     NetworkSource,
@@ -16,17 +17,17 @@ from preshrunk.api.sources import (
     open_query,
     path_of,
 )
-from preshrunk.api.verify import load_numba
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
+class Check(Readable):
     """It is true if the certificate stands."""
 
     claim: Verdict

@@ -1,6 +1,5 @@
 """How far two networks can differ."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,21 +9,21 @@ from preshrunk.analysis.agreement import Agreement, agreement
 from preshrunk.analysis.balls import Balls, ValidRange
 from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.distance import Distance, Region, distance, require_comparable
-from preshrunk.api.bounds import DEFAULT_TIMEOUT
+from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
 from preshrunk.api.data_sources import (
     DomainSource,
     SampleSource,
-    check_amounts,
     first_of,
     open_domain,
     open_samples,
     open_valid_range,
 )
+from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, open_network
-from preshrunk.api.verify import check_limits, load_verifier, log_warning
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +77,7 @@ def compare(
         raise InputError("say where to compare: give --domain alone, or --inputs with --epsilon.")
 
     load_verifier(announce)
-    started, agreed = time.perf_counter(), None
+    deadline, agreed = Deadline(timeout), None
     found = distance(
         ours,
         theirs,
@@ -90,15 +89,21 @@ def compare(
         progress=progress,
     )
     if rule:
-        left = timeout and timeout - (time.perf_counter() - started)
         agreed = agreement(
-            ours, theirs, region, rule, timeout=left, threads=threads, seed=seed, progress=progress
+            ours,
+            theirs,
+            region,
+            rule,
+            timeout=deadline.timeout,
+            threads=threads,
+            seed=seed,
+            progress=progress,
         )
     return Comparison(
         **vars(found),
         outputs=(tuple(ours(found.inputs)[0].tolist()), tuple(theirs(found.inputs)[0].tolist())),
         agreement=agreed,
         valid_range=valid,
-        seconds=time.perf_counter() - started,
+        seconds=deadline.seconds,
         notes=notes_of(*sources),
     )

@@ -1,6 +1,5 @@
 """Inputs and domains that may be paths or objects, turned into objects."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -72,10 +71,3 @@ def first_of(samples: Samples, count: int | None) -> Samples:
     if count is not None and count < 1:
         raise InputError(f"take at least the first 1 input, not {count}.")
     return Samples(samples.inputs[:count], None if samples.labels is None else samples.labels[:count])
-
-
-def check_amounts(**amounts: float | None) -> None:
-    """Each is left out, or is a finite number that is not negative."""
-    for name, amount in amounts.items():
-        if amount is not None and not 0 <= amount < math.inf:
-            raise InputError(f"{name} must be a finite number, 0 or more, not {amount}.")

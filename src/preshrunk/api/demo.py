@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from preshrunk.api.checks import check_limits
 from preshrunk.api.shrink import shrink
-from preshrunk.api.verify import check_limits, log_warning
-from preshrunk.formats.files import PathLike, write_atomically
+from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.formats.networks import encode_network
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.shrinking.result import Shrunk
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.students import fresh_student, trainer_for
@@ -46,7 +46,8 @@ def demo(
 
     The teacher, its domain and the property stay in a subfolder of `output`, for trying other commands.
     """
-    check_limits(None, threads, seed)
+    check_limits(threads=threads, seed=seed)
+    check_writable(Path(output))
     teacher = encode_network(xor_teacher(seed, progress))
     # Named by its content, so that another seed never replaces the teacher of an earlier result.
     example = Path(output, f"xor-{hashlib.sha256(teacher).hexdigest()[:8]}")

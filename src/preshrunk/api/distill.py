@@ -9,15 +9,16 @@ from pathlib import Path
 from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.economy import Economy, measure_economy
 from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
+from preshrunk.api.checks import check_limits, check_outputs, picture_format
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
-from preshrunk.api.sources import NetworkSource, open_network, path_of
-from preshrunk.api.verify import check_limits
-from preshrunk.formats.files import PathLike, refuse_overwrite, write_atomically
+from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.networks import as_file, save_network
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.readable import Readable
 from preshrunk.shrinking.candidates import Size
 from preshrunk.shrinking.distiller import Distiller
 from preshrunk.shrinking.usage import usage_of
@@ -25,11 +26,9 @@ from preshrunk.training.convolutional import Layout
 from preshrunk.training.curves import Score
 from preshrunk.training.recipe import Recipe
 
-_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Distilled:
+class Distilled(Readable):
     """A student, and how it compares with the original. Every figure is measured, and none is proved."""
 
     network: Network = field(repr=False)
@@ -72,8 +71,9 @@ def distill(
     that diverges. Nothing is written then.
     """
     started = time.monotonic()
-    check_limits(None, None, seed)
-    _check_outputs(output, curves, [path for path in map(path_of, (network, domain, inputs)) if path])
+    check_limits(seed=seed)
+    check_outputs([output, curves], [network, domain, inputs])
+    kind = "" if curves is None else picture_format(curves)
     if domain is None and inputs is None:
         raise InputError(
             "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE."
@@ -102,7 +102,7 @@ def distill(
     if curves is not None:
         from preshrunk.report.curves import learning_curves
 
-        write_atomically(curves, learning_curves(student.curve, Path(curves).suffix[1:].lower()))
+        write_atomically(curves, learning_curves(student.curve, kind))
     return Distilled(
         network=file.network,
         original=teacher,
@@ -114,18 +114,6 @@ def distill(
         notes=notes_of(source) + _notes(distiller.recipe, teacher, rule is not None),
         seconds=time.monotonic() - started,
     )
-
-
-def _check_outputs(output: PathLike | None, curves: PathLike | None, inputs: list[Path]) -> None:
-    if curves is not None and Path(curves).suffix.lower() not in _PICTURE_SUFFIXES:
-        raise InputError(f"the name of the curves must end in {', '.join(_PICTURE_SUFFIXES)}.", curves)
-    paths = [Path(path) for path in (output, curves) if path is not None]
-    for path in paths:
-        refuse_overwrite(path, inputs)
-        if path.is_dir():
-            raise InputError("this is a folder. Name a file.", path)
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("the network and the curves need a file each.", curves)
 
 
 def _size(

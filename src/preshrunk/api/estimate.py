@@ -10,11 +10,11 @@ from preshrunk.analysis.fit import check_fit
 from preshrunk.analysis.side_by_side import side_by_side
 from preshrunk.analysis.softmax import on_logits
 from preshrunk.analysis.unsafe_set import UnsafeSet
-from preshrunk.api.bounds import DEFAULT_TIMEOUT
+from preshrunk.api.checks import DEFAULT_TIMEOUT, check_limits
 from preshrunk.api.sources import NetworkSources, QuerySource, open_networks, open_query, path_of
-from preshrunk.api.verify import check_limits
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point
 
 
@@ -38,9 +38,7 @@ def estimate(
 
     Raises InputError for a file or an option that cannot be used.
     """
-    from preshrunk.model.ties import merge_tied_inputs
-
-    check_limits(timeout, None, seed)
+    check_limits(timeout, seed=seed)
     if samples < 1 or not 0 < confidence < 1:
         raise InputError("samples must be at least 1, and the confidence between 0 and 1, such as 0.95.")
     query, place = open_query(spec), path_of(spec)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from preshrunk.analysis.binding import Runnable, network_of
+from preshrunk.analysis.binding import Runnable, network_of, notes_of
 from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.analysis.wording import describe
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
@@ -15,6 +15,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense
 from preshrunk.model.network import Layer, Network, Tensor
 from preshrunk.model.query import DeclaredNetwork, Query
+from preshrunk.model.readable import Readable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(Readable):
     networks: tuple[NetworkSummary, ...]
     properties: tuple[PropertySummary, ...]
     fits: tuple[Fit, ...]
@@ -105,7 +106,7 @@ def _summarise_network(name: str, source: Runnable) -> NetworkSummary:
         hidden_neurons=network.hidden_neurons,
         layers=tuple(text if count == 1 else f"{count} × {text}" for text, count in runs),
         softmax=bool(network.softmax),
-        notes=source.notes if isinstance(source, NetworkFile) else (),
+        notes=notes_of(source),
     )
 
 

@@ -1,7 +1,9 @@
 """The ways to verify. Making one loads no kernel."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from preshrunk.model.activations import Clip, Identity, MaxPool, Relu
@@ -80,3 +82,19 @@ def method_of(given: Method | str) -> Method:
     if isinstance(given, str) and given in METHODS:
         return METHODS[given]
     raise InputError(f"method must be {' or '.join(METHODS)}, not {given!r}.")
+
+
+def load_verifier(announce: Callable[[str], None], method: Method = DEFAULT_METHOD) -> None:
+    load_numba()
+    method.prepare(announce)
+
+
+def load_numba() -> None:
+    """Spare it the slow search for a BLAS, which no kernel calls."""
+    blas = "scipy.linalg.cython_blas"
+    if "numba" not in sys.modules and blas not in sys.modules:
+        sys.modules[blas] = None  # type: ignore[assignment]
+        try:
+            import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[blas]

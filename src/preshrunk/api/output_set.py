@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from preshrunk.analysis.binding import network_of
+from preshrunk.api.checks import check_limits
 from preshrunk.api.data_sources import DomainSource, open_domain
-from preshrunk.api.methods import Enumeration
+from preshrunk.api.methods import Enumeration, load_verifier
 from preshrunk.api.sources import NetworkSource, open_network
-from preshrunk.api.verify import check_limits, load_verifier, log_warning
 from preshrunk.enumeration.stars import OutputSet
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 
 
 def output_set(
@@ -25,7 +25,7 @@ def output_set(
     Raises TimeoutError in place of giving a part of it, and InputError for a file or an option that cannot be
     used.
     """
-    check_limits(timeout, threads, seed=0)
+    check_limits(timeout, threads)
     opened, method = network_of(open_network(network)), Enumeration()
     method.check(opened)
     boxes = open_domain(domain, opened.input_size)

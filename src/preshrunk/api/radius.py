@@ -6,19 +6,19 @@ from numpy.typing import ArrayLike
 
 from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.robustness import Robustness, robustness
+from preshrunk.api.checks import check_amounts, check_limits
 from preshrunk.api.data_sources import (
     DomainSource,
     SampleSource,
-    check_amounts,
     first_of,
     open_samples,
     open_valid_range,
 )
+from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, open_network, path_of
-from preshrunk.api.verify import check_limits, load_verifier, log_warning
 from preshrunk.model.decision import Decision, decision_for
 from preshrunk.model.errors import InputError
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 
 DEFAULT_TIMEOUT_EACH = 5.0
 
@@ -46,8 +46,7 @@ def radius(
     `timeout` (for all) nor `timeout_each`, each input gets 5 s.
     Raises InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, threads, seed)
-    check_limits(timeout_each, threads, seed)
+    check_limits(timeout, threads, seed, timeout_each=timeout_each)
     check_amounts(epsilon=epsilon)
     source = open_network(network)
     opened = network_of(source)

@@ -1,40 +1,29 @@
 """A controller in a closed loop."""
 
-import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
 from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets
-from preshrunk.api.methods import DEFAULT_METHOD, Recording
+from preshrunk.api.checks import check_amounts, check_limits, check_outputs, picture_format
+from preshrunk.api.deciding import Answer, decide, save_certificate
+from preshrunk.api.methods import DEFAULT_METHOD, Recording, load_verifier
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
-from preshrunk.api.verify import (
-    Answer,
-    check_limits,
-    check_output,
-    decide,
-    load_verifier,
-    log_warning,
-    save_certificate,
-    save_output,
-)
-from preshrunk.formats.files import PathLike, refuse_overwrite
+from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.plants import load_plant
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.loop import Horizon, start_and_state
 from preshrunk.model.network import Network
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.verification import Verdict
 
 DEFAULT_SETS_TIMEOUT = 5.0
 
 Window = str | tuple[int, int] | None
-
-_PICTURE_FORMATS = (".png", ".svg", ".pdf")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,13 +67,9 @@ def reach(
     """
     check_limits(timeout, threads, seed)
     horizon = Horizon.of(steps, window)
-    if not 0 <= sets_timeout < math.inf:
-        raise InputError(f"sets_timeout must be a number of seconds, not {sets_timeout}.")
-    inputs = [path for path in map(path_of, (controller, spec, plant)) if path]
-    if picture is not None:
-        _check_picture(Path(picture), inputs)
-    if certificate is not None:
-        check_output(Path(certificate), inputs)
+    check_amounts(sets_timeout=sets_timeout)
+    check_outputs([picture, certificate], [controller, spec, plant])
+    kind = "" if picture is None else picture_format(picture)
 
     def read() -> LoopProblem:
         network, query = open_network(controller), open_query(spec)
@@ -96,27 +81,25 @@ def reach(
     if problem is None:
         return result
     load_verifier(announce)
-    started = time.perf_counter()
-    deadline = math.inf if timeout is None else started + timeout - answer.seconds
-    if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline - started, seed)):
+    deadline = Deadline(timeout and timeout - answer.seconds)
+    if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline.left, seed)):
         result = replace(result, verdict=Verdict.SAT, counterexample=early, reason=None, closest=None)
     if certificate is not None:
         result = save_certificate(Path(certificate), problem, result)
     result = _with_loop(result, problem)
-    left = min(sets_timeout, deadline - time.perf_counter())
+    left = min(sets_timeout, deadline.left)
     if left > 0 and problem.stated.cases:
         result = replace(result, sets=proved_sets(problem, left, threads, seed, progress))
     result = replace(
         result,
         notes=result.notes + tuple(_notes(result, problem)),
-        seconds=result.seconds + time.perf_counter() - started,
+        seconds=result.seconds + deadline.seconds,
     )
     if picture is not None:
         from preshrunk.report.trajectories import reach_picture  # matplotlib is slow to load
 
         progress("Drawing", None)
-        content = reach_picture(problem, result, result.sets, Path(picture).suffix.lower()[1:], seed)
-        save_output(Path(picture), content, inputs)
+        write_atomically(picture, reach_picture(problem, result, result.sets, kind, seed))
     return result
 
 
@@ -132,12 +115,6 @@ def loop_if_any(plant: NetworkSource | None, steps: int | None, window: Window) 
     if steps is not None or window is not None:
         raise InputError("--steps and --window are about a closed loop. Give --plant too.")
     return None
-
-
-def _check_picture(path: Path, inputs: list[Path]) -> None:
-    if path.suffix.lower() not in _PICTURE_FORMATS:
-        raise InputError(f"a picture's name must end in one of {', '.join(_PICTURE_FORMATS)}.", path)
-    refuse_overwrite(path, inputs)
 
 
 def _with_loop(result: Reach, problem: LoopProblem) -> Reach:

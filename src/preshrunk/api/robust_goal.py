@@ -4,8 +4,8 @@ from numpy.typing import ArrayLike
 
 from preshrunk.analysis.binding import Runnable, network_of
 from preshrunk.analysis.robustness import check_labels
-from preshrunk.api.data_sources import SampleSource, check_amounts, open_samples, open_valid_range
-from preshrunk.api.verify import check_limits
+from preshrunk.api.checks import check_amounts, check_limits
+from preshrunk.api.data_sources import SampleSource, open_samples, open_valid_range
 from preshrunk.formats.samples import Samples
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
@@ -31,7 +31,7 @@ def open_robust_goal(
     if not epsilon:
         raise InputError("--robust-on needs an --epsilon above 0: how far each value of an input may move.")
     check_amounts(epsilon=epsilon)
-    check_limits(timeout_each, None, 0)
+    check_limits(timeout_each=timeout_each)
     network = network_of(original)
     if network.output_size == 1:
         raise InputError("--robust-on is about a decision among outputs, and this network has one output.")

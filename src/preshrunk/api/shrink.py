@@ -12,18 +12,19 @@ from numpy.typing import ArrayLike
 
 from preshrunk.analysis.binding import Runnable, bind, network_of
 from preshrunk.analysis.reach import Loop
+from preshrunk.api.checks import check_limits
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.methods import load_verifier
 from preshrunk.api.reach import Window, loop_if_any
 from preshrunk.api.robust_goal import open_robust_goal
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
-from preshrunk.api.verify import check_limits, log_warning
 from preshrunk.formats import run_folder
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.report.page import report_page
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.closed_loop import LoopJob, loop_usage
@@ -34,7 +35,7 @@ from preshrunk.shrinking.run import run
 from preshrunk.shrinking.usage import usage_of
 from preshrunk.training.convolutional import Layout
 from preshrunk.training.students import DEFAULT_STEPS, check_widths
-from preshrunk.verifier import available_cores, prepare
+from preshrunk.verifier import available_cores
 
 _MOST_STEPS_A_SECOND = 2000
 _COST_OF_A_LOOP_STEP = 0.25  # as a share of a training step
@@ -80,8 +81,7 @@ def shrink(
     folder as it was.
     """
     started = time.monotonic()
-    check_limits(timeout, threads, seed)
-    check_limits(original_timeout, None, seed)
+    check_limits(timeout, threads, seed, original_timeout=original_timeout)
     if steps is not None and plant is None:
         raise InputError("--steps is about a closed loop. Give --plant, or --training-steps.")
     loop = loop_if_any(plant, steps, window)
@@ -153,7 +153,7 @@ def shrink(
     with run_folder.claim(output, [Path(file.path) for file in files]) as earlier:
         if earlier:
             announce(f"An earlier run's files were moved to {earlier}.")
-        prepare(announce)
+        load_verifier(announce)
         started = time.monotonic() - reading
         clock = Clock(timeout and max(0.0, timeout - reading - _SECONDS_FOR_THE_REPORT))
         result, contents = run(job, settings, files, Path(output), clock)

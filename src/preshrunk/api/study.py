@@ -3,20 +3,25 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
+from preshrunk.api.checks import check_limits
 from preshrunk.api.demo import xor_teacher
+from preshrunk.api.methods import load_verifier
 from preshrunk.api.study_plan import Planner
-from preshrunk.api.verify import check_limits, load_verifier, log_warning
 from preshrunk.formats.files import PathLike, write_atomically
+from preshrunk.formats.locks import lock
 from preshrunk.formats.networks import encode_network
-from preshrunk.formats.study_file import read_study
+from preshrunk.formats.study_file import Sweep, read_study
 from preshrunk.formats.study_folder import Record, StudyFolder
 from preshrunk.model.errors import InputError
-from preshrunk.model.progress import Progress, quiet
-from preshrunk.report.curves import encode_figure
+from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.model.readable import Readable
+from preshrunk.report.figures import encode_figure
+from preshrunk.report.planes import Plane
 from preshrunk.report.sweeps import Setting, settings_of, sweep_figures
-from preshrunk.studies.cells import ORIGINAL
+from preshrunk.studies.cells import ORIGINAL, Subject
 from preshrunk.studies.regions import plane_of, regions_figure
 from preshrunk.studies.table import rows_of
 from preshrunk.studies.workers import Tasks, run_locally, run_on_cluster
@@ -24,7 +29,7 @@ from preshrunk.verifier import available_cores
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Studied:
+class Studied(Readable):
     rows: tuple[Record, ...] = field(repr=False)
     """The table: one for each cell and property."""
     settings: tuple[Setting, ...] = field(repr=False)
@@ -56,7 +61,7 @@ def study(
     raises nothing, and is a row with its reason.
     """
     started = time.monotonic()
-    check_limits(None, threads, 0)
+    check_limits(threads=threads)
     stated = read_study(file)
     planner = Planner(Path(file), Path(files or Path(file).parent), lambda: _xor(Path(output), progress))
     plan = {sweep.name: planner.cells(sweep) for sweep in stated.sweeps}
@@ -67,39 +72,23 @@ def study(
         raise InputError(error.cause, file) from error
 
     folder = StudyFolder(Path(output), [file, *planner.inputs])
-    records = _resume(folder, tasks, announce)
-    left = {key: task for key, task in tasks.items() if key not in records}
-    if left:
-        if not scheduler:
-            load_verifier(announce)  # or each worker would compile it
-        progress(f"Running {len(left):,} cells", 0)
-        outcomes = (
-            run_on_cluster(left, scheduler) if scheduler else run_locally(left, threads or available_cores())
-        )
-        for count, (key, (record, network, is_final)) in enumerate(outcomes, 1):
-            records[key] = folder.store(key, record, network) if is_final else record
-            progress(f"Finished {count:,} of {len(left):,} cells", count / len(left))
-
-    rows = {
-        name: [row for task in cells for row in rows_of(name, *task, records)] for name, cells in plan.items()
-    }
-    table = folder.write_table(all_rows := tuple(row for own in rows.values() for row in own))
-    progress("Drawing", None)
-    settings, figures = [], {}
-    for sweep in stated.sweeps:
-        varying = [key for key, values in sweep.axes.items() if len(values) > 1 and key != "seed"]
-        own = settings_of(sweep.name, varying, (row for row in rows[sweep.name] if row["method"] != ORIGINAL))
-        settings += own
-        if typical := _typical_student(own):
-            subject = tasks[typical["cell"]][0]
-            figure = regions_figure(subject, folder.path / typical["file"], planes[subject])
-            figures[f"regions-{sweep.name}.png"] = encode_figure(figure)
-    figures |= sweep_figures(settings)
+    with lock(folder.path):
+        records = _resume(folder, tasks, announce)
+        left = {key: task for key, task in tasks.items() if key not in records}
+        records |= _run(left, folder, scheduler, threads, progress, announce)
+        rows = {
+            name: [row for task in cells for row in rows_of(name, *task, records)]
+            for name, cells in plan.items()
+        }
+        table = folder.write_table(all_rows := tuple(row for own in rows.values() for row in own))
+        progress("Drawing", None)
+        settings = [_settings(sweep, rows[sweep.name]) for sweep in stated.sweeps]
+        figures = _draw(settings, folder, tasks, planes)
     return Studied(
         rows=all_rows,
-        settings=tuple(settings),
+        settings=tuple(chain.from_iterable(settings)),
         table=table,
-        figures=tuple(folder.write(f"figures/{name}", content) for name, content in figures.items()),
+        figures=figures,
         cells=len(tasks),
         ran=len(left),
         failed=sum(record["status"] != "done" for record in records.values()),
@@ -118,6 +107,50 @@ def _resume(folder: StudyFolder, tasks: Tasks, announce: Callable[[str], None]) 
     if records:
         announce(f"{len(records):,} of {len(tasks):,} cells are finished already.")
     return records
+
+
+def _run(
+    tasks: Tasks,
+    folder: StudyFolder,
+    scheduler: str | None,
+    threads: int | None,
+    progress: Progress,
+    announce: Callable[[str], None],
+) -> dict[str, Record]:
+    if not tasks:
+        return {}
+    if not scheduler:
+        load_verifier(announce)  # or each worker would compile it
+    progress(f"Running {len(tasks):,} cells", 0)
+    outcomes = (
+        run_on_cluster(tasks, scheduler) if scheduler else run_locally(tasks, threads or available_cores())
+    )
+    records: dict[str, Record] = {}
+    for key, (record, network, is_final) in outcomes:
+        records[key] = folder.store(key, record, network) if is_final else record
+        progress(f"Finished {len(records):,} of {len(tasks):,} cells", len(records) / len(tasks))
+    return records
+
+
+def _settings(sweep: Sweep, rows: Sequence[Record]) -> Sequence[Setting]:
+    varying = [key for key, values in sweep.axes.items() if len(values) > 1 and key != "seed"]
+    return settings_of(sweep.name, varying, (row for row in rows if row["method"] != ORIGINAL))
+
+
+def _draw(
+    sweeps: Sequence[Sequence[Setting]],
+    folder: StudyFolder,
+    tasks: Tasks,
+    planes: Mapping[Subject, Plane | None],
+) -> tuple[Path, ...]:
+    figures = {}
+    for settings in sweeps:
+        if typical := _typical_student(settings):
+            subject = tasks[typical["cell"]][0]
+            figure = regions_figure(subject, folder.path / typical["file"], planes[subject])
+            figures[f"regions-{settings[0].sweep}.png"] = encode_figure(figure)
+    figures |= sweep_figures(list(chain.from_iterable(sweeps)))
+    return tuple(folder.write(f"figures/{name}", content) for name, content in figures.items())
 
 
 def _xor(folder: Path, progress: Progress) -> Path:

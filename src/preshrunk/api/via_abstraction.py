@@ -39,7 +39,7 @@ def settle_via_abstraction(
         return None, "The network has no dense layer to abstract, so the original was verified."
 
     def prove(errors: Network) -> tuple[Floats, Floats]:
-        left, most = allowance.seconds_left, _BRANCHES_FOR_ERRORS
+        left, most = allowance.timeout, _BRANCHES_FOR_ERRORS
         return extremes(
             errors, boxes, timeout=left, max_branches=most, tolerance=0, threads=threads, seed=seed
         ).proved

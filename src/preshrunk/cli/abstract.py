@@ -13,11 +13,10 @@ from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.abstract import Abstracted, abstract
 from preshrunk.cli import options
 from preshrunk.cli.figures import both_figures
-from preshrunk.cli.terminal import notice, print_json, printable, progress
+from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.answers import answer_record
 from preshrunk.model.network import Network
 
-_FORMAT_VERSION = 1
 _GOAL_MISSED = 1
 
 
@@ -50,7 +49,9 @@ _GOAL_MISSED = 1
     metavar="FILE",
     help="Then restore neurons until the result agrees with the original on all of these inputs.",
 )
-@click.option("--tolerance", type=float, metavar="T", help="For --agree-on: how far any output may differ.")
+@click.option(
+    "--agree-within", type=float, metavar="T", help="For --agree-on: how far any output may differ."
+)
 @click.option(
     "--property",
     "properties",
@@ -81,15 +82,15 @@ def command(network: Path, output: Path, as_json: bool, **settings: Any) -> None
 
     Give --inputs or --domain, and one of --reduce, --neurons and --min-agreement. The exit status is 1, and
     nothing is written, if --agree-on or --property cannot be met.
+
+    \b
+    Example:
+      preshrunk abstract net.onnx -o small.onnx --domain domain.vnnlib \\
+          --decision argmax --reduce 0.8
     """
     with progress() as report:
         result = abstract(network, output, progress=report, announce=notice, **settings)
-    if as_json:
-        print_json(_record(result))
-    else:
-        click.echo(printable("\n".join(_in_words(result))))
-    for note in result.notes:
-        notice(f"note: {note}")
+    show(as_json, _record(result), _in_words(result), result.notes)
     if result.failure:
         notice(f"Nothing was written: {result.failure}.")
         raise click.exceptions.Exit(_GOAL_MISSED)
@@ -100,7 +101,6 @@ def _record(result: Abstracted) -> dict[str, Any]:
         return {"hidden_neurons": network.hidden_neurons, "hidden_widths": network.hidden_widths}
 
     return {
-        "format_version": _FORMAT_VERSION,
         "method": name_of(result.method),
         "original": size(result.original),
         "small": {"file": result.path and str(result.path), **size(result.network), "kept": result.kept},

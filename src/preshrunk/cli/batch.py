@@ -1,6 +1,7 @@
 """`preshrunk batch`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,7 @@ import click
 
 from preshrunk.api.batch import Batch, batch
 from preshrunk.cli import options
-from preshrunk.cli.terminal import notice, print_json, progress
-from preshrunk.formats.answers import FORMAT_VERSION
+from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.results import ERROR, Row
 from preshrunk.model.verification import Verdict
 
@@ -33,27 +33,31 @@ def command(instances: Path, output: Path, as_json: bool, **settings: Any) -> No
 
     --timeout is for each instance, and replaces the list's limits. Counterexamples and reasons go to
     RESULTS.csv.details.jsonl.
+
+    \b
+    Example:
+      preshrunk batch instances.csv -o results.csv --timeout 60
     """
     with progress() as report:
         result = batch(instances, output, progress=report, announce=notice, on_row=_log, **settings)
     summary = _summary(result)
-    if as_json:
-        print_json(summary)
-        return
+    show(as_json, summary, _lines(result, summary))
+
+
+def _lines(result: Batch, summary: dict[str, Any]) -> Iterator[str]:
     kept = f" ({result.resumed} kept from an earlier run)" if result.resumed else ""
-    click.echo(f"{len(result.rows)} instances in {summary['seconds']:.2f} s{kept}")
+    yield f"{len(result.rows)} instances in {summary['seconds']:.2f} s{kept}"
     for verdict, count in summary["verdicts"].items():
         if count:
-            click.echo(f"{count:6}  {_in_words(verdict)}")
+            yield f"{count:6}  {_in_words(verdict)}"
     for key, warning in _WARNINGS.items():
         if summary[key]:
-            click.echo(f"{summary[key]:6}  of them: {warning}")
+            yield f"{summary[key]:6}  of them: {warning}"
 
 
 def _summary(result: Batch) -> dict[str, Any]:
     counts = Counter(row.verdict for row in result.rows)
     return {
-        "format_version": FORMAT_VERSION,
         "instances": len(result.rows),
         "resumed": result.resumed,
         "verdicts": {verdict: counts[verdict] for verdict in (*Verdict, ERROR)},

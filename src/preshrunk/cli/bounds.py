@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from preshrunk.analysis.extremes import Range
-from preshrunk.api.bounds import DEFAULT_TIMEOUT, Bounds, bounds
+from preshrunk.api.bounds import Bounds, bounds
+from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most, show
-from preshrunk.cli.terminal import notice, progress
+from preshrunk.cli.figures import at_least, at_most
+from preshrunk.cli.terminal import notice, progress, show
 
 
-@click.command("bounds")
+@click.command("bounds", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
 @click.argument("network", type=options.PATH, metavar="NET")
 @options.domain
 @options.gap
@@ -22,19 +23,19 @@ from preshrunk.cli.terminal import notice, progress
 @options.threads
 @options.seed
 @options.as_json
-def command(
-    network: Path, domain: Path | None, timeout: float | None, as_json: bool, **settings: Any
-) -> None:
+def command(network: Path, domain: Path | None, as_json: bool, **settings: Any) -> None:
     """Prove the range of each output of the network NET over --domain, beside the range that is attained.
 
     The two are tightened until they meet, or for 30 s unless --timeout says otherwise.
+
+    \b
+    Example:
+      preshrunk bounds net.onnx --domain domain.vnnlib --timeout 10
     """
     if domain is None:
         raise click.UsageError("Give --domain.")
     with progress() as report:
-        result = bounds(
-            network, domain, timeout=timeout or DEFAULT_TIMEOUT, progress=report, announce=notice, **settings
-        )
+        result = bounds(network, domain, progress=report, announce=notice, **settings)
     show(as_json, {"arithmetic": "real", **asdict(result)}, _in_words(result), result.notes)
 
 

@@ -8,10 +8,8 @@ import click
 
 from preshrunk.api.check import check
 from preshrunk.cli import options
-from preshrunk.cli.terminal import notice, print_json, progress
+from preshrunk.cli.terminal import progress, show
 from preshrunk.cli.verify import given_networks, named_networks
-
-FORMAT_VERSION = 1
 
 _DOES_NOT_STAND = 1
 
@@ -31,18 +29,17 @@ def command(files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, *
     The exit status is 0 if it does, 1 if it does not, and 2 if a file cannot be read. The claim is that the
     property holds, or that it is violated, and the first line of stdout says which. For a certificate from
     `reach`, give the same --plant, --steps and --window.
+
+    \b
+    Example:
+      preshrunk check net.onnx property.vnnlib proof.cert
     """
     given = given_networks(files, networks, "SPEC CERTIFICATE")
     with progress() as report:
         result = check(given, progress=report, **settings)
-    if as_json:
-        print_json({"format_version": FORMAT_VERSION, "stands": result.stands, **asdict(result)})
-    elif result.stands:
-        meaning = result.claim.in_words + (", but it is VACUOUS" if result.vacuous else "")
-        click.echo(f"accepted: {result.claim}, {meaning} ({result.arithmetic} arithmetic)")
-    else:
-        click.echo(f"rejected: {result.flaw}")
-    for note in result.notes:
-        notice(f"note: {note}")
+    meaning = result.claim.in_words + (", but it is VACUOUS" if result.vacuous else "")
+    accepted = f"accepted: {result.claim}, {meaning} ({result.arithmetic} arithmetic)"
+    line = accepted if result.stands else f"rejected: {result.flaw}"
+    show(as_json, {"stands": result.stands, **asdict(result)}, [line], result.notes)
     if not result.stands:
         raise click.exceptions.Exit(_DOES_NOT_STAND)

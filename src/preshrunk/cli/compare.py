@@ -8,16 +8,16 @@ from typing import Any
 import click
 
 from preshrunk.analysis.agreement import Agreement
-from preshrunk.api.bounds import DEFAULT_TIMEOUT
+from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.compare import Comparison, compare
 from preshrunk.cli import options
-from preshrunk.cli.figures import VALUES_SHOWN, at_least, both_figures, show, values
-from preshrunk.cli.terminal import notice, progress
+from preshrunk.cli.figures import VALUES_SHOWN, at_least, both_figures, values
+from preshrunk.cli.terminal import notice, progress, show
 
 _DISAGREEMENTS_SHOWN = 8
 
 
-@click.command("compare")
+@click.command("compare", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
 @options.domain
@@ -31,16 +31,18 @@ _DISAGREEMENTS_SHOWN = 8
 @options.threads
 @options.seed
 @options.as_json
-def command(a: Path, b: Path, timeout: float | None, as_json: bool, **settings: Any) -> None:
+def command(a: Path, b: Path, as_json: bool, **settings: Any) -> None:
     """Find the largest difference between any output of the networks A and B, and prove a limit to it.
 
     Give --domain, or --inputs with --epsilon. The two figures are tightened until they meet, or for 30 s
     unless --timeout says otherwise. With --decision, also prove a share on which the decisions agree.
+
+    \b
+    Example:
+      preshrunk compare net.onnx small.onnx --domain domain.vnnlib
     """
     with progress() as report:
-        result = compare(
-            a, b, timeout=timeout or DEFAULT_TIMEOUT, progress=report, announce=notice, **settings
-        )
+        result = compare(a, b, progress=report, announce=notice, **settings)
     record = {**asdict(result), "valid_range": result.valid_range and result.valid_range.limits}
     show(as_json, {"arithmetic": "real", **record}, _in_words(result), result.notes)
 

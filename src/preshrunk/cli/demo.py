@@ -22,5 +22,10 @@ from preshrunk.cli.shrink import run_and_show
 @options.seed
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
-    """Train an oversized network on XOR, shrink it, and prove a property on the small one. Needs no files."""
+    """Train an oversized network on XOR, shrink it, and prove a property on the small one. Needs no files.
+
+    \b
+    Example:
+      preshrunk demo -o out
+    """
     run_and_show("demo", as_json, settings)

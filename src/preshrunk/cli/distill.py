@@ -8,13 +8,10 @@ import click
 
 import preshrunk
 from preshrunk.cli import options
-from preshrunk.cli.terminal import aligned, progress
+from preshrunk.cli.terminal import aligned, progress, show
 
 if TYPE_CHECKING:
     from preshrunk.api.distill import Distilled
-
-_COUNT = click.IntRange(min=1)
-_POSITIVE = options.FiniteRange(min=0, min_open=True)
 
 
 @click.command("distill")
@@ -28,7 +25,9 @@ _POSITIVE = options.FiniteRange(min=0, min_open=True)
 @options.channels
 @click.option("--preset", default="best", metavar="P", help="best (the default), or thesis.")
 @click.option("--loss", metavar="L", help="margins (the default), soft, hard, squared or features.")
-@click.option("--temperature", type=_POSITIVE, metavar="T", help="Of the soft loss, in the outputs' units.")
+@click.option(
+    "--temperature", type=options.POSITIVE, metavar="T", help="Of the soft loss, in the outputs' units."
+)
 @click.option(
     "--alpha",
     type=options.FiniteRange(0, 1),
@@ -39,13 +38,13 @@ _POSITIVE = options.FiniteRange(min=0, min_open=True)
 @click.option(
     "--transfer", default="fresh", metavar="S", help="fresh (the default), inputs, mixes or search."
 )
-@click.option("--samples", type=_COUNT, metavar="N", help="Train on a fixed set of N inputs.")
+@click.option("--samples", type=options.COUNT, metavar="N", help="Train on a fixed set of N inputs.")
 @click.option("--prune", is_flag=True, help="Start from NET, and prune it by magnitude with retraining.")
-@click.option("--rate", type=_POSITIVE, metavar="R", help="The learning rate.")
-@click.option("--training-steps", type=_COUNT, metavar="N", help="Train for N steps.")
-@click.option("--epochs", type=_COUNT, metavar="N", help="With the thesis preset: at most N epochs.")
+@click.option("--rate", type=options.POSITIVE, metavar="R", help="The learning rate.")
+@options.training_steps
+@click.option("--epochs", type=options.COUNT, metavar="N", help="With the thesis preset: at most N epochs.")
 @click.option(
-    "--patience", type=_COUNT, metavar="N", help="With the thesis preset: stop after N with no gain."
+    "--patience", type=options.COUNT, metavar="N", help="With the thesis preset: stop after N with no gain."
 )
 @click.option(
     "--curves", type=options.PATH, metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf."
@@ -61,9 +60,6 @@ def command(as_json: bool, threads: int | None, **settings: Any) -> None:
       preshrunk distill net.onnx -o small.onnx --hidden 50,50,50,50 \\
           --domain domain.vnnlib --decision argmin
     """
-    options.limit_threads(threads)
-    from preshrunk.cli.figures import show
-
     recipe = preshrunk.Recipe(**{field.name: settings.pop(field.name) for field in fields(preshrunk.Recipe)})
     with progress() as report:
         result = preshrunk.distill(recipe=recipe, progress=report, **settings)
@@ -96,8 +92,7 @@ def _lines(result: "Distilled") -> Iterator[str]:
         f"Compression {economy.compression:.3g}× ({economy.original_parameters:,} to {economy.parameters:,} "
         f"parameters); speed-up {economy.speed_up:.2g}× in onnxruntime."
     )
-    for on, fidelity in result.measurements.items():
-        heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
-        yield from aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])
+    for table in tables.measurements(result.measurements):
+        yield from aligned(table)
     yield ""
     yield f"network: {result.path}"

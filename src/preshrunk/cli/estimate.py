@@ -8,19 +8,19 @@ from typing import Any
 import click
 
 from preshrunk.analysis.estimation import DEFAULT_SAMPLES
-from preshrunk.api.bounds import DEFAULT_TIMEOUT
+from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.estimate import Estimation, estimate
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most, show, values
-from preshrunk.cli.terminal import progress
+from preshrunk.cli.figures import at_least, at_most, values
+from preshrunk.cli.terminal import progress, show
 
 
-@click.command("estimate")
+@click.command("estimate", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
 @click.argument("network", type=options.PATH, metavar="NET")
 @click.argument("spec", type=options.PATH)
 @click.option(
     "--samples",
-    type=click.IntRange(min=1),
+    type=options.COUNT,
     default=DEFAULT_SAMPLES,
     show_default=True,
     metavar="N",
@@ -35,16 +35,21 @@ from preshrunk.cli.terminal import progress
     help="How often the interval is to hold the true share.",
 )
 @options.timeout
+@options.threads
 @options.seed
 @options.as_json
-def command(network: Path, spec: Path, timeout: float | None, as_json: bool, **settings: Any) -> None:
+def command(network: Path, spec: Path, as_json: bool, threads: int | None, **settings: Any) -> None:
     """Measure the share of SPEC's region on which the network NET violates it, by sampling.
 
     Rare violations are reached by multilevel splitting. It stops after 30 s unless --timeout says otherwise.
     Finding no violation does not show that there is none: for that, use verify.
+
+    \b
+    Example:
+      preshrunk estimate net.onnx property.vnnlib --confidence 0.99
     """
     with progress() as report:
-        result = estimate(network, spec, timeout=timeout or DEFAULT_TIMEOUT, progress=report, **settings)
+        result = estimate(network, spec, progress=report, **settings)
     show(as_json, asdict(result), _in_words(result), result.notes)
 
 

@@ -1,27 +1,12 @@
-"""What the commands that report figures print alike."""
+"""Numbers and measurements in words, for several commands."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-from typing import Any
-
-import click
 
 from preshrunk.analysis.distance import Distance
-from preshrunk.cli.terminal import notice, print_json, printable
-
-FORMAT_VERSION = 1
 
 VALUES_SHOWN = 16
-
-
-def show(as_json: bool, record: Mapping[str, Any], lines: Iterable[str], notes: Sequence[str]) -> None:
-    if as_json:
-        print_json({"format_version": FORMAT_VERSION, **record})
-    else:
-        click.echo(printable("\n".join(lines)))
-    for note in notes:
-        notice(f"note: {note}")
 
 
 def both_figures(result: Distance) -> Iterator[str]:

@@ -8,30 +8,29 @@ from typing import TYPE_CHECKING
 import click
 
 from preshrunk.cli import options
-from preshrunk.cli.terminal import print_json, printable
+from preshrunk.cli.terminal import show
 
 if TYPE_CHECKING:
     from preshrunk.api.inspect import Fit, NetworkSummary, PropertySummary
     from preshrunk.model.network import Tensor
 
 
-FORMAT_VERSION = 1
-
-
 @click.command("inspect")
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @options.as_json
 def command(files: tuple[Path, ...], as_json: bool) -> None:
-    """Say what each network is, what each property demands, and whether they fit each other."""
+    """Say what each network is, what each property demands, and whether they fit each other.
+
+    \b
+    Example:
+      preshrunk inspect net.onnx property.vnnlib
+    """
     from preshrunk.api.inspect import inspect
 
     inspection = inspect(*files)
-    if as_json:
-        print_json({"format_version": FORMAT_VERSION, **asdict(inspection)})
-        return
     paragraphs = [*map(_network, inspection.networks), *map(_property, inspection.properties)]
     texts = ["\n  ".join(lines) for lines in paragraphs] + ["\n".join(map(_fit, inspection.fits))]
-    click.echo(printable("\n\n".join(filter(None, texts))))
+    show(as_json, asdict(inspection), ["\n\n".join(filter(None, texts))])
 
 
 def _network(network: "NetworkSummary") -> Iterator[str]:

@@ -45,6 +45,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"preshrunk.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        _limit_threads(args)
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
@@ -52,18 +58,37 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click leaves quietly
+        except (BrokenPipeError, click.exceptions.NoArgsIsHelpError):
+            raise  # click leaves quietly, or shows the help
+        except click.UsageError as error:
+            notice(f"error: {error.format_message()} See `{(error.ctx or ctx).command_path} --help`.")
         except (InputError, OSError) as error:
             notice(f"error: {error}")
-            ctx.exit(_BAD_INPUT)
+        except MemoryError:
+            notice("error: there is not enough memory for this job.")
+        raise click.exceptions.Exit(_BAD_INPUT)
+
+
+def _limit_threads(args: list[str]) -> None:
+    """JAX and BLAS size their thread pools once, from the environment, so this comes before any import."""
+    lenient = {"ignore_unknown_options": True, "allow_extra_args": True, "help_option_names": []}
+    reader = click.Command(None, lenient, params=[click.Option(["--threads"], type=click.IntRange(min=1))])
+    early = reader.make_context(None, list(args), resilient_parsing=True)
+    # A study gives each core cells of its own.
+    if threads := 1 if args[0] == "study" else early.params["threads"]:
+        os.environ.update(dict.fromkeys(("PJRT_NPROC", "OPENBLAS_NUM_THREADS"), str(threads)))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="%(version)s")
 @click.version_option(__version__, "--name", message="preshrunk", help="Show the name and exit.")
 def main() -> None:
-    """Shrink a neural network, and prove that the small one meets its safety properties."""
+    """Shrink a neural network, and prove that the small one meets its safety properties.
+
+    \b
+    Example:
+      preshrunk demo
+    """
 
 
 def run() -> None:

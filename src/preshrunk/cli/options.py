@@ -1,7 +1,6 @@
 """Options that mean the same in every command. Each is a decorator."""
 
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,10 @@ class FiniteRange(click.FloatRange):
         return number
 
 
+COUNT = click.IntRange(min=1)
+POSITIVE = FiniteRange(min=0, min_open=True)
+
+
 def _widths(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
@@ -45,15 +48,14 @@ def _limits(ctx: click.Context, param: click.Parameter, text: str | None) -> tup
     return lower, upper
 
 
-def limit_threads(threads: int | None) -> None:
-    """Call it before importing JAX and BLAS, which size their thread pools once, from the environment."""
-    if threads:
-        os.environ.update(dict.fromkeys(("PJRT_NPROC", "OPENBLAS_NUM_THREADS"), str(threads)))
-
-
 def output(metavar: str, help: str) -> Callable[[Any], Any]:
     """The required `-o`."""
     return click.option("-o", "--output", type=PATH, required=True, metavar=metavar, help=help)
+
+
+def timeout_each(more: str) -> Callable[[Any], Any]:
+    help = f"Seconds for proving one input robust. {more}"
+    return click.option("--timeout-each", type=POSITIVE, metavar="S", help=help)
 
 
 def plant(required: bool) -> Callable[[Any], Any]:
@@ -83,7 +85,7 @@ inputs = click.option(
     metavar="FILE",
     help="Real inputs, in place of or beside the domain: .npy, .npz (x, and labels y) or .csv.",
 )
-first = click.option("--first", type=click.IntRange(min=1), metavar="N", help="Use only the first N inputs.")
+first = click.option("--first", type=COUNT, metavar="N", help="Use only the first N inputs.")
 epsilon = click.option(
     "--epsilon", type=FiniteRange(min=0), metavar="E", help="How far each value of an input may move."
 )
@@ -98,9 +100,7 @@ decision = click.option(
     type=click.Choice(["argmax", "argmin"]),
     help="How outputs become a decision. Without it they are values, unless the network ends in Softmax.",
 )
-neurons = click.option(
-    "--neurons", type=click.IntRange(min=1), metavar="N", help="Use at most N hidden neurons."
-)
+neurons = click.option("--neurons", type=COUNT, metavar="N", help="Use at most N hidden neurons.")
 hidden = click.option("--hidden", callback=_widths, metavar="A,B,...", help="Use these hidden widths.")
 channels = click.option(
     "--channels",
@@ -113,6 +113,9 @@ min_agreement = click.option(
     type=FiniteRange(0, 1, min_open=True),
     metavar="A",
     help="Find the smallest network that agrees with the original on this share of inputs, such as 0.97.",
+)
+training_steps = click.option(
+    "--training-steps", type=COUNT, metavar="N", help="Train each network for at most N steps."
 )
 window = click.option(
     "--window",
@@ -136,12 +139,10 @@ gap = click.option(
     metavar="T",
     help="Stop when each proved figure is within T of the attained one. By default, 1/10,000 of its range.",
 )
-timeout = click.option(
-    "--timeout", type=FiniteRange(min=0, min_open=True), metavar="S", help="Wall-clock limit in seconds."
-)
+timeout = click.option("--timeout", type=POSITIVE, metavar="S", help="Wall-clock limit in seconds.")
 threads = click.option(
     "--threads",
-    type=click.IntRange(min=1),
+    type=COUNT,
     metavar="N",
     help="Cores to use. By default, all that the process may use.",
 )

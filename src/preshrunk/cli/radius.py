@@ -9,8 +9,8 @@ import click
 from preshrunk.analysis.robustness import Robustness
 from preshrunk.api.radius import radius
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most, show
-from preshrunk.cli.terminal import notice, progress
+from preshrunk.cli.figures import at_least, at_most
+from preshrunk.cli.terminal import notice, progress, show
 
 
 @click.command("radius")
@@ -22,12 +22,7 @@ from preshrunk.cli.terminal import notice, progress
 @options.domain
 @options.decision
 @options.timeout
-@click.option(
-    "--timeout-each",
-    type=options.FiniteRange(min=0, min_open=True),
-    metavar="S",
-    help="Limit for each input in seconds. It is 5 unless --timeout is given.",
-)
+@options.timeout_each("It is 5 unless --timeout is given.")
 @options.threads
 @options.seed
 @options.as_json
@@ -36,6 +31,10 @@ def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) 
 
     Within a proved radius the network NET keeps the input's label, or its own decision (argmax by default)
     if the file has no labels. With --epsilon, find the share of the inputs that are proved robust at it.
+
+    \b
+    Example:
+      preshrunk radius net.onnx --inputs images.npz --first 20
     """
     if inputs is None:
         raise click.UsageError("Give --inputs.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,10 @@ import click
 from preshrunk.analysis.reach import Trajectory
 from preshrunk.api.reach import DEFAULT_SETS_TIMEOUT, Reach, reach
 from preshrunk.cli import options
-from preshrunk.cli.terminal import aligned, notice, print_json, progress
+from preshrunk.cli.figures import at_least, at_most
+from preshrunk.cli.terminal import aligned, notice, progress, show
 from preshrunk.cli.verify import conclude
 from preshrunk.formats.answers import answer_record
-
-_DIGITS = 6
 
 
 @click.command("reach")
@@ -50,13 +48,14 @@ def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **s
     In SPEC, X bounds the starting states and Y describes the unsafe states. The first line of stdout is
     unsat (none is reached), sat (one is, and the run follows), unknown or timed-out. The proof is about the
     discrete-time model given, not about continuous time.
+
+    \b
+    Example:
+      preshrunk reach controller.onnx in_lane.vnnlib --plant car.toml --steps 30
     """
     with progress() as report:
         result = reach(controller, spec, progress=report, announce=notice, **settings)
-    if as_json:
-        print_json(_record(result))
-    else:
-        click.echo("\n".join(_lines(result)))
+    show(as_json, _record(result), _lines(result))
     conclude(result, expect)
 
 
@@ -92,8 +91,4 @@ def _run(trajectory: Trajectory) -> list[list[str]]:
 
 def _interval(lower: float, upper: float) -> str:
     """Rounded outwards, so that what is printed is proved too."""
-    low, high = (
-        Context(_DIGITS, rounding).plus(Decimal(end))
-        for end, rounding in ((lower, ROUND_FLOOR), (upper, ROUND_CEILING))
-    )
-    return f"[{float(low):.{_DIGITS}g}, {float(high):.{_DIGITS}g}]"
+    return f"[{at_least(lower)}, {at_most(upper)}]"

@@ -7,7 +7,7 @@ import click
 
 import preshrunk
 from preshrunk.cli import options
-from preshrunk.cli.terminal import aligned, notice, print_json, printable, progress
+from preshrunk.cli.terminal import aligned, notice, progress, show
 
 if TYPE_CHECKING:
     from preshrunk.shrinking.result import Shrunk
@@ -34,24 +34,14 @@ _NOT_ACHIEVED = 1
 )
 @options.epsilon
 @options.valid_range
-@click.option(
-    "--timeout-each",
-    type=options.FiniteRange(min=0, min_open=True),
-    metavar="S",
-    help="Seconds for proving each held-out input robust, on each network. By default 0.25.",
-)
-@click.option(
-    "--training-steps",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Train each student for at most N steps.",
-)
+@options.timeout_each("With --robust-on, on each network. By default 0.25.")
+@options.training_steps
 @options.plant(required=False)
 @options.window
 @options.timeout
 @click.option(
     "--original-timeout",
-    type=options.FiniteRange(min=0, min_open=True),
+    type=options.POSITIVE,
     metavar="S",
     help="Seconds for verifying each property on the original.",
 )
@@ -76,16 +66,11 @@ def command(as_json: bool, **settings: Any) -> None:
 
 def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None:
     """Call `shrink` or `demo`. They are imported only now, because `--help` should not wait for JAX."""
-    options.limit_threads(settings["threads"])
     from preshrunk.shrinking.record import result_record
 
     with progress() as report:
         result = getattr(preshrunk, function)(progress=report, announce=notice, **settings)
-    if as_json:
-        print_json(result_record(result))
-    else:
-        for line in _lines(result):
-            click.echo(printable(line))
+    show(as_json, result_record(result), _lines(result), result.notes)
     if not result.outcome.is_success:
         raise click.exceptions.Exit(_NOT_ACHIEVED)
 
@@ -103,13 +88,11 @@ def _lines(result: "Shrunk") -> Iterator[str]:
     if result.robustness:
         yield from aligned(tables.robustness(result.robustness))
         yield f"These proofs are over the reals. Values are {result.robustness.valid_range}."
-    for on, fidelity in result.measurements.items():
-        heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
-        yield from aligned([heading, *tables.figures(fidelity), *tables.recalls(fidelity)])
+    for table in tables.measurements(result.measurements):
+        yield from aligned(table)
     if result.trials:
         yield from aligned(tables.trials(result))
     yield ""
-    yield from (f"note: {note}" for note in result.notes)
     if result.path:
         yield f"network: {result.path}"
     yield f"report:  {result.folder / REPORT}"

@@ -9,7 +9,7 @@ import click
 
 import preshrunk
 from preshrunk.cli import options
-from preshrunk.cli.terminal import aligned, notice, progress
+from preshrunk.cli.terminal import aligned, notice, progress, show
 
 if TYPE_CHECKING:
     from preshrunk.api.study import Studied
@@ -34,9 +34,6 @@ def command(file: Path, as_json: bool, **settings: Any) -> None:
     Example:
       preshrunk study examples/thesis/sweeps.toml --files acasxu -o sweeps
     """
-    options.limit_threads(1)  # each core runs cells of its own
-    from preshrunk.cli.figures import show
-
     with progress() as report:
         result = preshrunk.study(file, progress=report, announce=notice, **settings)
     record = {

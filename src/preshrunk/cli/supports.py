@@ -14,7 +14,12 @@ _ALIASES = {"multiple-input-output-theories": ["--multiple-inputs-output-theorie
     no_args_is_help=True,
 )
 def command(**flags: bool) -> None:
-    """Answer one of the VNN-LIB standard's questions about this verifier, one item a line."""
+    """Answer one of the VNN-LIB standard's questions about this verifier, one item a line.
+
+    \b
+    Example:
+      preshrunk supports --onnx-operators
+    """
     asked = [name.replace("_", "-") for name, given in flags.items() if given]
     if len(asked) != 1:
         raise click.UsageError("Ask about one capability at a time.")

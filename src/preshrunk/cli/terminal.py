@@ -1,9 +1,9 @@
-"""What commands print: notices and progress on stderr, JSON on stdout."""
+"""What commands print: results on stdout, and notices and progress on stderr."""
 
 import re
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,9 @@ import click
 
 from preshrunk.formats.json_lines import json_line
 from preshrunk.model.progress import Progress, quiet
+
+FORMAT_VERSION = 1
+"""Of what --json prints, unless the record is also stored and has its own."""
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BEFORE_PROGRESS = 1.0
@@ -36,8 +39,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def print_json(content: Mapping[str, Any]) -> None:
-    click.echo(json_line(content), nl=False)
+def show(as_json: bool, record: Mapping[str, Any], lines: Iterable[str], notes: Iterable[str] = ()) -> None:
+    """A command's result: its record or else its lines on stdout, and its notes on stderr."""
+    if as_json:
+        click.echo(json_line({"format_version": FORMAT_VERSION, **record}), nl=False)
+    else:
+        click.echo(printable("\n".join(lines)))
+    for note in notes:
+        notice(f"note: {note}")
 
 
 @contextmanager

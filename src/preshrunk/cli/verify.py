@@ -9,7 +9,7 @@ import click
 from preshrunk.api.sources import NetworkSources
 from preshrunk.api.verify import verify
 from preshrunk.cli import options
-from preshrunk.cli.terminal import notice, print_json, progress
+from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.answers import answer_record, standard_answer
 from preshrunk.formats.instances import parse_networks
 from preshrunk.model.verification import Point, Verification
@@ -81,16 +81,16 @@ def command(
 
     SPEC describes the unsafe case. The first line of stdout is unsat (the property holds), sat (it is
     violated, and a counterexample follows), unknown or timed-out.
+
+    \b
+    Example:
+      preshrunk verify net.onnx property.vnnlib --timeout 60
     """
     given = given_networks(files[:-1], networks, "SPEC")
     with progress() as report:
         answer = verify(given, files[-1], progress=report, announce=notice, **settings)
-    if as_json:
-        print_json(answer_record(answer))
-    elif settings["serialise_assignments"]:
-        click.echo(answer.verdict.value)
-    else:
-        click.echo(standard_answer(answer, answer.declared), nl=False)
+    lines = standard_answer(answer, answer.declared).splitlines()
+    show(as_json, answer_record(answer), lines[:1] if settings["serialise_assignments"] else lines)
     conclude(answer, expect)
 
 
@@ -104,10 +104,7 @@ def conclude(answer: Verification, expect: str | None) -> None:
 
 
 def _in_words(answer: Verification) -> Iterator[str]:
-    if answer.vacuous:
-        yield f"property holds, but it is VACUOUS, and no evidence about this network: {answer.vacuous}"
-    else:
-        yield f"{answer.verdict.in_words} ({answer.arithmetic} arithmetic, {answer.seconds:.3f} s)"
+    yield answer.summary
     if answer.stars is not None:
         yield f"stars checked: {answer.stars:,}"
     if answer.reason:

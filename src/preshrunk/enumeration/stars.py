@@ -1,6 +1,6 @@
 """Star sets, and their union as the output set of a network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
+from preshrunk.model.readable import Readable
 
 _TOLERANCE = 1e-6
 
@@ -41,10 +42,10 @@ class Star:
 
 
 @dataclass(frozen=True, eq=False)
-class OutputSet:
+class OutputSet(Readable):
     """All that a network gives on a domain, before any Softmax: a star for each affine part."""
 
-    stars: tuple[Star, ...]
+    stars: tuple[Star, ...] = field(repr=False)
 
     @cached_property
     def _star_bounds(self) -> Floats:
@@ -66,8 +67,9 @@ class OutputSet:
     def __contains__(self, outputs: ArrayLike) -> bool:
         return self.preimage(outputs) is not None
 
-    def __repr__(self) -> str:
-        return f"<OutputSet of {len(self.stars):,} stars>"
+    @property
+    def summary(self) -> str:
+        return f"{len(self.stars):,} stars"
 
 
 def _point(outputs: ArrayLike, size: int) -> Floats:

@@ -64,8 +64,25 @@ def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
         raise InputError("this file is an input, and would be overwritten. Choose another output.", output)
 
 
+def check_file_name(path: PathLike) -> None:
+    """Stop if something is there that a file must not replace."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a file name.")
+    if Path(path).exists() and not Path(path).is_file():
+        raise InputError("this is a folder or a device. Name a file.", path)
+
+
+def check_writable(folder: Path) -> None:
+    """Stop if files cannot be made in this folder, which need not exist yet."""
+    nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        cause = "it is read-only" if nearest.is_dir() else "it is a file"
+        raise InputError(f"cannot be used as the output folder: {cause}.", nearest)
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Afterwards the file is either whole or as it was."""
+    check_file_name(path)
     target = Path(path)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -23,6 +23,7 @@ from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.model.readable import Readable
 
 OPERATORS = FULLY_SUPPORTED
 OPSET_RANGE = OPSETS
@@ -39,7 +40,7 @@ _OTHER_FORMATS = {
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkFile:
+class NetworkFile(Readable):
     """A network, and the file that it came from.
 
     `sha256` is of the file's content, decompressed and followed by any external data. `notes` are sentences

@@ -1,13 +1,13 @@
 """The output folder of `shrink`. It holds one run's files; earlier ones go to numbered subfolders."""
 
 import os
-import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from preshrunk.formats.files import PathLike
+from preshrunk.formats.locks import lock
 from preshrunk.model.errors import InputError
 
 MODEL = "model.onnx"
@@ -18,7 +18,6 @@ CERTIFICATES = "certificates"
 
 # The model leaves first, so it never stays without its proof.
 _RUN_FILES = (MODEL, UNPROVED, RESULT, REPORT, CERTIFICATES)
-_LOCK = ".lock"
 _MOVING = ".moving"
 
 
@@ -26,26 +25,13 @@ _MOVING = ".moving"
 def claim(folder: PathLike, inputs: Iterable[Path]) -> Iterator[Path | None]:
     """Make the folder this run's alone, and yield where an earlier run's files went, if there were any."""
     folder = Path(folder)
-    # SQLite's lock is the one in the standard library that works everywhere and dies with its process.
-    try:
-        _refuse_moving(folder, inputs)
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = sqlite3.connect(folder / _LOCK, timeout=0)
-    except (OSError, ValueError, sqlite3.Error) as error:
-        raise _unusable(folder, error) from error
-    with closing(lock):
+    _refuse_moving(folder, inputs)
+    with lock(folder):
         try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
             earlier = _move_aside(folder)
-        except (OSError, sqlite3.Error) as error:
-            raise _unusable(folder, error) from error
+        except OSError as error:
+            raise InputError(f"an earlier run's files cannot be moved: {error.strerror}.", folder) from error
         yield earlier
-
-
-def _unusable(folder: Path, error: Exception) -> InputError:
-    if isinstance(error, sqlite3.Error) and error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-        return InputError("another run is writing to this folder. Wait for it, or choose another.", folder)
-    return InputError(f"cannot be used as the output folder: {getattr(error, 'strerror', error)}.", folder)
 
 
 def _refuse_moving(folder: Path, inputs: Iterable[Path]) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from preshrunk.model.activations import Activation, Identity, MaxPool, Relu
 from preshrunk.model.arrays import Floats
 from preshrunk.model.linear import Dense, LinearMap
+from preshrunk.model.readable import Readable
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Network(Readable):
     """Layers in the order of evaluation.
 
     The input is all of `inputs`, flattened row-major and joined. The last layer's output is all of `outputs`,
@@ -75,7 +76,7 @@ class Network:
     normalises.
     """
 
-    layers: tuple[Layer, ...]
+    layers: tuple[Layer, ...] = field(repr=False)
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     softmax: tuple[tuple[int, ...], ...] = ()
@@ -130,6 +131,12 @@ class Network:
     @property
     def hidden_neurons(self) -> int:
         return sum(self.hidden_widths)
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"{self.input_size} inputs, hidden widths {list(self.hidden_widths)}, {self.output_size} outputs"
+        )
 
     def values(self, inputs: ArrayLike) -> list[Floats]:
         """The input and every layer's output in float64, each as [batch, size]."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats, round_down, round_up
 from preshrunk.model.network import Tensor
+from preshrunk.model.readable import Readable
 
 Coefficients = tuple[tuple[int, Fraction], ...]
 """(flat index, coefficient) pairs in the order of the indices, with no zero and no index twice."""
@@ -94,7 +95,7 @@ def input_bound(index: int, value: Fraction, *, upper: bool, strict: bool = Fals
 
 
 @dataclass(frozen=True)
-class Box:
+class Box(Readable):
     """Finite bounds on every input, and not empty. `open_lower` and `open_upper` list the strict ones."""
 
     lower: tuple[Fraction, ...]
@@ -155,7 +156,7 @@ class DeclaredNetwork:
 
 
 @dataclass(frozen=True)
-class Query:
+class Query(Readable):
     """The property is violated if any case is met. With no cases it holds, vacuously.
 
     `networks` is empty for VNN-LIB 1.0. Otherwise X is every network's inputs, and Y is every network's

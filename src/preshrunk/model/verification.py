@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.readable import Readable
 
 if TYPE_CHECKING:
     from preshrunk.model.certificate import Proof
@@ -35,7 +36,7 @@ class Point:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verification:
+class Verification(Readable):
     """A verdict with its evidence."""
 
     verdict: Verdict
@@ -59,3 +60,9 @@ class Verification:
     stars: int | None = None
     """After enumeration: how many stars it met. After `unsat` those are all."""
     seconds: float = 0.0
+
+    @property
+    def summary(self) -> str:
+        if self.vacuous:
+            return f"property holds, but it is VACUOUS, and no evidence about this network: {self.vacuous}"
+        return f"{self.verdict.in_words} ({self.arithmetic} arithmetic, {self.seconds:.3f} s)"

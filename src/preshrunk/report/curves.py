@@ -1,10 +1,10 @@
 """Learning curves as a picture."""
 
-import io
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from preshrunk.report.figures import encode_figure
 from preshrunk.training.curves import Score
 
 
@@ -23,9 +23,3 @@ def learning_curves(curve: Sequence[Score], kind: str) -> bytes:
         panel.grid(alpha=0.3)
         panel.legend(frameon=False)
     return encode_figure(figure, kind)
-
-
-def encode_figure(figure: Figure, kind: str = "png") -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format=kind, dpi=130)
-    return content.getvalue()

@@ -1,7 +1,6 @@
 """The report's pictures."""
 
 import base64
-import io
 import math
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from matplotlib.patches import Patch
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
+from preshrunk.report.figures import encode_figure
 from preshrunk.report.planes import Plane, liveliest_plane
 from preshrunk.report.trajectories import runs_side_by_side
 from preshrunk.shrinking.closed_loop import LoopJob
@@ -148,6 +148,4 @@ def _placed(plane: Plane) -> dict:
 
 
 def _as_uri(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=170, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return "data:image/png;base64," + base64.b64encode(encode_figure(figure, dpi=170)).decode()

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from preshrunk.report.curves import encode_figure
+from preshrunk.report.figures import encode_figure
 
 Row = Mapping[str, Any]
 

@@ -1,6 +1,6 @@
 """The result as rows of text, which the terminal and the page share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.shrinking.result import Shrunk
@@ -37,6 +37,13 @@ def robustness(compared: RobustComparison) -> list[Row]:
             if before[key] is not None
         ),
     ]
+
+
+def measurements(by_inputs: Mapping[str, Fidelity]) -> Iterator[list[Row]]:
+    """A table for each, with a header."""
+    for on, fidelity in by_inputs.items():
+        heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
+        yield [heading, *figures(fidelity), *recalls(fidelity)]
 
 
 def figures(fidelity: Fidelity) -> list[Row]:

@@ -1,6 +1,5 @@
 """Pictures of a closed loop: its runs, the proved sets and the unsafe set."""
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from preshrunk.analysis.reach_sets import StepSet, sample_starts
 from preshrunk.model.arrays import Floats
 from preshrunk.model.query import Constraint, constraints_of
 from preshrunk.model.verification import Verification
+from preshrunk.report.figures import encode_figure
 
 _RUNS = 60
 _MOST_STATES = 8
@@ -77,9 +77,7 @@ def reach_picture(
     steps = problem.loop.horizon.in_words
     figure.suptitle(f"{found.verdict.in_words.capitalize()} ({steps} of the discrete-time model)")
     _add_legend(figure, [scene])
-    content = io.BytesIO()
-    figure.savefig(content, format=kind, dpi=150)
-    return content.getvalue()
+    return encode_figure(figure, kind)
 
 
 def runs_side_by_side(loops: dict[str, tuple[LoopProblem, Verification | None]], seed: int) -> Figure:

@@ -1,25 +1,20 @@
 """A wall-clock limit that can be shared out."""
 
 import math
-import time
 
+from preshrunk.model.deadline import Deadline
 from preshrunk.training.loop import Hurry
 
 _SHORTEST_TRAINING = 1.0  # seconds; with less, the time spent on compiling is wasted
 
 
-class Clock:
+class Clock(Deadline):
     """With no limit it never influences a run. `hit` tells whether it did."""
 
     def __init__(self, seconds: float | None, whole: "Clock | None" = None) -> None:
-        self._seconds: float = math.inf if seconds is None else seconds
-        self._end = time.monotonic() + self._seconds
+        super().__init__(seconds)
         self._whole = whole
         self.hit = False
-
-    @property
-    def left(self) -> float:
-        return max(0.0, self._end - time.monotonic())
 
     def part(self, share: float) -> "Clock":
         """A clock for that share of the time that is left."""
@@ -37,11 +32,11 @@ class Clock:
 
         def hurry(done: float) -> float:
             nonlocal span
-            if not done or math.isinf(self._seconds):
+            if not done or math.isinf(self.limit):
                 return done
             # Timed from here, because the first steps also compile.
             span = span or Clock(max(self.left, _SHORTEST_TRAINING))
-            if (due := 1 - 2 * span.left / span._seconds) > done:
+            if (due := 1 - 2 * span.left / span.limit) > done:
                 self._note_hit()
             return max(done, due)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
+from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.candidates import Start
 from preshrunk.shrinking.contradiction import Contradiction
@@ -108,14 +109,14 @@ class Trial:
     chosen: bool
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Shrunk:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Shrunk(Readable):
     outcome: Outcome
     folder: Path
     original_widths: tuple[int, ...]
     properties: tuple[PropertyResult, ...]
-    settings: Settings
-    files: tuple[InputFile, ...]
+    settings: Settings = field(repr=False)
+    files: tuple[InputFile, ...] = field(repr=False)
     network: Network | None = None
     """As read back from `path`. None where the properties contradict each other."""
     path: Path | None = None
@@ -124,7 +125,7 @@ class Shrunk:
     measurements: dict[str, Fidelity] = field(default_factory=dict)
     """By the inputs that they were measured on, which played no part in training or choosing."""
     robustness: RobustComparison | None = None
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[Trial, ...] = field(default=(), repr=False)
     contradiction: Contradiction | None = None
     hit_time_limit: bool = False
     notes: tuple[str, ...] = ()
@@ -147,9 +148,6 @@ class Shrunk:
             loop = f"at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
             return f"the small network over the reals, {loop}"
         return "the small network over the reals"
-
-    def __repr__(self) -> str:
-        return f"<Shrunk: {self.summary}>"
 
     @property
     def summary(self) -> str:

@@ -1,0 +1,26 @@
+"""A wall-clock limit."""
+
+import math
+import time
+
+
+class Deadline:
+    """The clock starts when this is made. A `timeout` of None is no limit."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self.limit = math.inf if timeout is None else timeout
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Since the start."""
+        return time.monotonic() - self._started
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.limit - self.seconds)
+
+    @property
+    def timeout(self) -> float | None:
+        """What is left, to pass on to a function that takes None for no limit."""
+        return None if self.limit == math.inf else self.left

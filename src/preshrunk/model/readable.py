@@ -1,0 +1,59 @@
+"""How results print, at a prompt and in a notebook alike."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from fractions import Fraction
+from textwrap import indent
+from typing import Any
+
+_ITEMS_SHOWN = 10
+_LINE_LENGTH = 100
+
+
+class Readable:
+    """A dataclass that prints as an outline of its fields, under its `summary` if it has one.
+
+    Empty fields are left out, and long lists are cut short. Numbers keep every digit, because a rounded bound
+    is no longer a proved one. Within another object, one that has a `summary` prints as that alone.
+    """
+
+    def __init_subclass__(cls) -> None:
+        cls.__repr__ = _outline  # type: ignore[method-assign]  # or `dataclass` would write its own
+
+
+def _outline(result: Any) -> str:
+    heading = type(result).__name__ + (f": {result.summary}" if hasattr(result, "summary") else "")
+    return heading + _below([_labelled(*field) for field in _fields(result)])
+
+
+def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+    for name in (field.name for field in fields(value) if field.repr):
+        content = getattr(value, name)
+        if content is not None and not (isinstance(content, tuple | Mapping) and not content):
+            yield name, round(content, 3) if name == "seconds" else content
+
+
+def _text(value: Any) -> str:
+    if hasattr(value, "summary"):
+        return value.summary
+    if is_dataclass(value) and type(value).__str__ is object.__str__:
+        return _joined(f"{type(value).__name__}(", [_labelled(*field) for field in _fields(value)], ")")
+    if isinstance(value, Mapping):
+        return _joined("", [_labelled(*item) for item in value.items()], "")
+    if isinstance(value, tuple | list):
+        rest = [f"... {len(value):,} in all"] if len(value) > _ITEMS_SHOWN else []
+        return _joined("[", [*map(_text, value[:_ITEMS_SHOWN]), *rest], "]")
+    return str(float(value) if isinstance(value, Fraction) else value)
+
+
+def _labelled(label: object, value: Any) -> str:
+    return f"{label}: {_text(value)}".replace(": \n", ":\n")
+
+
+def _joined(opening: str, parts: list[str], closing: str) -> str:
+    line = opening + ", ".join(parts) + closing
+    return line if len(line) <= _LINE_LENGTH and "\n" not in line else opening[:-1] + _below(parts)
+
+
+def _below(parts: list[str]) -> str:
+    return "".join("\n" + indent(part.lstrip("\n"), "  ") for part in parts)

@@ -1,0 +1,11 @@
+"""A figure as the content of a file."""
+
+import io
+
+from matplotlib.figure import Figure
+
+
+def encode_figure(figure: Figure, kind: str = "png", dpi: int = 150) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=dpi, metadata={"Software": None} if kind == "png" else None)
+    return content.getvalue()
