@@ -55,7 +55,7 @@ def main() -> None:
             }
             small = preshrunk.shrink(options.network, [], folder, **settings)
             name = f"Small, seed {seed}, made in {small.seconds:.0f} s"
-            print(row(name, small.path, unseen, sample, options), flush=True)
+            print(row(name, Path(folder, "model.onnx"), unseen, sample, options), flush=True)
     print(row("Original", options.network, unseen, sample, options))
 
 

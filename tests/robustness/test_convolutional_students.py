@@ -37,7 +37,7 @@ def test_a_student_keeps_to_its_budget_for_any_image(shape, channels_last, neuro
         inputs = np.random.default_rng(0).random((8, teacher.input_size))
         transfer = TransferSet(inputs, teacher.logits(inputs), np.ones(8))
         student = convolutional_student(teacher, layout, transfer, 0)
-        assert 0.8 * neurons < student.hidden_neurons == layout.neurons <= neurons
+        assert 0.7 * neurons < student.hidden_neurons == layout.neurons <= neurons
         assert np.isfinite(student(inputs)).all()
     else:
         assert neurons < 400

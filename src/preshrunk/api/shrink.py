@@ -123,10 +123,8 @@ def shrink(
         Layout.exactly(teacher, channels, hidden or ())  # refuses a bad one before the folder is touched
     boxes = () if domain is None else open_domain(domain, teacher.input_size)
     properties = _properties(original, specs, arithmetic, loop)
-    if goal:
-        usage = usage_of(teacher, boxes, goal.samples, seed, goal.sampler)
-    else:
-        usage = usage_of(teacher, boxes, samples, seed) if boxes or samples else None
+    samples, vary = (goal.samples, goal.sampler) if goal else (samples, None)
+    usage = usage_of(teacher, boxes, samples, seed, vary) if boxes or samples else None
     usage = loop_usage(teacher, loop, properties, usage, seed) if loop else usage
     assert usage
     job = (partial(LoopJob, loop=loop) if loop else Job)(
