@@ -16,10 +16,11 @@ def row(name: str, path: Path, unseen: Samples, sample: Samples, options: argpar
     accuracy = (file.run(unseen.inputs).argmax(axis=1) == unseen.labels).mean()
     started = time.process_time()
     found = preshrunk.radius(file, sample, epsilon=options.epsilon, timeout_each=options.timeout_each)
+    cpu = time.process_time() - started
     proved, broken = (round(len(found.radii) * share) for share in (found.proved_share, found.broken_share))
     return (
         f"| {name} | {file.network.hidden_neurons} | {accuracy:.1%} | {proved} | {broken} "
-        f"| {len(found.radii) - proved - broken} | {found.seconds:.1f} | {time.process_time() - started:.1f} |"
+        f"| {len(found.radii) - proved - broken} | {found.seconds:.1f} | {cpu:.1f} |"
     )
 
 
