@@ -1,7 +1,11 @@
 import hashlib
+import html
 import json
+import re
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -88,6 +92,24 @@ def test_the_written_file_meets_the_properties_also_outside_the_domain(classifie
     for region in (OUTSIDE, ((6300, 6600), (0, 0.00005))):
         assert (run(model, samples(region)).argmax(axis=1) == 1).all()
     assert [preshrunk.verify(model, spec).verdict for spec in classifier.specs] == ["unsat"] * 3
+
+
+def test_the_reports_commands_check_each_certificate(classifier):
+    page = (classifier.out / "report.html").read_text(encoding="utf-8")
+    commands = [
+        shlex.split(html.unescape(line)) for line in re.findall("<code>preshrunk (check .*?)</code>", page)
+    ]
+    assert [Path(words[3]).name for words in commands] == [f"{spec.stem}.cert" for spec in classifier.specs]
+    assert all(cli(*words).stdout.endswith("(float32 arithmetic)\n") for words in commands)
+
+
+def test_no_model_is_written_if_a_certificate_fails(plain, tmp_path, monkeypatch):
+    monkeypatch.setattr("preshrunk.shrinking.certifying.flaw_in", lambda *_: "it is torn")
+    spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 5)")
+    printed = cli(*plain, spec, "--hidden", 4, "--training-steps", 50)
+    assert printed.exit_code == 1
+    assert "it is torn" in printed.output
+    assert not (tmp_path / "out" / "model.onnx").exists()
 
 
 def test_the_record_says_what_was_repaired_and_what_is_vacuous(classifier):

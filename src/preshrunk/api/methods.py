@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from preshrunk.model.activations import Clip, Identity, MaxPool, Relu
+from preshrunk.model.certificate import Proof
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Query
@@ -35,11 +36,14 @@ class BranchAndBound:
 
 
 @dataclass(frozen=True)
-class Recording(BranchAndBound):
-    """Branch and bound that keeps its proof, for a certificate."""
+class WithCertificates(BranchAndBound):
+    """Branch and bound that keeps its proof, or starts from an earlier certificate, or both."""
+
+    record: bool = True
+    reuse: Proof | None = None
 
     def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
-        return super().solve(network, query, record=True, **settings)
+        return super().solve(network, query, record=self.record, reuse=self.reuse, **settings)
 
 
 @dataclass(frozen=True)

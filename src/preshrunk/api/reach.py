@@ -8,7 +8,7 @@ from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
 from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets
 from preshrunk.api.checks import check_amounts, check_limits, check_outputs, picture_format
 from preshrunk.api.deciding import Answer, decide, save_certificate
-from preshrunk.api.methods import DEFAULT_METHOD, Recording, load_verifier
+from preshrunk.api.methods import DEFAULT_METHOD, WithCertificates, load_verifier
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.networks import NetworkFile
@@ -75,7 +75,7 @@ def reach(
         network, query = open_network(controller), open_query(spec)
         return open_loop(plant, horizon).bind(query, network, arithmetic=arithmetic, place=path_of(spec))
 
-    method = DEFAULT_METHOD if certificate is None else Recording()
+    method = DEFAULT_METHOD if certificate is None else WithCertificates()
     problem, answer = decide(read, timeout, threads, seed, progress, announce, method=method)
     result = Reach(**vars(answer), horizon=horizon)
     if problem is None:

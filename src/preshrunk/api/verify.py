@@ -6,9 +6,10 @@ from pathlib import Path
 
 from preshrunk.api.checks import check_limits, check_outputs
 from preshrunk.api.deciding import Answer, decide, save_certificate
-from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, Recording, method_of
+from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, WithCertificates, method_of
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem
 from preshrunk.formats.answers import competition_answer, serialised_assignments
+from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
@@ -28,6 +29,7 @@ def verify(
     serialise_assignments: PathLike | None = None,
     result_file: PathLike | None = None,
     certificate: PathLike | None = None,
+    reuse: PathLike | None = None,
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
 ) -> Answer:
@@ -39,19 +41,23 @@ def verify(
     must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
     gets the answer as VNN-COMP reads it. `via_abstraction` first tries small networks that enclose this one.
     `method` is a BranchAndBound or an Enumeration, or its name on the command line. `certificate` gets the
-    evidence for `sat` or `unsat`, which `check` can judge.
+    evidence for `sat` or `unsat`, which `check` can judge. `reuse` is the certificate of an earlier
+    network of the same shape, whose proof the search starts from.
     Raises InputError for a file or an option that cannot be used.
     """
     check_limits(timeout, threads, seed)
-    sources = [spec, *(network.values() if isinstance(network, Mapping) else [network])]
+    sources = [spec, reuse, *(network.values() if isinstance(network, Mapping) else [network])]
     check_outputs([result_file, certificate], sources)
     if result_file is not None:
         write_atomically(result_file, b"error\n")  # stands if this run ends without an answer
     method = method_of(method)
-    if certificate is not None:
+    if certificate is not None or reuse is not None:
         if via_abstraction or not isinstance(method, BranchAndBound):
             raise InputError("only the default method has certificates, and not with --via-abstraction.")
-        method = Recording()
+        earlier = None if reuse is None else read_certificate(reuse).proof
+        if reuse is not None and earlier is None:
+            announce(f"{reuse} holds no proof, so the search starts afresh.")
+        method = WithCertificates(certificate is not None, earlier)
 
     problem, answer = decide(
         lambda: open_problem(network, spec, arithmetic),

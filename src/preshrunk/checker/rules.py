@@ -128,3 +128,4 @@ def _clip(system: System, region: Records, bound: float, coefficients: Floats) -
             variable.most = variable.lower + reach
         elif coefficients[index] < 0 and variable.upper - reach > variable.least:
             variable.least = variable.upper - reach
+        variable.lower, variable.upper = variable.least, variable.most

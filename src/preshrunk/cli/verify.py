@@ -62,6 +62,12 @@ def given_networks(files: tuple[Path, ...], named: dict[str, Path], rest: str) -
     "--via-abstraction", is_flag=True, help="First try small networks that enclose NET. It is usually slower."
 )
 @options.certificate
+@click.option(
+    "--reuse",
+    type=options.PATH,
+    metavar="CERTIFICATE",
+    help="Start from the proof of an earlier network of the same shape.",
+)
 @options.as_json
 @options.expect
 @click.option(

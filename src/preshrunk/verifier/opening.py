@@ -9,8 +9,10 @@ from preshrunk.model.query import Case
 from preshrunk.verifier.attack import FEW_INPUTS
 from preshrunk.verifier.circuits.bounds import OPEN, OVERFLOW, REFUTED, UNDECIDED_BLOCKS, tighten
 from preshrunk.verifier.circuits.circuit import limits_of
+from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.few_inputs.region import MOST_ROWS, Region, rows_to_keep
+from preshrunk.verifier.guide import NO_GUIDE, Guide
 from preshrunk.verifier.many_inputs.campaign import Campaign
 from preshrunk.verifier.problem import Problem
 
@@ -22,12 +24,14 @@ _MOST_INPUTS_FOR_HALVING = 8
 class Opening:
     case: Case
     threads: int
+    guide: Guide = NO_GUIDE
+    hint: int = NOWHERE
     promise = -np.inf
     share = 1.0
     bytes = 0
 
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
-        problem = Problem(explorer.examiner.lowered, self.case)
+        problem = Problem(explorer.examiner.lowered, self.case, self.guide)
         circuit, many_inputs = problem.within(None), problem.free_inputs > FEW_INPUTS
         # Whichever is cheaper goes first: the attack on a large problem, and the bounds on a small one.
         if many_inputs:
@@ -46,5 +50,5 @@ class Opening:
             raise OverflowError
         too_large = problem.free_inputs > _MOST_INPUTS_FOR_HALVING and rows_to_keep(circuit) > MOST_ROWS
         if status == OPEN and (many_inputs or too_large):
-            return [Campaign(problem, circuit, slot, self.threads, Region)]
-        return [Region(problem, limits_of(circuit), slot, 1.0)]
+            return [Campaign(problem, circuit, slot, self.threads, Region, self.hint)]
+        return [Region(problem, limits_of(circuit), slot, 1.0, hint=self.hint)]

@@ -13,7 +13,7 @@ from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.verifier.attack import attack
 from preshrunk.verifier.circuits.bounds import UNDECIDED_BLOCKS, tighten
-from preshrunk.verifier.circuits.journal import new_journal
+from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
 from preshrunk.verifier.circuits.recording import (
     note_bounds,
@@ -21,8 +21,10 @@ from preshrunk.verifier.circuits.recording import (
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import new_stack
+from preshrunk.verifier.guide import NO_GUIDE, guide_of
 from preshrunk.verifier.many_inputs.frontier import Splitter, roots
 from preshrunk.verifier.many_inputs.reducing import refine_in_place
+from preshrunk.verifier.many_inputs.seeding import Seeds
 
 
 class _Announcer(event.Listener):
@@ -49,11 +51,14 @@ def _call_every_kernel() -> None:
     note_bounds(circuit, work.journal)
     rehearsal = new_journal(True)
     rehearsal.add(start := rehearsal.start(), LEAF)
-    rehearsal.proof([start])
+    rehearsed = rehearsal.proof([start])
+    assert rehearsed
     attack(circuit, None, np.random.default_rng(0), work)
-    dive(circuit, new_stack(circuit, 1, 2), work, 0.0)
+    dive(circuit, new_stack(circuit, 1, 2), work, 0.0, NO_GUIDE, NOWHERE)
+    root, one_leaf = roots(circuit), guide_of(rehearsed)[0]
+    Seeds(one_leaf, {}, {}).leaves(root, range(1), circuit, work)
     refine_in_place(circuit, radii, work)
-    Splitter(circuit, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
+    Splitter(circuit, np.zeros(1), np.zeros((3, 2))).advance(root, 1, work)
 
 
 def prepare(announce: Callable[[str], None], call_kernels: Callable[[], None] = _call_every_kernel) -> None:

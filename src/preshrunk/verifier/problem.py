@@ -9,11 +9,12 @@ from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, UNDECIDED_BLOCKS, tig
 from preshrunk.verifier.circuits.circuit import LIMITS, Circuit, Records
 from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_groups
 from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.guide import NO_GUIDE, Guide
 
 
 class Problem:
-    def __init__(self, lowered: LoweredNetwork, case: Case) -> None:
-        self.case = case
+    def __init__(self, lowered: LoweredNetwork, case: Case, guide: Guide = NO_GUIDE) -> None:
+        self.case, self.guide = case, guide
         self.groups = groups_of(case.unsafe)
         self.circuit, self.radii = lower_groups(lowered, self.groups)
         inputs = self.circuit.variables[: self.circuit.inputs]

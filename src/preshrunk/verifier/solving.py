@@ -9,15 +9,17 @@ from collections.abc import Callable
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.certificate import Proof
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Case, Query
 from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point, Verdict, Verification
-from preshrunk.verifier.circuits.journal import new_journal
+from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.explorer import Task
+from preshrunk.verifier.guide import guide_of
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import prepare
 from preshrunk.verifier.search import Search
@@ -41,6 +43,7 @@ def solve(
     progress: Progress = quiet,
     opening: Callable[[Case, int], Task] = Opening,
     record: bool = False,
+    reuse: Proof | None = None,
 ) -> Verification:
     """Decide a query on the network's logits. Sound, and complete up to rounding.
 
@@ -48,7 +51,7 @@ def solve(
     It must also violate the property over the reals, unless `replay_suffices`.
     With one thread, and `max_branches` in place of a timeout, the result is always the same.
     `opening` makes the first task of a case, given the number of threads.
-    With `record`, an `unsat` comes with its proof.
+    With `record`, an `unsat` comes with its proof. `reuse` is an earlier one to start from.
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
@@ -61,6 +64,8 @@ def solve(
         replay and (lambda x: replay(x[merged])),
         replay_suffices,
     )
+    if reuse:
+        opening = _guided(reuse, query)
     journal = new_journal(record)
     search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches, journal)
     if timeout is None or timeout > 0:
@@ -96,6 +101,12 @@ def solve(
         branches=search.branches,
         seconds=time.monotonic() - started,
     )
+
+
+def _guided(proof: Proof, query: Query) -> Callable[[Case, int], Task]:
+    guide, roots = guide_of(proof)
+    hints = dict(zip(map(id, query.cases), roots, strict=False))
+    return lambda case, threads: Opening(case, threads, guide, hints.get(id(case), NOWHERE))
 
 
 def _verdict(search: Search) -> Verdict:

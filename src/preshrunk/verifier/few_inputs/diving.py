@@ -18,8 +18,18 @@ from preshrunk.verifier.circuits.recording import (
 from preshrunk.verifier.circuits.simd import lane
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.few_inputs.branching import choose_split
+from preshrunk.verifier.few_inputs.following import CLOSED, follow
 from preshrunk.verifier.few_inputs.linear_program import pose, suggest_multipliers
-from preshrunk.verifier.few_inputs.stack import Stack, child_slot, export, has_room, next_child, push
+from preshrunk.verifier.few_inputs.stack import (
+    Stack,
+    child_hint,
+    child_slot,
+    export,
+    has_room,
+    next_child,
+    push,
+)
+from preshrunk.verifier.guide import Guide, index_names, place_of
 
 # Splitting is cheaper than finishing a linear program that is far from a proof, unless few neurons are left.
 _PATIENCE, _PATIENCE_PER_NEURON_SPLIT, _FEW_NEURONS = 20.0, 5.0, 8
@@ -104,8 +114,18 @@ def _plan_split(
             stack.best_point[circuit.variables[index].origin] = work.values[index]
 
 
+@inlined
+def _copy_split(circuit: Circuit, guide: Guide, hint: int, frame: Record, work: Workspace) -> None:
+    step = guide.steps[hint]
+    index_names(circuit, work)
+    note(work.journal, SPLIT_BELOW, step.subject, step.point, 0)
+    frame.split, frame.point, frame.children_left = place_of(circuit, step.subject, work), step.point, 2
+    frame.slot, frame.hints[0], frame.hints[1] = work.journal.cursor[0], hint + 1, guide.seconds[hint]
+    frame.upper_first, frame.bound, frame.attained = False, -1.0, 1.0  # nothing is known of its promise
+
+
 @entry_point
-def dive(full: Circuit, stack: Stack, work: Workspace, budget: float) -> None:
+def dive(full: Circuit, stack: Stack, work: Workspace, budget: float, guide: Guide, hint: int) -> None:
     """Search a tightened circuit until it is refuted, a point looks unsafe, or budget or room is spent."""
     tally, depth = stack.tally[0], 1
     effort = depth * UNDECIDED_BLOCKS  # not a literal, for which Numba would compile `tighten` again
@@ -113,10 +133,11 @@ def dive(full: Circuit, stack: Stack, work: Workspace, budget: float) -> None:
     for index in range(full.inputs):
         stack.best_point[index] = full.variables[index].centre
     push(full, stack, 0, work)
-    stack.frames[0].slot = work.journal.cursor[0]
+    stack.frames[0].slot, stack.frames[0].hints[0] = work.journal.cursor[0], hint
     while depth:
         parent, frame = stack.frames[depth - 1], stack.frames[depth]
         work.journal.cursor[0] = child_slot(parent, parent.children_left)
+        hint = child_hint(parent, parent.children_left)
         child, is_open = next_child(stack, parent), False
         tally.branches += 1
         tally.work += len(child.columns) * (len(child.blocks) + 8) + 1000
@@ -124,7 +145,11 @@ def dive(full: Circuit, stack: Stack, work: Workspace, budget: float) -> None:
         if status == OVERFLOW:
             raise OverflowError
         note_bounds(child, work.journal)
-        if status != REFUTED:
+        hint = CLOSED if status == REFUTED else follow(child, guide, hint, work)
+        if hint >= 0:
+            _copy_split(push(child, stack, depth, work), guide, hint, frame, work)
+            depth, is_open = depth + 1, True
+        elif hint != CLOSED:
             small = push(child, stack, depth, work)
             group = _find_open_group(small, frame, stack, work)
             is_open = group[0] < group[1]

@@ -10,7 +10,7 @@ from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, NO_BLOCKS, OVERFLOW, REFUTED, tighten
 from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records, limits_of
-from preshrunk.verifier.circuits.journal import second_slot
+from preshrunk.verifier.circuits.journal import NOWHERE, second_slot
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import Stack, new_stack
@@ -30,6 +30,7 @@ class Region:
     share: float
     promise: float = -np.inf  # where zero lies between a margin attained beside it (0) and its bound (1)
     afresh: bool = False  # its bounds may be loose, so work them all out again
+    hint: int = NOWHERE  # in the problem's guide
 
     @property
     def bytes(self) -> int:
@@ -44,7 +45,7 @@ class Region:
         slot = self.slot if status == OVERFLOW else explorer.note_bounds(self.slot, circuit, status)
         if status == REFUTED:
             return []
-        if self.share < 1 and explorer.random.random() < _SHARE_ATTACKED:
+        if self.share < 1 and self.hint == NOWHERE and explorer.random.random() < _SHARE_ATTACKED:
             explorer.attack(problem, circuit)
         if status == OVERFLOW:
             inputs = self.limits[: circuit.inputs]
@@ -57,7 +58,7 @@ class Region:
 
         stack = self._stack(circuit, explorer)
         explorer.journal.cursor[0] = slot
-        dive(circuit, stack, work, budget)
+        dive(circuit, stack, work, budget, problem.guide, self.hint)
         tally = stack.tally[0]
         explorer.branches += int(tally["branches"])
         explorer.try_point(problem, stack.best_point, float(tally["best"]))
@@ -68,8 +69,9 @@ class Region:
                 slot,
                 self.share * 0.5**depth,
                 attained / (abs(attained - bound) + TINY),
+                hint=hint,
             )
-            for (slot, depth, bound, attained), limits in zip(
+            for (slot, hint, depth, bound, attained), limits in zip(
                 stack.regions[: tally["regions"]].tolist(), stack.limits, strict=False
             )
         ]

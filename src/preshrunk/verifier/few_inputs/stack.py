@@ -8,7 +8,7 @@ from preshrunk.model.arrays import Floats
 from preshrunk.verifier.circuits.circuit import LIMITS, Circuit, Record, Records, empty_circuit
 from preshrunk.verifier.circuits.condensing import condense
 from preshrunk.verifier.circuits.jit import inlined, kernel
-from preshrunk.verifier.circuits.journal import second_slot
+from preshrunk.verifier.circuits.journal import NOWHERE, second_slot
 from preshrunk.verifier.circuits.simd import LANES
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.few_inputs.linear_program import Relaxation, new_relaxation
@@ -23,6 +23,7 @@ FRAME = np.dtype(
         ("blocks", "i8", 2),
         ("entries", "i8", 2),
         ("slot", "i8"),  # in the journal: of the lower child, or of the only one
+        ("hints", "i8", 2),  # in the guide: of that child, and of the upper one
         ("split", "i8"),  # the variable, or -1 for one child that is the whole region
         ("point", "f8"),
         ("upper_first", "?"),
@@ -44,7 +45,7 @@ TALLY = np.dtype(
     ],
     align=True,
 )
-REGION = np.dtype([("slot", "i8"), ("depth", "i8"), ("bound", "f8"), ("attained", "f8")])
+REGION = np.dtype([("slot", "i8"), ("hint", "i8"), ("depth", "i8"), ("bound", "f8"), ("attained", "f8")])
 
 
 class Stack(NamedTuple):
@@ -112,6 +113,7 @@ def push(circuit: Circuit, stack: Stack, depth: int, work: Workspace) -> Circuit
     frame.blocks[0], frame.blocks[1] = blocks, blocks + len(small.blocks)
     frame.entries[0], frame.entries[1] = entries, entries + len(small.columns)
     frame.split, frame.children_left, frame.attained = -1, 1, np.inf
+    frame.hints[0] = frame.hints[1] = NOWHERE
     return small
 
 
@@ -130,6 +132,11 @@ def _is_upper_child(frame: Record, children_left: int) -> bool:
 @inlined
 def child_slot(frame: Record, children_left: int) -> int:
     return second_slot(frame.slot) if _is_upper_child(frame, children_left) else frame.slot
+
+
+@inlined
+def child_hint(frame: Record, children_left: int) -> int:
+    return frame.hints[int(_is_upper_child(frame, children_left))]
 
 
 @inlined
@@ -176,6 +183,7 @@ def export(full: Circuit, stack: Stack, depth: int) -> None:
             region = stack.regions[count]
             region.depth, region.attained = level if frame.split >= 0 else level - 1, frame.attained
             region.bound, region.slot = frame.bound, child_slot(frame, children_left)
+            region.hint = child_hint(frame, children_left)
             count += 1
         if level + 1 < depth:
             _copy_limits(_circuit_of(stack, frame, True).variables, limits[-1])

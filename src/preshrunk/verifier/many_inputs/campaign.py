@@ -18,6 +18,7 @@ from preshrunk.verifier.many_inputs.ascent import BATCH
 from preshrunk.verifier.many_inputs.frontier import Splitter, Subproblems, roots
 from preshrunk.verifier.many_inputs.lemmas import Prover, level_circuit, levels_to_sharpen, neurons_of
 from preshrunk.verifier.many_inputs.reducing import cheapest_form, pass_cost, refine_in_place, stays_open
+from preshrunk.verifier.many_inputs.seeding import Seeds
 from preshrunk.verifier.many_inputs.splitting import EXHAUSTED, STEPS
 from preshrunk.verifier.problem import Problem
 
@@ -28,7 +29,7 @@ _FIRST_LEMMA_BATCHES, _LEMMA_GROWTH, _LEMMA_BYTES = 10, 5, 2**28
 _NEURONS_PER_JOB = 4
 _HEAD_START = 12  # batches of the main tree before any lemma
 _WORTH_RESTARTING = 0.85  # the new root bound as a share of the old
-_SHARED_ABOVE = 3 * BATCH
+_SHARED_ABOVE, _SEEDS_AT_ONCE = 3 * BATCH, 16 * BATCH
 
 
 def _batch_cost(circuit: Circuit) -> int:
@@ -56,7 +57,9 @@ class Campaign:
         slot: int,
         threads: int,
         by_simplex: Callable[[Problem, Records, int, float], Task],
+        hint: int,
     ) -> None:
+        self._seeds = Seeds.of(problem.guide, hint)
         self._problem, self._full, self._threads, self._by_simplex = problem, full, threads, by_simplex
         self._lock, self._tickets, self._running, self._is_over = threading.Lock(), 1, 0, False
         self._slot = slot  # in the journal, after all that is known of `full`
@@ -163,21 +166,26 @@ class Campaign:
     def _plan(self) -> Iterator[list[Job]]:
         """The work on the bounds, in stages. A stage starts when all jobs of the one before have ended."""
         yield [partial(self._propagate, NO_BLOCKS)]
+        if self._seeds.lemmas:
+            yield from self._lemma_stages(levels_to_sharpen(self._full), 1, self._seeds)
         yield [self._plant]
         batches = _FIRST_LEMMA_BATCHES
         while (
             levels := levels_to_sharpen(self._full)
         ) and batches * 32 * BATCH * self._table_rows < _LEMMA_BYTES:
             self._width_before, self._width_lost = self._width_before / 4, self._width_lost / 4
-            for level in levels:
-                yield [partial(self._open_level, level)]
-                if (circuit := self._level) is not None:
-                    neurons = neurons_of(circuit)
-                    parts = np.array_split(neurons, -(-len(neurons) // _NEURONS_PER_JOB))
-                    yield [partial(self._sharpen, circuit, part, batches) for part in parts]
-                    yield [partial(self._propagate, UNDECIDED_BLOCKS)]
+            yield from self._lemma_stages(levels, batches, None)
             yield [self._plant]
             batches *= _LEMMA_GROWTH
+
+    def _lemma_stages(self, levels: list[int], batches: int, seeds: Seeds | None) -> Iterator[list[Job]]:
+        for level in levels:
+            yield [partial(self._open_level, level)]
+            if (circuit := self._level) is not None:
+                neurons = neurons_of(circuit)
+                parts = np.array_split(neurons, -(-len(neurons) // _NEURONS_PER_JOB))
+                yield [partial(self._sharpen, circuit, part, batches, seeds) for part in parts]
+                yield [partial(self._propagate, UNDECIDED_BLOCKS)]
 
     @property
     def _table_rows(self) -> int:
@@ -188,14 +196,18 @@ class Campaign:
         self._level = level_circuit(self._full, level, explorer.workspace(self._problem))
         self._slot = int(explorer.journal.cursor[0])
 
-    def _sharpen(self, level: Circuit, neurons: Indices, batches: int, explorer: Explorer) -> None:
+    def _sharpen(
+        self, level: Circuit, neurons: Indices, batches: int, seeds: Seeds | None, explorer: Explorer
+    ) -> None:
         prover = explorer.memory("lemmas", level, lambda: Prover(level, self._full.inputs))
         for index in neurons.tolist():
             neuron = self._full.variables[level.variables["origin"][index]]
             width, prover.bounded = float(neuron["upper"] - neuron["lower"]), 0
-            prover.sharpen(index, neuron, batches, explorer.workspace(self._problem))
+            prover.sharpen(index, neuron, batches, explorer.workspace(self._problem), seeds)
             explorer.branches += prover.bounded
             self._lemma_work += (prover.bounded // BATCH + 12) * _batch_cost(level)
+            if seeds:
+                continue
             self._width_before += 1
             self._width_lost += 1 - max(float(neuron["upper"] - neuron["lower"]), 0) / width
         with self._lock:
@@ -234,8 +246,20 @@ class Campaign:
                 tree, groups.select(np.arange(first, min(first + BATCH, len(groups)))), 1, explorer
             )
         tree.root_bound = min((part.worst_bound for part in tree.stack), default=0.0)
+        if self._seeds.groups and not self._tree:
+            tree.stack = [part for old in tree.stack for part in self._seeded(old, circuit, explorer)]
         with self._lock:
             if not tree.stack:
                 self._is_over = True
             elif not self._tree or tree.root_bound > _WORTH_RESTARTING * self._tree.root_bound:
                 self._tree = tree
+
+    def _seeded(self, groups: Subproblems, circuit: Circuit, explorer: Explorer) -> Iterator[Subproblems]:
+        for number, group in enumerate(circuit.variables["group"][groups.headers["first"]].tolist()):
+            root = groups.select(np.array([number]))
+            leaves = self._seeds.leaves(
+                root, self._seeds.groups.get(group), circuit, explorer.workspace(self._problem)
+            )
+            yield from map(
+                leaves.select, np.array_split(np.arange(len(leaves)), -(-len(leaves) // _SEEDS_AT_ONCE))
+            )

@@ -17,8 +17,9 @@ from preshrunk.verifier.circuits.recording import (
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs.ascent import BATCH
-from preshrunk.verifier.many_inputs.frontier import Splitter, roots
+from preshrunk.verifier.many_inputs.frontier import Splitter, Subproblems, roots
 from preshrunk.verifier.many_inputs.reducing import cheapest_form
+from preshrunk.verifier.many_inputs.seeding import Seeds
 from preshrunk.verifier.many_inputs.splitting import UNBOUNDED
 
 # Both are shares of the neuron's range.
@@ -67,16 +68,22 @@ class Prover:
         self.bounded = 0
         self.cuts: list[int] = []  # each bound's first slot in the journal; its step hangs from nothing yet
 
-    def sharpen(self, index: int, neuron: Record, batches: int, work: Workspace) -> None:
-        """Narrow `neuron`, which is variable `index` of the level's circuit."""
+    def sharpen(
+        self, index: int, neuron: Record, batches: int, work: Workspace, seeds: Seeds | None = None
+    ) -> None:
+        """Narrow `neuron`, which is variable `index` of the level's circuit. With seeds, only as they did."""
         for sign, name, side in ((1, "lower", SPLIT_BELOW), (-1, "upper", SPLIT_ABOVE)):
             width = float(neuron["upper"] - neuron["lower"])
             # A ReLU needs no bound past 0, and no neuron can have one past its other bound.
             goal = 0.0 if neuron["kind"] == RELU else sign * float(neuron[name]) + width
-            if width > 0 and sign * neuron[name] < goal:
+            tree = seeds.lemmas.get((int(neuron["name"]), side)) if seeds else None
+            if width > 0 and sign * neuron[name] < goal and (tree or not seeds):
                 cut = work.journal.add(NOWHERE, side, int(neuron["name"]))
                 self._root.headers["slot"] = cut
-                proved = self._prove(index, sign, goal, width, batches, work)
+                self._aim(index, sign)
+                self._set_threshold(index, sign, goal)
+                start = seeds.leaves(self._root, tree, self._splitter.circuit, work) if seeds else self._root
+                proved = self._prove(index, sign, goal, width, start, batches + len(start) // BATCH, work)
                 if proved > sign * neuron[name]:
                     neuron[name] = sign * proved
                     work.journal.amend(cut, "point", sign * proved)
@@ -85,14 +92,19 @@ class Prover:
                 return
 
     def _prove(
-        self, index: int, sign: int, goal: float, width: float, batches: int, work: Workspace
+        self,
+        index: int,
+        sign: int,
+        goal: float,
+        width: float,
+        start: Subproblems,
+        batches: int,
+        work: Workspace,
     ) -> float:
         """A lower bound on sign * z: first find one that the splits allow, and then certify each leaf."""
         splitter = self._splitter
-        self._aim(index, sign)
-        self._set_threshold(index, sign, goal)
         splitter.pool.gains[:] = 0
-        leaves = splitter.advance(self._root, batches, work, _CLOSE_ENOUGH * width)
+        leaves = splitter.advance(start, batches, work, _CLOSE_ENOUGH * width)
         self.bounded += splitter.bounded
         if not leaves:
             return goal

@@ -101,7 +101,7 @@ def _take(circuit: Circuit, pool: Pool, count: int, worst_first: bool, journal: 
 
 
 @inlined
-def _limits(variable: Record, table: Singles, row: int) -> tuple[float, float]:
+def limits_in(variable: Record, table: Singles, row: int) -> tuple[float, float]:
     return max(variable.lower, table[FLOOR, row]), min(variable.upper, table[CEILING, row])
 
 
@@ -125,7 +125,7 @@ def _load(circuit: Circuit, pool: Pool, size: int, batch: Batch) -> None:
             if table[FLOOR, row] > -np.inf or table[CEILING, row] < np.inf:
                 batch.pushed[index] = True
                 ascent.set_limits(
-                    batch, index, variable.kind, _limits(variable, table, row), (lane, lane + 1)
+                    batch, index, variable.kind, limits_in(variable, table, row), (lane, lane + 1)
                 )
 
 
@@ -154,7 +154,7 @@ def _is_refuted(circuit: Circuit, pool: Pool, lane: int, batch: Batch, work: Wor
     for index in range(circuit.inputs, neurons):
         variable = circuit.variables[index]
         work.saved[index, 0], work.saved[index, 1] = variable.lower, variable.upper
-        variable.lower, variable.upper = _limits(variable, table, index - circuit.inputs)
+        variable.lower, variable.upper = limits_in(variable, table, index - circuit.inputs)
     proved = ascent.certify_lane(circuit, (header.first, header.end), lane, batch, work)
     if proved > 0:
         work.journal.cursor[0] = header.slot

@@ -1,0 +1,66 @@
+"""Take an earlier proof's steps in a dive, in place of solving linear programs."""
+
+from preshrunk.model.certificate import COMBINE, FOCUS, LEAF, SPLIT_BELOW
+from preshrunk.verifier.circuits import relaxations
+from preshrunk.verifier.circuits.circuit import Circuit, first_condition, group_end, refute_group
+from preshrunk.verifier.circuits.duality import certify, clip_inputs
+from preshrunk.verifier.circuits.jit import kernel
+from preshrunk.verifier.circuits.journal import NOWHERE
+from preshrunk.verifier.circuits.recording import note_multipliers
+from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.guide import Guide, index_names, place_of
+
+CLOSED = -2
+
+
+@kernel
+def _try_multipliers(circuit: Circuit, guide: Guide, hint: int, work: Workspace) -> bool:
+    """Refute their group, or clip the inputs. True if no group is left."""
+    group, open_groups, first = (0, 0), 0, first_condition(circuit)
+    while first < len(circuit.variables):
+        end = group_end(circuit, first)
+        if circuit.variables[first].lower <= 0:
+            open_groups += 1
+            group = (first, end) if circuit.variables[first].group == guide.steps[hint].subject else group
+        first = end
+    if group[0] == group[1]:
+        return False
+    for index in range(circuit.inputs, len(circuit.variables)):
+        variable = circuit.variables[index]
+        work.slopes[index], work.pushes[index] = (
+            relaxations.chord(variable.kind, variable.lower, variable.upper),
+            0,
+        )
+    for place in range(guide.starts[hint], guide.starts[hint] + guide.steps[hint].count):
+        index = place_of(circuit, guide.entries[place].variable, work)
+        if index != NOWHERE:
+            work.pushes[index] = guide.entries[place].second
+    bound = certify(circuit, group, work)[0]
+    if bound > 0 or (open_groups == 1 and clip_inputs(circuit, bound, work)):
+        note_multipliers(circuit, group, work)
+    if bound > 0:
+        refute_group(circuit, group[0], group[1])
+    return bound > 0 and open_groups == 1
+
+
+@kernel
+def follow(circuit: Circuit, guide: Guide, hint: int, work: Workspace) -> int:
+    """For a tightened circuit: CLOSED, the hint of a split that it can take, or NOWHERE."""
+    if hint == NOWHERE:
+        return NOWHERE
+    index_names(circuit, work)
+    while guide.steps[hint].kind != LEAF:
+        step = guide.steps[hint]
+        if step.kind == COMBINE and _try_multipliers(circuit, guide, hint, work):
+            return CLOSED
+        if step.kind < FOCUS:
+            hint += 1
+            continue
+        index = place_of(circuit, step.subject, work)
+        if step.kind != SPLIT_BELOW or not 0 <= index < first_condition(circuit):
+            break
+        variable = circuit.variables[index]
+        if variable.lower < step.point < variable.upper and not variable.settled:
+            return hint
+        hint = hint + 1 if variable.upper <= step.point else guide.seconds[hint]
+    return NOWHERE
