@@ -3,7 +3,7 @@
 Each runs on one core, on a small input, a large one, and one ten times larger, all made from a seed. The
 network's weights grow tenfold, or for `batch`, `radius`, `reach` and `study` the instances, inputs, steps or
 cells. A command is timed as a whole process. A function is timed in a process that has imported it, and that
-has loaded the verifier. Memory is the process's peak. It needs a Unix.
+has loaded its kernels. Memory is the process's peak. It needs a Unix.
 """
 
 import argparse
@@ -55,7 +55,9 @@ name, arguments, options = json.loads(sys.argv[1])
 function = getattr(preshrunk, name)
 if name == "distill":
     options["recipe"] = preshrunk.Recipe(training_steps=options.pop("training_steps"))
-if name not in ("inspect", "estimate", "distill", "abstract", "supports", "check"):
+if name == "check":
+    function(*arguments, **options)  # loads its kernels
+elif name not in ("inspect", "estimate", "distill", "abstract", "supports"):
     from preshrunk.api.methods import load_verifier
     load_verifier(print)
 started = time.perf_counter()

@@ -78,4 +78,5 @@ def test_command(tmp_path):
 
 def test_printed_bounds_are_rounded_outward():
     assert (at_least(0.12345678), at_most(0.12345612)) == ("0.123456", "0.123457")
-    assert (at_least(-0.12345612), at_most(0.1), at_most(np.inf)) == ("-0.123457", "0.1", "inf")
+    assert (at_least(-0.12345612), at_most(0.5), at_most(np.inf)) == ("-0.123457", "0.5", "inf")
+    assert at_most(0.1) == "0.100001"  # that float is a little more than a tenth

@@ -10,7 +10,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.shrinking import sizes
 from preshrunk.shrinking.clock import Clock
 
-JOB = SimpleNamespace(teacher=SimpleNamespace(hidden_neurons=300))
+JOB = SimpleNamespace(teacher=SimpleNamespace(hidden_neurons=300, layers=()))
 
 
 @pytest.fixture

@@ -58,10 +58,10 @@ class Holdout:
             rest = self._folds != 0
             twins_cost_much = test is None and network.hidden_neurons > _MOST_NEURONS_FOR_TWINS
             if refined_on is None and (rest.sum() >= most or twins_cost_much):
-                self.choosing["held-out rows of the inputs"] = [Trial(_part(given, ~rest))]
+                self.choosing["held-out rows of the inputs"] = [Trial(given.part(~rest))]
                 self._rows, self._folds = self._rows[rest], self._folds[rest]
             else:
-                self.choosing[_TWINS] = [Trial(_part(given, self._folds == k), k) for k in range(FOLDS)]
+                self.choosing[_TWINS] = [Trial(given.part(self._folds == k), k) for k in range(FOLDS)]
         self.measuring = dict(self.choosing)
         if test:
             seen = [samples.inputs for samples in (given if is_fitted else None, refined_on) if samples]
@@ -95,8 +95,4 @@ def _unseen(test: Samples, seen: Sequence[Floats]) -> Samples:
     is_new = ~np.isin(kinds[:count], kinds[count:])
     if not is_new.any():
         raise InputError("every row of --test-inputs is also fitted. Give other rows, or leave it out.")
-    return _part(test, is_new)
-
-
-def _part(samples: Samples, rows: np.ndarray) -> Samples:
-    return Samples(samples.inputs[rows], None if samples.labels is None else samples.labels[rows])
+    return test.part(is_new)

@@ -75,7 +75,7 @@ def _rounded_constraint(constraint: Constraint, group: Group) -> Formula:
     if _constraint(constraint, group) == And(()):  # this also refuses what it would over the reals
         return And(())
     coefficients = dict(constraint.outputs)
-    least = sum(min(coefficient, 0) for coefficient in coefficients.values())  # outputs lie in [0, 1]
+    least = sum(each for each in coefficients.values() if each < 0)  # outputs lie in [0, 1]
     if least > constraint.bound or (least == constraint.bound and constraint.strict):
         return Or(())
     error = Fraction(SOFTMAX_RELATIVE_ERROR + 2 * len(group) * FLOAT32_ROUNDOFF)

@@ -42,6 +42,13 @@ class Check(Readable):
     def stands(self) -> bool:
         return self.flaw is None
 
+    @property
+    def summary(self) -> str:
+        if not self.stands:
+            return f"rejected: {self.flaw}"
+        meaning = self.claim.in_words + (", but it is VACUOUS" if self.vacuous else "")
+        return f"accepted: {self.claim}, {meaning} ({self.arithmetic} arithmetic)"
+
     def __bool__(self) -> bool:
         return self.stands
 

@@ -1,6 +1,7 @@
 """Checks of the options that several functions take. They come before any long work."""
 
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -40,9 +41,9 @@ def check_outputs(outputs: Iterable[PathLike | None], sources: Iterable[object])
         check_file_name(path)
         refuse_overwrite(path, inputs)
         check_writable(path.parent)
-        if path.resolve() in taken:
+        if os.path.realpath(path) in taken:
             raise InputError("two outputs have this name. They need a file each.", path)
-        taken.add(path.resolve())
+        taken.add(os.path.realpath(path))
 
 
 def picture_format(path: PathLike) -> str:

@@ -70,4 +70,4 @@ def open_valid_range(
 def first_of(samples: Samples, count: int | None) -> Samples:
     if count is not None and count < 1:
         raise InputError(f"take at least the first 1 input, not {count}.")
-    return Samples(samples.inputs[:count], None if samples.labels is None else samples.labels[:count])
+    return samples.part(slice(count))

@@ -12,7 +12,7 @@ from preshrunk.analysis.softmax import on_logits
 from preshrunk.analysis.unsafe_set import UnsafeSet
 from preshrunk.api.checks import DEFAULT_TIMEOUT, check_limits
 from preshrunk.api.sources import NetworkSources, QuerySource, open_networks, open_query, path_of
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point
@@ -44,7 +44,7 @@ def estimate(
     query, place = open_query(spec), path_of(spec)
     sources = open_networks(network, query, place)
     networks, started = [network_of(source) for source in sources], time.perf_counter()
-    try:
+    with about(place):
         check_fit(query, networks, names_of(*sources))
         stated = joined = side_by_side(networks)
         # Logits keep their slope where a Softmax is flat, but not every condition can be stated on them.
@@ -61,8 +61,6 @@ def estimate(
             seed=seed,
             progress=progress,
         )
-    except InputError as error:
-        raise InputError(error.cause, place) from None
     if found.example:
         inputs = tuple(found.example.inputs[index] for index in merged.tolist())
         found = replace(found, example=Point(inputs, tuple(stated(inputs)[0].tolist())))

@@ -9,6 +9,7 @@ from preshrunk.analysis.binding import Runnable, network_of, notes_of
 from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.analysis.wording import describe
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
+from preshrunk.formats.files import suffix_of
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.model.activations import Identity, Relu
 from preshrunk.model.errors import InputError
@@ -88,7 +89,7 @@ def inspect(*sources: NetworkSource | QuerySource) -> Inspection:
 
 
 def _is_property(path: Path) -> bool:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path)
     if suffix not in (".onnx", ".nnet", ".vnnlib", ".smt2"):
         raise InputError("inspect takes networks (.onnx, .nnet) and properties (.vnnlib).", path)
     return suffix in (".vnnlib", ".smt2")

@@ -190,7 +190,7 @@ def _properties(
     properties = []
     for spec, path, name in zip(specs, paths, names, strict=True):
         query = open_query(spec)
-        if len(query.networks) > 1 or any(declared.hidden for declared in query.networks):
+        if not query.is_end_to_end:
             raise InputError(
                 "only properties of one network's inputs and outputs can be kept by shrinking.", path
             )

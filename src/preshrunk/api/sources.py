@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from preshrunk.analysis.binding import Problem, Runnable, bind
-from preshrunk.formats.files import PathLike
+from preshrunk.formats.files import PathLike, suffix_of
 from preshrunk.formats.networks import NetworkFile, load_network
 from preshrunk.formats.vnnlib import read_query
 from preshrunk.model.arithmetic import Arithmetic
@@ -33,7 +33,7 @@ def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:
         return source
     if isinstance(source, NetworkFile):
         return load_network(source.path, hidden) if hidden else source
-    if _has_suffix(source, ".vnnlib"):
+    if suffix_of(source) == ".vnnlib":
         raise InputError("this is a property, where a network belongs. The network comes first.", source)
     return load_network(source, hidden)
 
@@ -41,7 +41,7 @@ def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:
 def open_query(source: QuerySource) -> Query:
     if isinstance(source, Query):
         return source
-    if _has_suffix(source, ".onnx", ".nnet"):
+    if suffix_of(source) in (".onnx", ".nnet"):
         raise InputError(
             "this is a network, where a property belongs. Are the arguments swapped? Give it first.",
             source,
@@ -85,7 +85,3 @@ def _sources_by_name(query: Query, given: NetworkSources, place: Path | None) ->
         if name not in sources:
             raise InputError(f"network {name} has no file. {advice}", place)
     return sources
-
-
-def _has_suffix(path: PathLike, *suffixes: str) -> bool:
-    return Path(path).name.lower().removesuffix(".gz").endswith(suffixes)

@@ -15,7 +15,7 @@ from preshrunk.formats.locks import lock
 from preshrunk.formats.networks import encode_network
 from preshrunk.formats.study_file import Sweep, read_study
 from preshrunk.formats.study_folder import Record, StudyFolder
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import about
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.report.figures import encode_figure
@@ -66,10 +66,8 @@ def study(
     planner = Planner(Path(file), Path(files or Path(file).parent), lambda: _xor(Path(output), progress))
     plan = {sweep.name: planner.cells(sweep) for sweep in stated.sweeps}
     tasks = {cell.key(subject): (subject, cell) for cells in plan.values() for subject, cell in cells}
-    try:
+    with about(file):
         planes = {subject: plane_of(stated.plane, subject) for subject in {s for s, _ in tasks.values()}}
-    except InputError as error:
-        raise InputError(error.cause, file) from error
 
     folder = StudyFolder(Path(output), [file, *planner.inputs])
     with lock(folder.path):

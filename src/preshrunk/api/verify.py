@@ -9,8 +9,12 @@ from preshrunk.api.deciding import Answer, decide, save_certificate
 from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, WithCertificates, method_of
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem
 from preshrunk.formats.answers import competition_answer, serialised_assignments
+<<<<<<< HEAD
+from preshrunk.formats.files import PathLike, check_writable, write_atomically
+=======
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike, write_atomically
+>>>>>>> a2b96fec5600577cd4cb9b4b99890060029b8b2e
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
@@ -48,6 +52,8 @@ def verify(
     check_limits(timeout, threads, seed)
     sources = [spec, reuse, *(network.values() if isinstance(network, Mapping) else [network])]
     check_outputs([result_file, certificate], sources)
+    if serialise_assignments is not None:
+        check_writable(Path(serialise_assignments))
     if result_file is not None:
         write_atomically(result_file, b"error\n")  # stands if this run ends without an answer
     method = method_of(method)

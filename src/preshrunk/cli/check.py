@@ -37,9 +37,6 @@ def command(files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, *
     given = given_networks(files, networks, "SPEC CERTIFICATE")
     with progress() as report:
         result = check(given, progress=report, **settings)
-    meaning = result.claim.in_words + (", but it is VACUOUS" if result.vacuous else "")
-    accepted = f"accepted: {result.claim}, {meaning} ({result.arithmetic} arithmetic)"
-    line = accepted if result.stands else f"rejected: {result.flaw}"
-    show(as_json, {"stands": result.stands, **asdict(result)}, [line], result.notes)
+    show(as_json, {"stands": result.stands, **asdict(result)}, [result.summary], result.notes)
     if not result.stands:
         raise click.exceptions.Exit(_DOES_NOT_STAND)

@@ -35,4 +35,4 @@ def values(flat: Sequence[float]) -> str:
 def _rounded(bound: float, digits: int, rounding: str) -> str:
     if not math.isfinite(bound):
         return str(bound)
-    return f"{float(Context(digits, rounding).create_decimal(repr(bound))):.{digits}g}"
+    return f"{float(Context(digits, rounding).create_decimal(bound)):.{digits}g}"

@@ -70,7 +70,7 @@ def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None
 
     with progress() as report:
         result = getattr(preshrunk, function)(progress=report, announce=notice, **settings)
-    show(as_json, result_record(result), _lines(result), result.notes)
+    show(as_json, result_record(result), _lines(result))
     if not result.outcome.is_success:
         raise click.exceptions.Exit(_NOT_ACHIEVED)
 
@@ -93,6 +93,7 @@ def _lines(result: "Shrunk") -> Iterator[str]:
     if result.trials:
         yield from aligned(tables.trials(result))
     yield ""
+    yield from (f"note: {note}" for note in result.notes)  # these are findings, and so not for stderr
     if result.path:
         yield f"network: {result.path}"
     yield f"report:  {result.folder / REPORT}"

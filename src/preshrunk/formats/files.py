@@ -58,6 +58,11 @@ def _read_at_most(file: io.BufferedIOBase, limit: int, path: PathLike) -> bytes:
     return bytes(content)
 
 
+def suffix_of(path: PathLike) -> str:
+    """In lower case, and from before any .gz."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
 def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Stop if `output` is one of `inputs`, under any name."""
     if Path(output).exists() and any(Path(path).exists() and Path(path).samefile(output) for path in inputs):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from preshrunk.formats.files import PathLike, read_text
 from preshrunk.formats.tables import Row, Table, column_names, is_number, parse_table
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
 
 MAX_LIST_BYTES = 2**26
 
@@ -73,13 +73,11 @@ def _instance(row: Row, table: Table, columns: Sequence[int | None], width: int,
     onnx, vnnlib, timeout = (
         row.cells[column] if column is not None and column < len(row.cells) else "" for column in columns
     )
-    try:
+    with about(path, row.line):
         if not onnx or not vnnlib:
             raise InputError(f"the {'property' if onnx else 'network'} is missing. {_LAYOUT}")
         network, spec = parse_networks(onnx, path.parent), _resolve(vnnlib, path.parent)
         seconds = _seconds(timeout, table) if timeout else None
-    except InputError as error:
-        raise InputError(error.cause, path, row.line) from None
     return Instance(onnx=onnx, vnnlib=vnnlib, network=network, spec=spec, timeout=seconds, line=row.line)
 
 

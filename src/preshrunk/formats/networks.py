@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.formats.evaluation import run_in_own_precision
-from preshrunk.formats.files import PathLike, decode_text, read_bytes, write_atomically
+from preshrunk.formats.files import PathLike, decode_text, read_bytes, suffix_of, write_atomically
 from preshrunk.formats.nnet import format_nnet, parse_nnet
 from preshrunk.formats.onnx.container import open_container
 from preshrunk.formats.onnx.importer import import_float32, import_network
@@ -21,7 +21,7 @@ from preshrunk.formats.onnx.schema import OPSETS
 from preshrunk.formats.onnx.writer import write_onnx
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
 
@@ -76,12 +76,14 @@ def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
 def self_contained(path: Path) -> bytes:
     """The content of a file that has been loaded, with any external data inside it."""
     content = read_bytes(path)
-    return content if _is_nnet(path) else open_container(content, path.parent, ()).model.SerializeToString()
+    if suffix_of(path) == ".nnet":
+        return content
+    return open_container(content, path.parent, ()).model.SerializeToString()
 
 
 def decode_network(content: bytes, path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
     """As `load_network`, given what `path` holds."""
-    read = _load_nnet if _is_nnet(path) else _load_onnx
+    read = _load_nnet if suffix_of(path) == ".nnet" else _load_onnx
     try:
         for start, cause in _OTHER_FORMATS.items():
             if re.match(start, content):
@@ -105,16 +107,10 @@ def as_file(network: Network) -> NetworkFile:
 
 def save_network(network: Network, path: PathLike) -> None:
     """Write the network atomically: as .nnet if the name ends so, and otherwise as ONNX."""
-    try:
+    with about(path):
         as_nnet = Path(path).suffix.lower() == ".nnet"
         content = format_nnet(network).encode() if as_nnet else encode_network(network)
-    except InputError as error:
-        raise InputError(error.cause, path) from error
     write_atomically(path, content)
-
-
-def _is_nnet(path: PathLike) -> bool:
-    return Path(path).name.lower().endswith((".nnet", ".nnet.gz"))
 
 
 def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:

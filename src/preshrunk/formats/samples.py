@@ -37,6 +37,9 @@ class Samples:
     inputs: Floats
     labels: Indices | None = None
 
+    def part(self, rows: np.ndarray | slice) -> "Samples":
+        return Samples(self.inputs[rows], None if self.labels is None else self.labels[rows])
+
 
 def read_samples(path: PathLike, input_size: int) -> Samples:
     """The samples in a file. Its content tells the format, and nothing is unpickled."""

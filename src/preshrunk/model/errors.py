@@ -1,5 +1,7 @@
 """The error that users are meant to read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 
 
@@ -10,3 +12,12 @@ class InputError(ValueError):
         self.cause, self.path, self.line = cause, path, line
         place = ":".join(str(part) for part in (path, line) if part is not None)
         super().__init__(f"{place}: {cause}" if place else cause)
+
+
+@contextmanager
+def about(path: str | PathLike[str] | None, line: int | None = None) -> Iterator[None]:
+    """Makes that the place of any InputError within."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, path, line) from error

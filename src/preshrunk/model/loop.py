@@ -125,7 +125,7 @@ def _check_fit(controller: Network, plant: Network, query: Query, places: Places
             f"output(s) of {places.controller}.",
             places.plant,
         )
-    if len(query.networks) > 1 or any(declared.hidden for declared in query.networks):
+    if not query.is_end_to_end:
         raise InputError("a loop's property declares one network, and no hidden nodes.", places.query)
     if (query.input_size, query.output_size) != (size, size):
         raise InputError(

@@ -173,6 +173,11 @@ class Query(Readable):
         """Whether the query is a union of boxes, with no other condition."""
         return bool(self.cases) and all(_always_holds(case.unsafe) for case in self.cases)
 
+    @property
+    def is_end_to_end(self) -> bool:
+        """Whether it speaks of one network, and only of its inputs and outputs."""
+        return len(self.networks) <= 1 and not any(declared.hidden for declared in self.networks)
+
     def input_name(self, index: int) -> str:
         """What VNN-LIB calls this entry of X."""
         tensors = [tensor for network in self.networks for tensor in network.inputs]

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fractions import Fraction
+from numbers import Real
 from textwrap import indent
 from typing import Any
 
 _ITEMS_SHOWN = 10
+_NUMBERS_SHOWN = 3  # of a longer list
 _LINE_LENGTH = 100
 
 
@@ -29,7 +31,7 @@ def _outline(result: Any) -> str:
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
     for name in (field.name for field in fields(value) if field.repr):
         content = getattr(value, name)
-        if content is not None and not (isinstance(content, tuple | Mapping) and not content):
+        if content is not None and not (isinstance(content, tuple | frozenset | Mapping) and not content):
             yield name, round(content, 3) if name == "seconds" else content
 
 
@@ -41,8 +43,10 @@ def _text(value: Any) -> str:
     if isinstance(value, Mapping):
         return _joined("", [_labelled(*item) for item in value.items()], "")
     if isinstance(value, tuple | list):
-        rest = [f"... {len(value):,} in all"] if len(value) > _ITEMS_SHOWN else []
-        return _joined("[", [*map(_text, value[:_ITEMS_SHOWN]), *rest], "]")
+        are_numbers = all(isinstance(item, Real) for item in value[:1])
+        shown = _ITEMS_SHOWN if len(value) <= _ITEMS_SHOWN or not are_numbers else _NUMBERS_SHOWN
+        parts = [*map(_text, value[:shown]), *([f"... {len(value):,} in all"] if len(value) > shown else [])]
+        return f"[{', '.join(parts)}]" if are_numbers else _joined("[", parts, "]")
     return str(float(value) if isinstance(value, Fraction) else value)
 
 

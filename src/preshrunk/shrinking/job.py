@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from preshrunk.analysis.binding import Problem, bind
-from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
+from preshrunk.analysis.fidelity import Fidelity, compare_outputs
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
@@ -67,7 +67,7 @@ class Job:
 
     def fidelity(self, student: Network) -> Fidelity:
         """On the inputs that are set aside for choosing."""
-        return measure_fidelity(self.teacher, student, self.usage.choosing, self.decision)
+        return compare_outputs(self._wanted, in_chunks(student, self.usage.choosing), self.decision)
 
     @cached_property
     def regions(self) -> Regions | None:
@@ -92,6 +92,10 @@ class Job:
         rows = min(rows, _MOST_REGION_TESTS // regions.lower.size)
         transfer = TransferSet.draw(self.teacher, self._with_regions(regions), rows, self.decision, random)
         return replace(transfer, logits=regions.repaired(transfer.inputs, transfer.logits, self.margins))
+
+    @cached_property
+    def _wanted(self) -> Floats:
+        return in_chunks(self.teacher, self.usage.choosing)
 
     @cached_property
     def _typical(self) -> Floats:

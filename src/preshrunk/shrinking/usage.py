@@ -70,6 +70,4 @@ def _split(given: Samples, random: np.random.Generator) -> list[Samples]:
         )
     tenth = random.permutation(len(distinct))[kind.ravel()] * 10 // len(distinct)
     parts = (tenth < 7, tenth == 7, tenth > 7)
-    return [
-        Samples(given.inputs[rows], None if given.labels is None else given.labels[rows]) for rows in parts
-    ]
+    return [given.part(rows) for rows in parts]
