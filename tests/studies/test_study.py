@@ -18,6 +18,7 @@ from preshrunk.studies.cells import Cell
 SWEEPS = """
 [[sweep]]
 name = "width"
+verifier = "enumerate"
 hidden = ["8", "2x8"]
 seeds = 2
 [[sweep]]
@@ -41,7 +42,7 @@ def test_a_study_fills_its_table_and_draws(tmp_path):
     out = tmp_path / "out"
     result = cli("study", write_study(tmp_path, SWEEPS), "-o", out, "--threads", 1)
     assert result.exit_code == 0
-    assert "9 cells, 1 failed" in result.stdout
+    assert "10 cells, 1 failed" in result.stdout
     rows = read_table(out)
     (failed,) = (row for row in rows if row["status"] == "failed")
     assert failed["method"] == "prune" and "no more than it had" in failed["reason"]
@@ -63,6 +64,7 @@ def test_a_study_fills_its_table_and_draws(tmp_path):
             ]
             >= 0.3
         )
+    assert all(int(row["stars"]) > 1 for row in students if row["verdict"] == "unsat")
     assert {row["verdict"] for row in done if row["method"] == "shrink"} == {"unsat"}
     pictures = {"accuracy", "time", "relative-time", "miss-rate", "regions-width", "regions-methods"}
     assert {path.stem for path in (out / "figures").glob("*.png")} == pictures
@@ -170,6 +172,8 @@ def test_the_shipped_studies_have_the_thesis_grid_and_settings():
         "losses": 90,
         "xor": 33,
         "shrink": 21,
+        "methods": 10,
+        "stars": 21,
     }
     recipes = {cell.recipe for cell in cells["sweeps"]}
     assert {(each.loss, each.rate, each.epochs, each.patience) for each in recipes} == {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from preshrunk.api.checks import check_limits
 from preshrunk.api.demo import xor_teacher
-from preshrunk.api.methods import load_verifier
+from preshrunk.api.methods import load_verifier, method_of
 from preshrunk.api.study_plan import Planner
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.locks import lock
@@ -118,7 +118,8 @@ def _run(
     if not tasks:
         return {}
     if not scheduler:
-        load_verifier(announce)  # or each worker would compile it
+        for verifier in {subject.verifier for subject, _ in tasks.values()}:
+            load_verifier(announce, method_of(verifier))  # or each worker would compile it
     progress(f"Running {len(tasks):,} cells", 0)
     outcomes = (
         run_on_cluster(tasks, scheduler) if scheduler else run_locally(tasks, threads or available_cores())

@@ -9,6 +9,7 @@ import numpy as np
 
 from preshrunk.analysis.binding import bind
 from preshrunk.api.data_sources import open_domain, open_samples
+from preshrunk.api.methods import method_of
 from preshrunk.api.sources import open_query
 from preshrunk.formats.networks import load_network, self_contained
 from preshrunk.formats.study_file import Sweep
@@ -61,6 +62,8 @@ class Planner:
                     "a study takes properties of one network's inputs and outputs.", self.folder / spec
                 )
             bind(query, file, arithmetic="real", place=self.folder / spec)
+        if "verifier" in settings:
+            method_of(settings["verifier"]).check(file.network)
         if domain:
             where = (
                 self._path(domain) if isinstance(domain, str) else box(np.full(size, domain[0]), domain[1])

@@ -26,7 +26,7 @@ _NAME = re.compile(r"\w[\w -]{0,59}")
 class Sweep:
     name: str
     shared: Mapping[str, Any]
-    """What all of its cells have in common: properties, domain, inputs, decision, branches and timeout."""
+    """What all of its cells have in common, such as the properties and the domain."""
     axes: Mapping[str, tuple[Any, ...]]
     """The values of each setting, in the file's order. `seed` comes last."""
 
@@ -107,6 +107,7 @@ _SHARED: Mapping[str, Reader] = {
     "domain": lambda value: _limits(value) if isinstance(value, list) else _text(value),
     "inputs": _text,
     "decision": _text,
+    "verifier": _text,
     "branches": _count,
     "timeout": _positive,
 }

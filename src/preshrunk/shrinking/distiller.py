@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -26,12 +27,22 @@ from preshrunk.training.optimizer import Adam
 from preshrunk.training.pruning import Pruner
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.sampling import in_chunks, mixes
+from preshrunk.training.students import DEFAULT_STEPS
 from preshrunk.training.trainable import Trainable
 
 _VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.2, 8192
 _SCALING_ROWS = 2048
 _MOST_NUMBERS = 2**28
 _SCORES = 50
+_EFFORT = 1.25  # times the steps of `shrink`, which needs time for proofs too
+
+
+class _Start(NamedTuple):
+    network: Network
+    rate: float = 0.006
+    """Unless the recipe has one."""
+    narrowing: tuple[int, list[int]] | None = None
+    """For a Pruner: the neurons to end with, and the fewest for each layer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +64,6 @@ class Distiller:
         _check(recipe, teacher, usage, size)
         self._teacher, self._usage, self._decision, self._size = teacher, usage, decision, size
         self._rounds = pruning_rounds(teacher, size) if recipe.prune and not isinstance(size, Layout) else []
-        self._steps = recipe.training_steps or students.DEFAULT_STEPS
         typical = self._labelled(usage.choosing[:_SCALING_ROWS]).logits.astype(float)
         self._loss = recipe_loss(recipe, teacher, typical, decision)
         self._compiled_loss = jax.jit(self._loss)
@@ -68,23 +78,22 @@ class Distiller:
         validation = self._labelled(held_out[random.choice(len(held_out), rows, replace=False)])
         curve = Curve(transfer, validation, self._compiled_loss, self._decision)
 
-        def fit(start: Network, narrowing: tuple[int, list[int]] | None = None) -> Network:
-            trainer = self._trainer(start, transfer, seed)
-            pruner = narrowing and Pruner(trainer, *narrowing)
+        def fit(start: _Start) -> Network:
+            trainer = self._trainer(start.network, transfer, seed)
+            pruner = start.narrowing and Pruner(trainer, *start.narrowing)
             curve.record(trainer, 0)
             in_epochs = self.recipe.in_epochs
-            for done in self._epochs(trainer, transfer, curve) if in_epochs else self._anneal(trainer, curve):
+            for done in (
+                self._epochs(trainer, transfer, curve) if in_epochs else self._anneal(trainer, start, curve)
+            ):
                 if pruner:
                     pruner.keep_up(done)
                 progress(f"Training (validation loss {curve.scores[-1].validation_loss:.3g})", done)
             return (pruner or trainer).network()
 
-        if self._rounds:
-            network = self._teacher
-            for widths in self._rounds:
-                network = fit(magnitude_pruned(network, widths))
-        else:
-            network = fit(*self._fresh(transfer, seed))
+        network = self._teacher if self._rounds else fit(self._fresh(transfer, seed))
+        for widths in self._rounds:
+            network = fit(_Start(magnitude_pruned(network, widths), students.TUNING_RATE))
         curve.refuse_divergence()
         return Student(network, tuple(curve.scores))
 
@@ -95,20 +104,24 @@ class Distiller:
         sampler = mixes(given.inputs) if given and recipe.transfer == "mixes" else self._usage.sampler
         if recipe.samples:
             return self._labelled(sampler(random, recipe.samples))
-        rows = min(students.ROWS_PER_STEP * self._steps, affordable_rows(self._teacher))
+        steps = recipe.training_steps or DEFAULT_STEPS
+        rows = min(students.ROWS_PER_STEP * steps, affordable_rows(self._teacher))
         return TransferSet.draw(self._teacher, sampler, rows, self._decision, random)
 
     def _labelled(self, inputs: Floats) -> TransferSet:
         return TransferSet.of(inputs, in_chunks(self._teacher.logits, inputs), self._decision)
 
-    def _fresh(self, transfer: TransferSet, seed: int) -> tuple[Network, tuple[int, list[int]] | None]:
-        """The untrained student, and what to narrow it to."""
-        if isinstance(self._size, Layout):
-            return convolutional_student(self._teacher, self._size, transfer, seed), None
-        if self.recipe.in_epochs and isinstance(self._size, tuple):
-            return students.glorot_student(self._teacher, self._size, seed), None
-        wide, neurons, least = students.wide_student(self._teacher, self._size, transfer, seed)
-        return wide, (neurons, least)
+    def _fresh(self, transfer: TransferSet, seed: int) -> _Start:
+        teacher, size = self._teacher, self._size
+        if isinstance(size, Layout):
+            return _Start(convolutional_student(teacher, size, transfer, seed), students.FRESH_RATE)
+        if self.recipe.in_epochs and isinstance(size, tuple):
+            return _Start(students.glorot_student(teacher, size, seed))
+        wide, neurons, least = students.wide_student(teacher, size, transfer, seed)
+        if isinstance(size, tuple) and students.affordable_steps(wide, DEFAULT_STEPS) < DEFAULT_STEPS:
+            # A wide start would cost more steps than it is worth.
+            return _Start(students.fresh_student(teacher, size, transfer, seed))
+        return _Start(wide, students.FRESH_RATE, (neurons, least))
 
     def _trainer(self, start: Network, transfer: TransferSet, seed: int) -> Trainer:
         recipe, usage = self.recipe, self._usage
@@ -138,12 +151,11 @@ class Distiller:
             if epoch - best_epoch >= patience:
                 return
 
-    def _anneal(self, trainer: Trainer, curve: Curve) -> Iterator[float]:
-        steps = self.recipe.training_steps or students.affordable_steps(trainer.network(), self._steps)
-        steps = math.ceil(steps / max(len(self._rounds), 1))
-        rate = self.recipe.rate or (students.TUNING_RATE if self._rounds else students.FRESH_RATE)
+    def _anneal(self, trainer: Trainer, start: _Start, curve: Curve) -> Iterator[float]:
+        usual = _EFFORT * students.affordable_steps(start.network, DEFAULT_STEPS)
+        steps = math.ceil((self.recipe.training_steps or usual) / max(len(self._rounds), 1))
         recorded = 0
-        for done in trainer.train(steps, rate):
+        for done in trainer.train(steps, self.recipe.rate or start.rate):
             yield done
             if done * steps - recorded >= steps / _SCORES and (now := round(done * steps)) < steps:
                 curve.record(trainer, now - recorded)

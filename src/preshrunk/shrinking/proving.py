@@ -71,9 +71,15 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
 
 
 def settle(
-    problem: Problem, seed: int, seconds: float, threads: int, branches: int | None, record: bool = False
+    problem: Problem,
+    seed: int,
+    seconds: float,
+    threads: int,
+    branches: int | None,
+    record: bool = False,
+    solver: Callable[..., Verification] = solve,
 ) -> Verification:
-    found = solve(
+    found = solver(
         problem.network,
         problem.query,
         timeout=seconds if math.isfinite(seconds) else None,

@@ -32,6 +32,7 @@ class Subject:
     domain: tuple[Box, ...] = field(repr=False)
     inputs: Samples | None = field(repr=False)
     decision: Decision | None
+    verifier: str = "branch-and-bound"
     branches: int = 1_000_000
     timeout: float = 600.0
 
@@ -47,7 +48,7 @@ class Subject:
                 ],
                 {name: format_query(query) for name, query in self.properties.items()},
                 [(box.lower, box.upper) for box in self.domain],
-                [self.decision, self.branches, self.timeout],
+                [self.decision, self.verifier, self.branches, self.timeout],
             ]
         )
 

@@ -12,6 +12,7 @@ from preshrunk.abstraction.names import METHODS
 from preshrunk.analysis.binding import bind
 from preshrunk.analysis.economy import parameters_of
 from preshrunk.analysis.fidelity import compare_outputs
+from preshrunk.enumeration.paths import call_kernels, solve_by_enumeration
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
 from preshrunk.formats.samples import Samples
@@ -31,7 +32,7 @@ from preshrunk.studies.cells import ORIGINAL, Cell, Subject
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.sampling import in_chunks
 from preshrunk.training.students import DEFAULT_STEPS
-from preshrunk.verifier import prepare
+from preshrunk.verifier import prepare, solve
 
 _MEASURING_ROWS = 50_000
 
@@ -78,6 +79,8 @@ def run_cell(subject: Subject, cell: Cell) -> Outcome:
 def _run(subject: Subject, cell: Cell) -> Outcome:
     bench = bench_of(subject)
     prepare(lambda news: None)
+    if subject.verifier == "enumerate":
+        prepare(lambda news: None, call_kernels)
     file, content, record = bench.original, None, {}
     if cell.method != ORIGINAL:
         started = time.perf_counter()
@@ -154,5 +157,6 @@ def _verified(subject: Subject, file: NetworkFile, query: Query) -> dict[str, An
     if vacuous := problem.why_vacuous():
         found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous)
     else:
-        found = settle(problem, 0, subject.timeout, 1, subject.branches)
+        solver = solve_by_enumeration if subject.verifier == "enumerate" else solve
+        found = settle(problem, 0, subject.timeout, 1, subject.branches, solver=solver)
     return answer_record(found) | {"wall_seconds": time.perf_counter() - started}

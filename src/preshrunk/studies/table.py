@@ -8,7 +8,7 @@ from preshrunk.studies.cells import Cell, Subject, widths_in_words
 
 _MEASURES = ("parameters", "agreement", "accuracy", "rms_error", "training_seconds")
 _SCORES = ("steps", "training_loss", "validation_loss", "training_accuracy", "validation_accuracy")
-_ANSWERS = ("verdict", "branches", "seconds", "wall_seconds")
+_ANSWERS = ("verdict", "branches", "stars", "seconds", "wall_seconds")
 
 
 def rows_of(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from preshrunk.model.errors import InputError
 from preshrunk.studies.cells import Cell, Subject
@@ -32,11 +33,8 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
         while waiting or running:
             while waiting and len(running) < cores:
                 if not idle:
-                    idle.append(
-                        ProcessPoolExecutor(
-                            1, env=_ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),)
-                        )
-                    )
+                    watch = partial(_end_with, os.getpid())
+                    idle.append(ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=watch))
                     pools.callback(idle[-1].shutdown, kill_workers=True)
                 pool = idle.pop()
                 with suppress(BrokenProcessPool):  # it died between two cells

@@ -18,6 +18,7 @@ from preshrunk.training.recipe import Recipe
 from preshrunk.training.scales import shared_scale
 from preshrunk.training.students import BATCH, needs_soft_targets
 
+_LEAST_TEMPERATURE = 0.01  # as a share of the outputs' spread
 _FEATURES_WEIGHT = 0.03
 _SEARCH_WEIGHT = 0.03
 
@@ -27,11 +28,18 @@ def recipe_loss(recipe: Recipe, teacher: Network, logits: Floats, decision: Deci
     if recipe.loss == "squared":
         return ValueLoss(np.ones(teacher.output_size) if recipe.in_epochs else shared_scale(logits))
     usual = loss_for(logits, decision, soft=recipe.loss == "soft" or needs_soft_targets(teacher))
-    if isinstance(usual, DecisionLoss) and recipe.loss in ("soft", "hard"):
+    if not isinstance(usual, DecisionLoss):
+        return usual
+    if recipe.loss == "soft":
         temperature = recipe.temperature or (1.0 if recipe.in_epochs else usual.temperature)
-        sharpening = 1.0 if recipe.loss == "soft" else np.inf
-        return replace(usual, temperature=temperature, sharpening=sharpening, value_weight=0.0)
-    return usual
+        return replace(usual, temperature=temperature, value_weight=0.0)
+    # A student learns borders better with wider margins than a teacher whose leads are very thin.
+    warmth = max(1.0, _LEAST_TEMPERATURE * usual.scale[0] / usual.temperature)
+    warm = replace(usual, temperature=warmth * usual.temperature, sharpening=warmth * usual.sharpening)
+    if recipe.loss == "hard":
+        temperature = 1.0 if recipe.in_epochs else warm.temperature
+        return replace(usual, temperature=temperature, sharpening=np.inf, value_weight=0.0)
+    return warm
 
 
 def recipe_objectives(
