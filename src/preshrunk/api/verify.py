@@ -9,12 +9,8 @@ from preshrunk.api.deciding import Answer, decide, save_certificate
 from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, WithCertificates, method_of
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem
 from preshrunk.formats.answers import competition_answer, serialised_assignments
-<<<<<<< HEAD
-from preshrunk.formats.files import PathLike, check_writable, write_atomically
-=======
 from preshrunk.formats.certificate import read_certificate
-from preshrunk.formats.files import PathLike, write_atomically
->>>>>>> a2b96fec5600577cd4cb9b4b99890060029b8b2e
+from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
