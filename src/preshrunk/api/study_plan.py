@@ -57,7 +57,7 @@ class Planner:
         )
         properties = {spec: open_query(self._path(spec)) for spec in settings.pop("properties", ())}
         for spec, query in properties.items():
-            if len(query.networks) > 1 or any(declared.hidden for declared in query.networks):
+            if not query.is_end_to_end:
                 raise InputError(
                     "a study takes properties of one network's inputs and outputs.", self.folder / spec
                 )

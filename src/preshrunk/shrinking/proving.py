@@ -1,15 +1,12 @@
 """Verifying every property, on the original and on a student's very bytes."""
 
 import math
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from preshrunk.analysis.binding import Problem
-from preshrunk.formats.files import write_atomically
-from preshrunk.formats.networks import NetworkFile, encode_network, load_network
+from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.clock import Clock
@@ -54,9 +51,7 @@ def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verifi
 def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
     """One thread and a budget of branches for each property make the counterexamples repeatable."""
     content = encode_network(student)
-    with tempfile.TemporaryDirectory(prefix="preshrunk-") as folder:
-        write_atomically(Path(folder, "student.onnx"), content)
-        file = load_network(Path(folder, "student.onnx"))
+    file = decode_network(content, "student.onnx")
 
     if clock.left < _GRACE_SECONDS:  # the training is wasted unless a proof is at least tried
         clock = Clock(_GRACE_SECONDS, clock)
