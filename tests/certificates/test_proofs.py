@@ -235,3 +235,16 @@ def test_any_guide_leaves_a_true_verdict_true():
     rng = np.random.default_rng(1)
     for guide in (proof_of(), proved("lemmas")[3], *(mutated(proof, rng) for _ in range(20))):
         assert stands(network, query, solve(network, query, record=True, reuse=guide, timeout=LIMIT).proof)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_proofs_pay_for_every_radius(seed):
+    """Wide radii show an error term that the verifier forgets, where rounding alone would hide it."""
+    network = random_network(seed, (2, 8, 8, 1))
+    first = replace(network.layers[0], bias_radius=np.full(8, 0.02))
+    least = network(np.random.default_rng(0).uniform(-1, 1, (3000, 2))).min()
+    network = replace(network, layers=(first, *network.layers[1:]))
+    queries = [query_of(network, cube(2), [[[1]]], least - gap) for gap in (0.02, 0.05, 0.1, 0.2)]
+    proofs = [solve(network, query, threads=1, record=True, max_branches=300).proof for query in queries]
+    assert proofs[-1]
+    assert all(stands(network, query, proof) for query, proof in zip(queries, proofs, strict=True) if proof)

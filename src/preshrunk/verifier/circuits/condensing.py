@@ -7,10 +7,20 @@ import numpy as np
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
 from preshrunk.verifier.circuits.bounds import is_kept, row_bounds, substitute
-from preshrunk.verifier.circuits.circuit import Circuit, Record
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, Record, rounding
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.passes import clear_pair
-from preshrunk.verifier.circuits.simd import LANES, all_zero, item, load, store
+from preshrunk.verifier.circuits.simd import (
+    LANES,
+    absolute,
+    all_zero,
+    item,
+    lane,
+    load,
+    multiply_add,
+    store,
+    zero_like,
+)
 from preshrunk.verifier.circuits.workspace import Workspace
 
 
@@ -35,15 +45,21 @@ def _finish_block(
         low, high = row_bounds(variable, constant, row)
         variable.bias = (low + high) / 2
         variable.error = (high - low) / 2 + 4 * UNIT_ROUNDOFF * (abs(low) + abs(high))
-    entry = block.start
+    entry, size = block.start, zero_like(table)
     for column in range(block.first):
         weights = load(table, (work.indices[column], 0))
         clear_pair(table, work.indices[column])
         if not all_zero(weights):
             into.columns[np.uint64(entry)] = column
             store(into.weights, (entry, 0), weights)
-            entry += 1
+            source = into.variables[column]
+            entry, size = entry + 1, multiply_add(absolute(weights), abs(source.centre) + source.radius, size)
     block.stop = entry
+    # `certify` may read these rows before any `tighten` does, and must pay for the errors folded in.
+    for row in range(block.rows):
+        variable = into.variables[block.first + row]
+        row_size = lane(size, row) + abs(variable.bias) + variable.error
+        variable.slack = variable.error + rounding(circuit) * row_size + TINY
 
 
 @kernel
