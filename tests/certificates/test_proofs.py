@@ -13,7 +13,7 @@ from preshrunk.formats.certificate import decode_certificate, encode_certificate
 from preshrunk.model import certificate as kinds
 from preshrunk.model.activations import Clip, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.certificate import ENTRY, STEP, Certificate, Proof
-from preshrunk.model.network import Network
+from preshrunk.model.network import Network, Term
 from preshrunk.model.query import Box, Case, Query
 from preshrunk.verifier import solve
 from preshrunk.verifier.circuits import journal
@@ -241,7 +241,8 @@ def test_any_guide_leaves_a_true_verdict_true():
 def test_proofs_pay_for_every_radius(seed):
     """Wide radii show an error term that the verifier forgets, where rounding alone would hide it."""
     network = random_network(seed, (2, 8, 8, 1))
-    first = replace(network.layers[0], bias_radius=np.full(8, 0.02))
+    linear = replace(network.layers[0].terms[0].map, radius=np.outer(np.linspace(0, 0.01, 8), [1, 0.1]))
+    first = replace(network.layers[0], terms=(Term(0, linear),), bias_radius=np.full(8, 0.02))
     least = network(np.random.default_rng(0).uniform(-1, 1, (3000, 2))).min()
     network = replace(network, layers=(first, *network.layers[1:]))
     queries = [query_of(network, cube(2), [[[1]]], least - gap) for gap in (0.02, 0.05, 0.1, 0.2)]

@@ -106,7 +106,8 @@ class Builder:
         np.concatenate([packed.weights for packed in packs], out=weights)
         radii = weights[:0]
         if any(packed.radii is not None for packed in packs):
-            radii = np.concatenate([0 * p.weights if p.radii is None else p.radii for p in packs])
+            radii = np.empty_like(weights)  # left to itself, NumPy might store them column by column
+            np.concatenate([0 * p.weights if p.radii is None else p.radii for p in packs], out=radii)
         columns = np.concatenate([packed.columns for packed in packs]).astype(np.uint32)
         return Circuit(self.inputs, self._variables(), self._blocks(counts), columns, weights), radii
 
