@@ -92,6 +92,7 @@ def _fold(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array_type, index_type = signature.args[:2]
+    assert array_type.layout == "C", "a vector is read from consecutive addresses"
     array = context.make_array(array_type)(context, builder, values[0])
     if isinstance(index_type, types.BaseTuple):
         pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
