@@ -8,7 +8,7 @@ from command_files import DIFFERENCE, cli, write_chain, write_property
 
 from preshrunk import InputError, Network, bounds, box
 from preshrunk.analysis.extremes import extremes
-from preshrunk.cli.figures import at_least, at_most
+from preshrunk.report.bounds_in_words import at_least, at_most
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -57,7 +57,7 @@ def classifier(tmp_path_factory):
         write_property(folder / "empty.vnnlib", "(and (> Y_0 Y_1) (> Y_1 Y_0))", ODD_UNITS),
     ]
     arguments = ["shrink", network, *specs, "--domain", write_domain(folder / "domain.vnnlib", ODD_UNITS)]
-    arguments += ["--neurons", 10, "--training-steps", 1500]
+    arguments += ["--neurons", 10, "--training-steps", 1500, "--distance-timeout", 3]
     printed = cli(*arguments, "-o", folder / "out")
     return SimpleNamespace(
         out=folder / "out", network=network, specs=specs, arguments=arguments, printed=printed
@@ -85,6 +85,16 @@ def test_the_model_is_a_drop_in_with_its_softmax(classifier):
     assert record(classifier.out)["measurements"][0]["agreement"]["value"] == pytest.approx(
         agreement, abs=0.005
     )
+
+
+def test_the_proved_distance_is_above_every_difference_seen(classifier):
+    wanted, got = (
+        run(path, samples(ODD_UNITS)) for path in (classifier.network, classifier.out / "model.onnx")
+    )
+    distance = record(classifier.out)["distance"]
+    assert 0.5 * np.abs(wanted - got).max() < distance["observed"] <= distance["proved"]
+    assert np.abs(wanted - got).max() <= distance["proved"] + 1e-6
+    assert "Observed by attack" in (classifier.out / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_written_file_meets_the_properties_also_outside_the_domain(classifier):

@@ -16,7 +16,7 @@ from preshrunk.abstraction.refinement import Strategy, refine_until, restore
 from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
 from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.api.abstract_distance import RegionDistance, distance_from
+from preshrunk.analysis.region_distance import RegionDistance, distance_from, seconds_for_distance
 from preshrunk.api.abstract_goals import Goals
 from preshrunk.api.abstract_job import Job
 from preshrunk.api.checks import check_amounts, check_limits, check_outputs
@@ -160,12 +160,12 @@ def abstract(
         save_network(result.network, path)
     notes = notes_of(source) + _notes(result, min_agreement)
     result = replace(result, path=path, notes=notes, seconds=deadline.seconds)
-    if result.failure or distance_timeout == 0:
+    seconds = seconds_for_distance(original, distance_timeout)
+    if result.failure or not seconds or not (boxes or given):
         return result
+    load_verifier(announce)
     written = load_network(path).network if path else result.network
-    found = distance_from(
-        original, written, boxes, given, distance_timeout, threads, seed, progress, announce
-    )
+    found = distance_from(original, written, boxes, given, seconds, threads, seed, progress)
     return replace(result, distance=found)
 
 

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from preshrunk.analysis.binding import Runnable, bind, network_of
 from preshrunk.analysis.reach import Loop
-from preshrunk.api.checks import check_limits
+from preshrunk.analysis.region_distance import seconds_for_distance
+from preshrunk.api.checks import check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.methods import load_verifier
 from preshrunk.api.reach import Window, loop_if_any
@@ -65,6 +66,7 @@ def shrink(
     window: Window = None,
     timeout: float | None = None,
     original_timeout: float | None = None,
+    distance_timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
     arithmetic: Arithmetic | None = None,
@@ -82,6 +84,7 @@ def shrink(
     """
     started = time.monotonic()
     check_limits(timeout, threads, seed, original_timeout=original_timeout)
+    check_amounts(distance_timeout=distance_timeout)
     if steps is not None and plant is None:
         raise InputError("--steps is about a closed loop. Give --plant, or --training-steps.")
     loop = loop_if_any(plant, steps, window)
@@ -115,6 +118,7 @@ def shrink(
         threads=threads or available_cores(),
         timeout=timeout,
         original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(specs), 6),
+        distance_timeout=seconds_for_distance(teacher, distance_timeout),
         steps=steps,
         window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )

@@ -12,10 +12,10 @@ from preshrunk.abstraction.theorem import SampledErrorBound
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.abstract import Abstracted, abstract
 from preshrunk.cli import options
-from preshrunk.cli.figures import both_figures
 from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.answers import answer_record
 from preshrunk.model.network import Network
+from preshrunk.report.bounds_in_words import distance_lines
 
 _GOAL_MISSED = 1
 
@@ -68,12 +68,7 @@ _GOAL_MISSED = 1
 )
 @options.arithmetic
 @options.timeout
-@click.option(
-    "--distance-timeout",
-    type=options.FiniteRange(min=0),
-    metavar="S",
-    help="Time for proving the distance from the original. By default 1, or 0 above 2,000 hidden neurons.",
-)
+@options.distance_timeout
 @options.threads
 @options.seed
 @options.as_json
@@ -145,8 +140,8 @@ def _in_words(result: Abstracted) -> Iterator[str]:
     if result.sampled_error_bound:
         yield from _theorem(result.sampled_error_bound)
     if result.distance:
-        yield f"\nThe largest difference of any output, anywhere in {result.distance.region}:"
-        yield from both_figures(result.distance)
+        yield ""
+        yield from distance_lines(result.distance)
 
 
 def _fidelity(on: str, fidelity: Fidelity) -> Iterator[str]:

@@ -11,8 +11,8 @@ from preshrunk.analysis.extremes import Range
 from preshrunk.api.bounds import Bounds, bounds
 from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most
 from preshrunk.cli.terminal import notice, progress, show
+from preshrunk.report.bounds_in_words import at_least, at_most
 
 
 @click.command("bounds", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})

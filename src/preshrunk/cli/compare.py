@@ -11,8 +11,8 @@ from preshrunk.analysis.agreement import Agreement
 from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.compare import Comparison, compare
 from preshrunk.cli import options
-from preshrunk.cli.figures import VALUES_SHOWN, at_least, both_figures, values
 from preshrunk.cli.terminal import notice, progress, show
+from preshrunk.report.bounds_in_words import VALUES_SHOWN, at_least, both_figures, values
 
 _DISAGREEMENTS_SHOWN = 8
 

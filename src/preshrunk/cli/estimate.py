@@ -11,8 +11,8 @@ from preshrunk.analysis.estimation import DEFAULT_SAMPLES
 from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.estimate import Estimation, estimate
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most, values
 from preshrunk.cli.terminal import progress, show
+from preshrunk.report.bounds_in_words import at_least, at_most, values
 
 
 @click.command("estimate", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})

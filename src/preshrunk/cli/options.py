@@ -156,3 +156,11 @@ expect = click.option(
     "--expect", type=click.Choice([v.value for v in Verdict]), help="Exit with 1 on any other verdict."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+
+
+distance_timeout = click.option(
+    "--distance-timeout",
+    type=FiniteRange(min=0),
+    metavar="S",
+    help="Time for proving the distance from the original. By default 1, or 0 above 2,000 hidden neurons.",
+)

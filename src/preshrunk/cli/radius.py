@@ -9,8 +9,8 @@ import click
 from preshrunk.analysis.robustness import Robustness
 from preshrunk.api.radius import radius
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most
 from preshrunk.cli.terminal import notice, progress, show
+from preshrunk.report.bounds_in_words import at_least, at_most
 
 
 @click.command("radius")

@@ -10,10 +10,10 @@ import click
 from preshrunk.analysis.reach import Trajectory
 from preshrunk.api.reach import DEFAULT_SETS_TIMEOUT, Reach, reach
 from preshrunk.cli import options
-from preshrunk.cli.figures import at_least, at_most
 from preshrunk.cli.terminal import aligned, notice, progress, show
 from preshrunk.cli.verify import conclude
 from preshrunk.formats.answers import answer_record
+from preshrunk.report.bounds_in_words import at_least, at_most
 
 
 @click.command("reach")

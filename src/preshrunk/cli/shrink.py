@@ -45,6 +45,7 @@ _NOT_ACHIEVED = 1
     metavar="S",
     help="Seconds for verifying each property on the original.",
 )
+@options.distance_timeout
 @options.threads
 @options.seed
 @options.arithmetic
@@ -78,6 +79,7 @@ def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None
 def _lines(result: "Shrunk") -> Iterator[str]:
     from preshrunk.formats.run_folder import REPORT
     from preshrunk.report import tables
+    from preshrunk.report.bounds_in_words import distance_lines
 
     yield result.summary
     if result.contradiction:
@@ -90,6 +92,9 @@ def _lines(result: "Shrunk") -> Iterator[str]:
         yield f"These proofs are over the reals. Values are {result.robustness.valid_range}."
     for table in tables.measurements(result.measurements):
         yield from aligned(table)
+    if result.distance:
+        yield ""
+        yield from distance_lines(result.distance)
     if result.trials:
         yield from aligned(tables.trials(result))
     yield ""

@@ -1,5 +1,6 @@
 """report.html: one file that works offline and prints well."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,6 +9,7 @@ import jinja2
 
 from preshrunk import __version__
 from preshrunk.report import tables
+from preshrunk.report.bounds_in_words import at_most
 from preshrunk.shrinking.closed_loop import LoopJob
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.record import FORMAT_VERSION
@@ -24,9 +26,11 @@ def report_page(result: Shrunk, job: Job) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.tests["finite"] = math.isfinite
     return environment.get_template("report.html").render(
         result=result,
         tables=tables,
+        at_most=at_most,
         checks=list(_check_commands(result)),
         networks=result.network and pictures.both_networks(job, result.network),
         loop=job.loop if isinstance(job, LoopJob) else None,

@@ -27,6 +27,7 @@ def result_record(result: Shrunk) -> dict[str, Any]:
         "properties": [_property(item) for item in result.properties],
         "contradiction": result.contradiction and asdict(result.contradiction),
         "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
+        "distance": result.distance and asdict(result.distance),
         "robustness": result.robustness and asdict(result.robustness),
         "trials": [asdict(trial) for trial in result.trials],
         "inputs": [asdict(file) for file in result.files],

@@ -1,10 +1,12 @@
 """What `shrink` returns."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.analysis.region_distance import RegionDistance
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
@@ -42,6 +44,7 @@ class Settings:
     threads: int
     timeout: float | None
     original_timeout: float
+    distance_timeout: float
     steps: int | None = None
     window: tuple[int, int] | None = None
     """Of the closed loop, if the properties are about one."""
@@ -124,6 +127,8 @@ class Shrunk(Readable):
     sha256: str | None = None
     measurements: dict[str, Fidelity] = field(default_factory=dict)
     """By the inputs that they were measured on, which played no part in training or choosing."""
+    distance: RegionDistance | None = None
+    """Observed and proved over a whole region, where there was time for it."""
     robustness: RobustComparison | None = None
     trials: tuple[Trial, ...] = field(default=(), repr=False)
     contradiction: Contradiction | None = None
@@ -166,7 +171,8 @@ class Shrunk(Readable):
         if vacuous := sum(bool(item.vacuous) for item in self.properties):
             met += f" ({vacuous} of them vacuous)" if total > 1 else " (which is vacuous)"
         if agreement := self.fidelity.agreement:
-            close = f"takes the original's decision on {agreement.value:.1%} of the inputs tested"
+            share = math.floor(agreement.value * 1000) / 1000  # 99.96% is not 100.0%
+            close = f"takes the original's decision on {share:.1%} of the inputs tested"
         else:
             close = f"has an RMS error of {self.fidelity.rms_error.value:.3g} on the inputs tested"
         if self.outcome is Outcome.AGREEMENT_MISSED:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from preshrunk.analysis.binding import notes_of
 from preshrunk.analysis.fidelity import measure_fidelity
+from preshrunk.analysis.region_distance import distance_from
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
 from preshrunk.shrinking.certifying import certificate_names, certify
@@ -62,8 +63,19 @@ def run(
         held_out = job.usage.measuring[HELD_OUT]
         compared = goal.compare(best.proof.file, held_out, clock, job.threads, job.seed, job.progress)
         result = replace(result, robustness=compared)
+    seconds, usage = min(settings.distance_timeout, clock.left), job.usage
+    distance = distance_from(
+        job.teacher,
+        proof.file.network,
+        usage.domain,
+        usage.training,
+        seconds,
+        job.threads,
+        job.seed,
+        job.progress,
+    )
     sources = [goal.original] if goal else job.properties[0].problem.sources
-    return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
+    return replace(result, distance=distance, notes=notes_of(*sources) + tuple(_notes(result))), contents
 
 
 def _search(job: Job, settings: Settings, clock: Clock) -> Search:

@@ -1,10 +1,9 @@
-"""How far the result of `abstract` can be from the original."""
+"""How far a small network can be from the original, in the time that a report allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from preshrunk.analysis.distance import Distance, distance
-from preshrunk.api.methods import load_verifier
 from preshrunk.formats.samples import Samples
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
@@ -20,27 +19,30 @@ class RegionDistance(Distance):
     """In words."""
 
 
+def seconds_for_distance(original: Network, asked: float | None) -> float:
+    """By default a moment, or none where a moment would prove nothing."""
+    if asked is not None:
+        return asked
+    return _BRIEF_TIMEOUT if original.hidden_neurons <= _MOST_NEURONS_FOR_IT else 0.0
+
+
 def distance_from(
     original: Network,
     small: Network,
     domain: Sequence[Box],
     samples: Samples | None,
-    timeout: float | None,
+    timeout: float,
     threads: int | None,
     seed: int,
     progress: Progress,
-    announce: Callable[[str], None],
 ) -> RegionDistance | None:
-    """Over the domain, or else the box around the inputs. With no timeout, briefly, or not at all."""
-    if timeout is None and original.hidden_neurons <= _MOST_NEURONS_FOR_IT:
-        timeout = _BRIEF_TIMEOUT
+    """Over the domain, or else the box around the inputs."""
     name, known = "the domain", None
     if not domain and samples:
-        name, known = "the box around all of the inputs", samples.inputs
+        name, known = f"the box around {len(samples.inputs):,} of the inputs", samples.inputs
         domain = [box(known.min(axis=0), known.max(axis=0))]
     if not (timeout and domain):
         return None
-    load_verifier(announce)
     found = distance(
         original, small, domain, timeout=timeout, threads=threads, seed=seed, progress=progress, known=known
     )

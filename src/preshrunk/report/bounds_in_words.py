@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from preshrunk.analysis.distance import Distance
+from preshrunk.analysis.region_distance import RegionDistance
 
 VALUES_SHOWN = 16
 
@@ -15,6 +16,11 @@ def both_figures(result: Distance) -> Iterator[str]:
         yield f"  proved    at most {at_most(result.proved)}, over the reals"
     else:
         yield "  proved    nothing in this time"
+
+
+def distance_lines(result: RegionDistance) -> Iterator[str]:
+    yield f"The largest difference of any output, anywhere in {result.region}:"
+    yield from both_figures(result)
 
 
 def at_most(bound: float, digits: int = 6) -> str:
