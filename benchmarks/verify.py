@@ -43,8 +43,10 @@ Runs = dict[str, list[Run]]
 """For each side, one run for each instance."""
 
 
-def execute(command: Sequence[str], cores: Sequence[int], limit: float) -> tuple[str, float, float]:
-    """The process's stdout, wall-clock seconds and peak memory in MB. Past `limit` it is killed."""
+def execute(
+    command: Sequence[str], cores: Sequence[int], limit: float, wanted: str = ""
+) -> tuple[str, float, float]:
+    """The `wanted` lines of stdout, wall-clock seconds and peak memory in MB. Past `limit` it is killed."""
     os.sched_setaffinity(0, cores)  # the child inherits it
     with tempfile.TemporaryFile() as printed:
         started = time.perf_counter()
@@ -59,8 +61,14 @@ def execute(command: Sequence[str], cores: Sequence[int], limit: float) -> tuple
         finally:
             watchdog.cancel()
         seconds = time.perf_counter() - started
+        # A child's peak memory starts at ours, so a peer's long output must not be read whole.
         printed.seek(0)
-        return printed.read().decode(errors="replace"), seconds, usage.ru_maxrss * 1024 / 1e6
+        lines = (line.decode(errors="replace") for line in iter(lambda: printed.readline(2**20), b""))
+        return (
+            "".join(line for line in lines if re.search(wanted, line)),
+            seconds,
+            usage.ru_maxrss * 1024 / 1e6,
+        )
 
 
 def run_verify(instance: Instance, cores: Sequence[int], method: str) -> Run:
@@ -79,11 +87,12 @@ def run_peer(instance: Instance, cores: Sequence[int], options: argparse.Namespa
         command = [
             word.format(**fields, cores=len(cores), result=result) for word in shlex.split(options.peer)
         ]
-        printed, seconds, peak = execute(command, cores, instance.timeout)
+        wanted = "|".join(filter(None, (options.peer_sat, options.peer_unsat, options.peer_seconds)))
+        printed, seconds, peak = execute(command, cores, instance.timeout, wanted)
         printed += "\n" + result.read_text()
     patterns = {"sat": options.peer_sat, "unsat": options.peer_unsat}
     found = [verdict for verdict, pattern in patterns.items() if re.search(pattern, printed, re.MULTILINE)]
-    own_times = re.findall(options.peer_seconds, printed) if options.peer_seconds else []
+    own_times = re.findall(options.peer_seconds, printed, re.MULTILINE) if options.peer_seconds else []
     solving = sum(map(float, own_times)) if own_times else seconds
     return Run(found[0] if len(found) == 1 else "unknown", solving, seconds, peak)
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from verifier_oracles import cube, query_of, random_network
+from verifier_oracles import cube, least_by_integer_program, query_of, random_layers, random_network
 
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
 from preshrunk.verifier import solve
 from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.many_inputs import campaign
 from preshrunk.verifier.many_inputs.campaign import Campaign
 
 
@@ -76,3 +77,12 @@ def test_a_network_too_large_to_dive_is_halved_until_it_is_not():
     least = network(np.linspace(-1, 1, 2001)).min()
     for bound, verdict in ((least + 1e-5, Verdict.SAT), (least - 1e-3, Verdict.UNSAT)):
         assert solve(network, query_of(network, cube(1), [[[1]]], bound)).verdict is verdict
+
+
+def test_a_tree_with_no_memory_to_spare_still_finishes(monkeypatch):
+    monkeypatch.setattr(campaign, "_TREE_BYTES", -1)
+    layers = random_layers(1, (20, 14, 1))
+    network, least = Network.dense(*layers), least_by_integer_program(*layers)
+    found = solve(network, query_of(network, cube(20), [[[1]]], least - 1e-3), threads=2)
+    assert found.verdict is Verdict.UNSAT
+    assert found.branches > 4

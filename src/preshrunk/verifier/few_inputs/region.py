@@ -46,7 +46,8 @@ class Region:
         if status == REFUTED:
             return []
         if self.share < 1 and self.hint == NOWHERE and explorer.random.random() < _SHARE_ATTACKED:
-            explorer.attack(problem, circuit)
+            # Needles often lie on the whole box's faces, which promising regions need not touch.
+            explorer.attack(problem, circuit if explorer.random.random() < 0.7 else problem.within(None))
         if status == OVERFLOW:
             inputs = self.limits[: circuit.inputs]
             if problem.bound_at((inputs["lower"] + inputs["upper"]) / 2, work)[0] == OVERFLOW:

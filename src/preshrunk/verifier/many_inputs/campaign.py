@@ -26,6 +26,7 @@ Job = Callable[[Explorer], None]
 
 _ATTACK_SHARE = 0.08
 _FIRST_LEMMA_BATCHES, _LEMMA_GROWTH, _LEMMA_BYTES = 10, 5, 2**28
+_TREE_BYTES = 2**29
 _NEURONS_PER_JOB = 4
 _HEAD_START = 12  # batches of the main tree before any lemma
 _WORTH_RESTARTING = 0.85  # the new root bound as a share of the old
@@ -115,8 +116,14 @@ class Campaign:
             return partial(self._run_job, self._jobs.pop())
         if not tree or not tree.stack:
             return None
-        tree.in_flight.append(tree.stack.pop())
-        return partial(self._grow, tree, tree.in_flight[-1], 1 + int(4 * budget / _batch_cost(tree.circuit)))
+        given, batches = tree.stack.pop(), 1 + int(4 * budget / _batch_cost(tree.circuit))
+        if sum(part.tables.nbytes for part in tree.stack) > _TREE_BYTES:
+            # One at a time, the stack grows by one subproblem for each level, and not by sixteen.
+            *others, last = range(len(given))
+            tree.stack += [given.select(np.array(others))] if others else []
+            given, batches = given.select(np.array([last])), 1
+        tree.in_flight.append(given)
+        return partial(self._grow, tree, given, batches)
 
     def _grow(self, tree: _Tree, given: Subproblems, batches: int, explorer: Explorer) -> None:
         left = self._split(tree, given, batches, explorer)
