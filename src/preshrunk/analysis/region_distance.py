@@ -37,12 +37,12 @@ def distance_from(
     progress: Progress,
 ) -> RegionDistance | None:
     """Over the domain, or else the box around the inputs."""
+    if not (timeout and (domain or samples)):
+        return None
     name, known = "the domain", None
     if not domain and samples:
         name, known = f"the box around {len(samples.inputs):,} of the inputs", samples.inputs
         domain = [box(known.min(axis=0), known.max(axis=0))]
-    if not (timeout and domain):
-        return None
     found = distance(
         original, small, domain, timeout=timeout, threads=threads, seed=seed, progress=progress, known=known
     )

@@ -1,6 +1,5 @@
 """The range of each output."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, open_domain
 from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 
@@ -48,7 +48,7 @@ def bounds(
     opened = network_of(source)
     boxes = open_domain(domain, opened.input_size)
     load_verifier(announce)
-    started = time.perf_counter()
+    deadline = Deadline(timeout)
     found = extremes(
         opened, boxes, timeout=timeout, tolerance=tolerance, threads=threads, seed=seed, progress=progress
     )
@@ -57,6 +57,6 @@ def bounds(
         logits=found.ranges if opened.softmax else None,
         converged=found.converged,
         branches=found.branches,
-        seconds=time.perf_counter() - started,
+        seconds=deadline.seconds,
         notes=notes_of(source),
     )

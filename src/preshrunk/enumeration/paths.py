@@ -20,7 +20,7 @@ from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, OVERFLOW, UNDECIDED_B
 from preshrunk.verifier.circuits.circuit import limits_of
 from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.explorer import Explorer, Task
-from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.few_inputs.region import Region, rows_to_keep
 from preshrunk.verifier.few_inputs.stack import Stack
 from preshrunk.verifier.problem import Problem
 
@@ -77,7 +77,7 @@ class _Paths(Region):
             explorer.findings.give_up(f"over {_MOST_UNDECIDED:,} ReLUs are undecided, too many to enumerate")
             return []
 
-        stack = self._stack(circuit, explorer)
+        stack = self._stack(circuit, rows_to_keep(circuit), explorer)
         stars, depth = walk(circuit, stack, work, 0, budget, census.keeps_stars)
         while depth:
             census.keep(_star(stack, depth, problem.case.box))

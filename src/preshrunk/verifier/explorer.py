@@ -24,7 +24,7 @@ Memory = TypeVar("Memory")
 
 
 class Task(Protocol):
-    """A part of the search. When no task is left, every case is refuted or is among the findings' doubts."""
+    """A part of the search. When no task is left, every case is refuted or has left a doubt."""
 
     @property
     def promise(self) -> float:

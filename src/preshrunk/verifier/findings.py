@@ -22,7 +22,7 @@ class Findings:
     counterexample: Candidate | None = None
     runtime_violation: Candidate | None = None
     closest: tuple[float, Problem, Floats] | None = None
-    doubts: list[str] = field(default_factory=list)  # one for each region that was left unsettled
+    doubt: str | None = None  # why the first region was left unsettled
     rejection: str | None = None
     dead_ends: int = 0
     starts: dict[int, int] = field(default_factory=dict)  # by the id of a case, its first slot in the journal
@@ -36,7 +36,7 @@ class Findings:
     @property
     def reason(self) -> str | None:
         """Why there can be no proof, if there cannot."""
-        return self.rejection or (self.doubts[0] if self.doubts else None)
+        return self.rejection or self.doubt
 
     def meet(self, margin: float, problem: Problem, point: Floats) -> None:
         if margin < (self.closest[0] if self.closest else np.inf):
@@ -53,5 +53,5 @@ class Findings:
             self.rejection = "the property is violated over the reals, but holds there when the file is run"
 
     def give_up(self, reason: str) -> None:
-        self.doubts.append(reason)
+        self.doubt = self.doubt or reason
         self.dead_ends += 1

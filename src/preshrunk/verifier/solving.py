@@ -1,6 +1,5 @@
 """From a network and a query to a verdict."""
 
-import logging
 import math
 import os
 import time
@@ -8,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.arrays import Indices
 from preshrunk.model.certificate import Proof
 from preshrunk.model.network import Network
-from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Case, Query
 from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point, Verdict, Verification
@@ -23,7 +22,7 @@ from preshrunk.verifier.guide import guide_of
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import prepare
 from preshrunk.verifier.search import Search
-from preshrunk.verifier.witness import Candidate, Examiner
+from preshrunk.verifier.witness import Candidate, Examiner, Replay
 
 
 def available_cores() -> int:
@@ -37,7 +36,7 @@ def solve(
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
-    replay: Callable[[Floats], bool] | None = None,
+    replay: Replay | None = None,
     replay_suffices: bool = False,
     max_branches: int | None = None,
     progress: Progress = quiet,
@@ -55,7 +54,7 @@ def solve(
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
-    prepare(logging.getLogger("preshrunk").warning)
+    prepare(log_warning)
     started = time.monotonic()
     merged_network, query, merged = merge_tied_inputs(network, query)
     examiner = Examiner(

@@ -54,10 +54,11 @@ class Region:
                 raise OverflowError
             return self._halves(explorer)
 
-        if rows_to_keep(circuit) > MOST_ROWS and not self.limits["imposed"].any():
+        rows = rows_to_keep(circuit)
+        if rows > MOST_ROWS and not self.limits["imposed"].any():
             return replace(self, limits=limits_of(circuit), slot=slot)._halves(explorer)
 
-        stack = self._stack(circuit, explorer)
+        stack = self._stack(circuit, rows, explorer)
         explorer.journal.cursor[0] = slot
         dive(circuit, stack, work, budget, problem.guide, self.hint)
         tally = stack.tally[0]
@@ -110,15 +111,17 @@ class Region:
             explorer.examine(problem, trial)
         box, lowered = problem.case.box.within(inputs["lower"], inputs["upper"]), explorer.examiner.lowered
         if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
-            _, conditions = problem.bound_at(point, explorer.workspace(problem))
-            if not findings.reason and (conditions["lower"][conditions["group"] == group] > 0).any():
+            if not findings.reason and self._is_refuted_at(point, group, explorer):
                 return self._halves(explorer)  # the errors are smaller at a point, so in smaller regions too
             findings.give_up(ROUNDING_REASON)
         self.limits["lower"][(variables["kind"] == CONDITION) & (variables["group"] == group)] = np.inf
         return [replace(self, slot=explorer.journal.add(self.slot, EXACT, group))]
 
-    def _stack(self, circuit: Circuit, explorer: Explorer) -> Stack:
-        rows = rows_to_keep(circuit)
+    def _is_refuted_at(self, point: Floats, group: int, explorer: Explorer) -> bool:
+        _, conditions = self.problem.bound_at(point, explorer.workspace(self.problem))
+        return bool((conditions["lower"][conditions["group"] == group] > 0).any())
+
+    def _stack(self, circuit: Circuit, rows: int, explorer: Explorer) -> Stack:
         stacks: list[Stack] = explorer.memory("diving", self.problem, list)
         if not stacks or len(stacks[0].relaxation.program.centres) < rows:
             stacks[:] = [new_stack(circuit, self.problem.free_inputs, rows)]
