@@ -1,11 +1,11 @@
 """Arguments that may be paths or objects, turned into objects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from preshrunk.analysis.binding import Problem, Runnable, bind
 from preshrunk.formats.files import PathLike, suffix_of
-from preshrunk.formats.networks import NetworkFile, load_network
+from preshrunk.formats.networks import NetworkFile, external_data_files, load_network
 from preshrunk.formats.vnnlib import read_query
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
@@ -23,6 +23,14 @@ def path_of(source: object) -> Path | None:
     if isinstance(source, NetworkFile):
         return Path(source.path)
     return Path(source) if isinstance(source, str) or hasattr(source, "__fspath__") else None
+
+
+def files_of(sources: Iterable[object]) -> Iterator[Path]:
+    """Every file behind these arguments, with the external data of ONNX files, for which it reads them."""
+    for path in dict.fromkeys(filter(None, map(path_of, sources))):
+        yield path
+        if suffix_of(path) == ".onnx":
+            yield from external_data_files(path)
 
 
 def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from preshrunk.formats.evaluation import run_in_own_precision
 from preshrunk.formats.files import PathLike, decode_text, read_bytes, suffix_of, write_atomically
 from preshrunk.formats.nnet import format_nnet, parse_nnet
-from preshrunk.formats.onnx.container import open_container
+from preshrunk.formats.onnx.container import external_locations, open_container
 from preshrunk.formats.onnx.importer import import_float32, import_network
 from preshrunk.formats.onnx.operators import FULLY_SUPPORTED
 from preshrunk.formats.onnx.runtime import checked_runner
@@ -71,6 +71,14 @@ class NetworkFile(Readable):
 def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
     """Read an ONNX or .nnet file, gzipped or not. The tensors named in `hidden` become the first outputs."""
     return decode_network(read_bytes(path), path, hidden)
+
+
+def external_data_files(path: Path) -> list[Path]:
+    """The other files that belong to an ONNX file. One that can't be read has none."""
+    try:
+        return [path.parent / location for location in external_locations(read_bytes(path))]
+    except InputError:
+        return []
 
 
 def self_contained(path: Path) -> bytes:

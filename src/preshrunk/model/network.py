@@ -73,13 +73,14 @@ class Network(Readable):
 
     The input is all of `inputs`, flattened row-major and joined. The last layer's output is all of `outputs`,
     joined likewise, before any Softmax. `softmax` lists the groups of flat outputs that a final Softmax
-    normalises.
+    normalises. With `log_softmax` it is a LogSoftmax, so those outputs are logarithms of probabilities.
     """
 
     layers: tuple[Layer, ...] = field(repr=False)
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     softmax: tuple[tuple[int, ...], ...] = ()
+    log_softmax: bool = False
 
     def __post_init__(self) -> None:
         sizes = [self.input_size]
@@ -157,6 +158,8 @@ class Network(Readable):
         """The outputs that these logits give."""
         outputs = np.array(logits)
         for group in self.softmax:
-            powers = np.exp(logits[:, group] - logits[:, group].max(axis=1, keepdims=True))
-            outputs[:, group] = powers / powers.sum(axis=1, keepdims=True)
+            shifted = logits[:, group] - logits[:, group].max(axis=1, keepdims=True)
+            powers = np.exp(shifted)
+            total = powers.sum(axis=1, keepdims=True)
+            outputs[:, group] = shifted - np.log(total) if self.log_softmax else powers / total
         return outputs

@@ -48,6 +48,12 @@ def open_container(content: bytes, folder: Path, hidden: Sequence[str]) -> Conta
     return Container(model, opset, tuple(outputs), _inline_external_data(graph, folder), tuple(notes))
 
 
+def external_locations(content: bytes) -> set[str]:
+    """The names of the files in which the model keeps data."""
+    entries = (entry for tensor in _external_tensors(_parse(content).graph) for entry in tensor.external_data)
+    return {str(entry.value) for entry in entries if entry.key == "location"}
+
+
 def _parse(content: bytes) -> proto.ModelProto:
     try:
         model = proto.ModelProto.FromString(content)
@@ -132,14 +138,17 @@ def _needed_nodes(graph: proto.GraphProto, outputs: list[str]) -> tuple[list[pro
         raise InputError(f"the graph has a cycle through {nodes[error.args[1][0]].output[0]!r}.") from error
 
 
-def _inline_external_data(graph: proto.GraphProto, folder: Path) -> tuple[bytes, ...]:
+def _external_tensors(graph: proto.GraphProto) -> list[proto.TensorProto]:
     attached = [item.t for node in graph.node for item in node.attribute if item.HasField("t")]
+    return [t for t in (*graph.initializer, *attached) if t.data_location == proto.TensorProto.EXTERNAL]
+
+
+def _inline_external_data(graph: proto.GraphProto, folder: Path) -> tuple[bytes, ...]:
     contents, room = [], MAX_FILE_BYTES
-    for tensor in (*graph.initializer, *attached):
-        if tensor.data_location == proto.TensorProto.EXTERNAL:
-            contents.append(read_external_data(tensor, folder, room))
-            room -= len(contents[-1])
-            tensor.raw_data = contents[-1]
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
+    for tensor in _external_tensors(graph):
+        contents.append(read_external_data(tensor, folder, room))
+        room -= len(contents[-1])
+        tensor.raw_data = contents[-1]
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
     return tuple(contents)

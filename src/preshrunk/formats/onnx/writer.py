@@ -193,7 +193,8 @@ class _Writer:
         if not groups:
             return logits
         logits = self._flat(logits)
-        parts = [self._apply("Softmax", self._columns(logits, group), axis=1) for group in groups]
+        operator = "LogSoftmax" if self.network.log_softmax else "Softmax"
+        parts = [self._apply(operator, self._columns(logits, group), axis=1) for group in groups]
         grouped = np.concatenate(groups)
         others = np.setdiff1d(np.arange(logits.shape[0]), grouped)
         if len(others):
