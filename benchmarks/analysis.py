@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import preshrunk
-from preshrunk.analysis.balls import ValidRange
+from preshrunk.analysis.comparison.difference import difference
 from preshrunk.analysis.extremes import extremes
-from preshrunk.analysis.pairing import difference
+from preshrunk.analysis.regions import ValidRange
 from preshrunk.api.compare import Comparison
 from preshrunk.formats.vnnlib import read_domain
 from preshrunk.model.network import Network

@@ -7,11 +7,11 @@ from analysis_oracles import kinks, parameters, perturbed, random_network, spike
 from command_files import DIFFERENCE, SUM, cli, write_chain, write_property
 
 from preshrunk import InputError, Network, box, compare, load_network, save_network
-from preshrunk.analysis.agreement import agreement
-from preshrunk.analysis.balls import Balls, ValidRange
-from preshrunk.analysis.distance import distance
+from preshrunk.analysis.comparison.agreement import agreement
+from preshrunk.analysis.comparison.difference import Link, difference
+from preshrunk.analysis.comparison.distance import distance
 from preshrunk.analysis.extremes import extremes
-from preshrunk.analysis.pairing import Link, difference
+from preshrunk.analysis.regions import Balls, ValidRange
 from preshrunk.model.activations import Relu, Sigmoid, Tanh
 from preshrunk.model.decision import Decision
 

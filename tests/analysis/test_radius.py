@@ -6,7 +6,7 @@ from analysis_oracles import random_network
 from command_files import cli, run_file, write_chain
 
 from preshrunk import InputError, Network, box, radius
-from preshrunk.analysis.balls import ValidRange
+from preshrunk.analysis.regions import ValidRange
 from preshrunk.analysis.robustness import robustness
 from preshrunk.formats.samples import Samples
 

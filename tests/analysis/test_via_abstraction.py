@@ -4,7 +4,7 @@ from analysis_oracles import kinks, parameters, random_network, spike
 from command_files import DIFFERENCE, cli, write_chain, write_property
 
 from preshrunk import Network, Verdict, box, outputs_within, verify
-from preshrunk.analysis.enclosure import Removal, enclose
+from preshrunk.abstraction.enclosure import Removal, enclose
 from preshrunk.analysis.extremes import extremes
 
 

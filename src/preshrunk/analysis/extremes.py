@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.points import spread_over
+from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network

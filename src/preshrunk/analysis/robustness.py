@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.balls import ValidRange
 from preshrunk.analysis.binding import Runnable, bind, network_of, notes_of
+from preshrunk.analysis.regions import ValidRange
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.deadline import Deadline

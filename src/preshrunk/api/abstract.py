@@ -15,8 +15,8 @@ from preshrunk.abstraction.names import METHODS, STRATEGIES, look_up
 from preshrunk.abstraction.refinement import Strategy, refine_until, restore
 from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
 from preshrunk.analysis.binding import network_of, notes_of
+from preshrunk.analysis.comparison import RegionDistance, distance_from, seconds_for_distance
 from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.analysis.region_distance import RegionDistance, distance_from, seconds_for_distance
 from preshrunk.api.abstract_goals import Goals
 from preshrunk.api.abstract_job import Job
 from preshrunk.api.checks import check_amounts, check_limits, check_outputs

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.agreement import Agreement, agreement
-from preshrunk.analysis.balls import Balls, ValidRange
 from preshrunk.analysis.binding import network_of, notes_of
-from preshrunk.analysis.distance import Distance, Region, distance, require_comparable
+from preshrunk.analysis.comparison.agreement import Agreement, agreement
+from preshrunk.analysis.comparison.distance import Distance, distance, require_comparable
+from preshrunk.analysis.regions import Balls, Region, ValidRange
 from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
 from preshrunk.api.data_sources import (
     DomainSource,

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from preshrunk.abstraction import Abstraction, Abstractor, Gradient, LinearCombination
+from preshrunk.abstraction.enclosure import Removal, enclose
 from preshrunk.abstraction.refinement import restore
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import Problem
-from preshrunk.analysis.enclosure import Removal, enclose
 from preshrunk.analysis.extremes import extremes
-from preshrunk.analysis.points import spread_over
+from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress

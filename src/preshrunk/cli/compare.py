@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from preshrunk.analysis.agreement import Agreement
+from preshrunk.analysis.comparison.agreement import Agreement
 from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.compare import Comparison, compare
 from preshrunk.cli import options

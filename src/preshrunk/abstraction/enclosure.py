@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.analysis.assembly import Assembly
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.assembly import Assembly
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Tensor, Term
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.analysis.assembly import Assembly
 from preshrunk.model.activations import Activation, Relu, Sigmoid, Tanh
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.assembly import Assembly
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Term
 

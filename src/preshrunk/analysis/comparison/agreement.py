@@ -11,11 +11,9 @@ from fractions import Fraction
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.balls import Balls
-from preshrunk.analysis.distance import Region
+from preshrunk.analysis.comparison.difference import both
 from preshrunk.analysis.fidelity import Estimate
-from preshrunk.analysis.pairing import both
-from preshrunk.analysis.points import spread_over
+from preshrunk.analysis.regions import Balls, Region, spread_over
 from preshrunk.model.arrays import Floats, round_down
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network

@@ -1,0 +1,49 @@
+"""How far a small network can be from the original, in the time that a report allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from preshrunk.analysis.comparison.distance import Distance, distance
+from preshrunk.formats.samples import Samples
+from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress
+from preshrunk.model.properties import box
+from preshrunk.model.query import Box
+
+_BRIEF_TIMEOUT, _MOST_NEURONS_FOR_IT = 1.0, 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionDistance(Distance):
+    region: str
+    """In words."""
+
+
+def seconds_for_distance(original: Network, asked: float | None) -> float:
+    """By default a moment, or none where a moment would prove nothing."""
+    if asked is not None:
+        return asked
+    return _BRIEF_TIMEOUT if original.hidden_neurons <= _MOST_NEURONS_FOR_IT else 0.0
+
+
+def distance_from(
+    original: Network,
+    small: Network,
+    domain: Sequence[Box],
+    samples: Samples | None,
+    timeout: float,
+    threads: int | None,
+    seed: int,
+    progress: Progress,
+) -> RegionDistance | None:
+    """Over the domain, or else the box around the inputs."""
+    if not (timeout and (domain or samples)):
+        return None
+    name, known = "the domain", None
+    if not domain and samples:
+        name, known = f"the box around {len(samples.inputs):,} of the inputs", samples.inputs
+        domain = [box(known.min(axis=0), known.max(axis=0))]
+    found = distance(
+        original, small, domain, timeout=timeout, threads=threads, seed=seed, progress=progress, known=known
+    )
+    return RegionDistance(**vars(found), region=name)
