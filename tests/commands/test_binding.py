@@ -9,7 +9,7 @@ from command_files import DIFFERENCE, property_text, write_chain
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preshrunk import InputError, Network, load_network
+from preshrunk import InputError, Network, load_network, verify
 from preshrunk.analysis.binding import bind
 from preshrunk.analysis.side_by_side import side_by_side
 from preshrunk.analysis.softmax import on_logits
@@ -73,7 +73,8 @@ def test_networks_side_by_side_compute_what_each_does(all_widths, softmax):
 
 def restated(constraint, group):
     box = Box((Fraction(0),), (Fraction(1),))
-    return on_logits(Query(1, 4, (Case(box, constraint),)), [group]).cases[0].unsafe
+    network = replace(Network.dense([np.ones((4, 1))], [np.zeros(4)]), softmax=(group,))
+    return on_logits(Query(1, 4, (Case(box, constraint),)), network).cases[0].unsafe
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])
@@ -114,3 +115,16 @@ def test_other_softmax_conditions_are_refused(inputs, outputs, bound):
     sides = [tuple((i, Fraction(c)) for i, c in side.items()) for side in (inputs, outputs)]
     with pytest.raises(InputError, match="Softmax"):
         restated(Constraint(*sides, Fraction(bound)), (0, 1, 2))
+
+
+def test_only_differences_of_a_log_softmax_are_read_on_the_logits():
+    """The logits are X_0, X_1 and 0, and every output is negative."""
+    network = replace(Network.dense([np.eye(3, 2)], [np.zeros(3)]), softmax=((0, 1, 2),), log_softmax=True)
+    for lead, verdict in ((0.99, "sat"), (1.01, "unsat")):
+        assert verify(network, query(f"(>= (- Y_0 Y_2) {lead})", outputs=3)).verdict == verdict
+    for unsafe in ("(<= Y_0 -1)", "(>= Y_0 (* 2 Y_1))"):
+        with pytest.raises(InputError, match="LogSoftmax"):
+            verify(network, query(unsafe, outputs=3))
+    assert side_by_side([network, replace(network, softmax=(), log_softmax=False)]).log_softmax
+    with pytest.raises(InputError, match="Export them alike"):
+        side_by_side([network, replace(network, log_softmax=False)])

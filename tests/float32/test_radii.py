@@ -4,11 +4,16 @@ import numpy as np
 import onnxruntime
 import pytest
 from float32_runtime import Runtime, encloses, enclosure
-from onnx_graphs import Graph, is_exact, run
+from onnx_graphs import Graph, is_exact, run, session
 from random_graphs import RandomGraph
 
 from preshrunk.formats.networks import load_network
-from preshrunk.model.arithmetic import LIBRARY_ERROR, SOFTMAX_ABSOLUTE_ERROR, SOFTMAX_RELATIVE_ERROR
+from preshrunk.model.arithmetic import (
+    LIBRARY_ERROR,
+    LOG_SOFTMAX_ERROR,
+    SOFTMAX_ABSOLUTE_ERROR,
+    SOFTMAX_RELATIVE_ERROR,
+)
 from preshrunk.model.errors import InputError
 
 ROUNDOFF = 2.0**-24
@@ -124,6 +129,18 @@ def test_onnxruntime_meets_what_is_assumed_of_its_softmax(tmp_path):
     found, exact = file.run(x), file.network(x)
     assert (np.abs(found - exact) <= SOFTMAX_RELATIVE_ERROR * exact + SOFTMAX_ABSOLUTE_ERROR).all()
     assert ((found >= 0) & (found <= 1)).all()
+
+
+def test_onnxruntime_meets_what_is_assumed_of_its_log_softmax():
+    g, rng = Graph(x=["n", 5]), np.random.default_rng(0)
+    x = rng.normal(size=(50_000, 5)) * rng.choice([0.1, 3, 40, 1e4], (50_000, 1)) + rng.choice(
+        [0, 1e5], (50_000, 1)
+    )
+    x = x.astype(np.float32)
+    (found,) = session(g.model(g.LogSoftmax("x")).SerializeToString()).run(None, {"x": x})
+    behind, top = x.astype(float) - x.max(axis=1, keepdims=True), found.max(axis=1, keepdims=True)
+    assert (np.abs(found - (behind + top)) <= LOG_SOFTMAX_ERROR * np.abs(behind + top)).all()
+    assert ((top <= 0) & (top >= -1 - np.log(5))).all()
 
 
 def test_radii_cover_products_of_variables(tmp_path):

@@ -1,6 +1,7 @@
 """Verdicts in float32, above all where they differ from those over the reals."""
 
 import json
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from command_files import DIFFERENCE, cli, property_text, write_chain, write_property, write_standard
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx_graphs import Graph
+from onnx_graphs import Graph, session
 
 import preshrunk
 from preshrunk.analysis.float32 import in_float32
@@ -141,15 +142,24 @@ def test_softmax_ties_and_underflows(logits, unsafe, verdict, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "unsafe", ["(>= Y_0 Y_1)", "(> Y_2 Y_0)", "(>= Y_0 (* 2 Y_1))", "(<= Y_1 0)", "(>= Y_0 1)"]
+    ("operator", "unsafe"),
+    [
+        *(
+            ("Softmax", u)
+            for u in ("(>= Y_0 Y_1)", "(> Y_2 Y_0)", "(>= Y_0 (* 2 Y_1))", "(<= Y_1 0)", "(>= Y_0 1)")
+        ),
+        *(("LogSoftmax", u) for u in ("(>= Y_0 Y_1)", "(>= (- Y_2 Y_0) 17)", "(>= (* 2 Y_0) (+ Y_1 Y_2))")),
+    ],
 )
-def test_every_unsafe_softmax_is_unsafe_on_the_logits(unsafe, tmp_path):
+def test_every_unsafe_softmax_is_unsafe_on_the_logits(operator, unsafe):
     g, rng = Graph(x=["n", 3]), np.random.default_rng(0)
-    logits = rng.choice([0, np.log(2), 17, 88, -104], (300, 3)) + rng.choice([0, 3e-8, -1e-7], (300, 3))
+    logits = rng.choice([0, np.log(2), 17, 88, -104, 1e9], (600, 3)) + rng.choice([0, 3e-8, -1e-7], (600, 3))
     logits = logits.astype(np.float32)
-    outputs = load_network(g.save(tmp_path, g.Softmax("x"))).run(logits)
+    (outputs,) = session(g.model(getattr(g, operator)("x")).SerializeToString()).run(None, {"x": logits})
+    network = Network.dense([np.eye(3)], [np.zeros(3)])
+    network = replace(network, softmax=((0, 1, 2),), log_softmax=operator == "LogSoftmax")
     query = parse_query(property_text(unsafe, [(0, 1)], 3), "p")
-    restated = on_logits(query, [(0, 1, 2)], "float32").cases[0].unsafe
+    restated = on_logits(query, network, "float32").cases[0].unsafe
     exact = np.vectorize(lambda value: Fraction(float(value)), otypes=[object])
     pairs = zip(exact(logits), exact(outputs), strict=True)
     violating = [z for z, y in pairs if query.cases[0].unsafe.holds([], y)]

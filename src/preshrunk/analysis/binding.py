@@ -150,7 +150,7 @@ def bind(
         if arithmetic != "real" and (_declared_arithmetic(query, networks, arithmetic) == "float32"):
             return _bind_float32(query, sources)
         joined = side_by_side(networks)
-        return Problem(replace(joined, softmax=()), on_logits(query, joined.softmax), query, sources)
+        return Problem(replace(joined, softmax=()), on_logits(query, joined), query, sources)
     except InputError as error:
         raise InputError(error.cause, error.path or place) from None
 
@@ -158,7 +158,7 @@ def bind(
 def _bind_float32(stated: Query, sources: Sequence[Runnable]) -> Problem:
     files = tuple(source if isinstance(source, NetworkFile) else as_file(source) for source in sources)
     joined = side_by_side([file.in_float32.network for file in files])
-    query, remarks = in_float32(on_logits(stated, joined.softmax, "float32"), joined.inputs)
+    query, remarks = in_float32(on_logits(stated, joined, "float32"), joined.inputs)
     shares = np.split(largest_inputs(query), np.cumsum([file.network.input_size for file in files])[:-1])
     overflow = any(file.in_float32.may_overflow(own) for file, own in zip(files, shares, strict=True))
     return Problem(replace(joined, softmax=()), query, stated, files, "float32", overflow, remarks)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Sparse
 from preshrunk.model.network import Layer, Network, Term
 
@@ -13,6 +14,9 @@ def side_by_side(networks: Sequence[Network]) -> Network:
     """The network whose inputs are all of theirs, joined in order, and whose outputs are too."""
     if len(networks) == 1:
         return networks[0]
+    are_logarithms = {network.log_softmax for network in networks if network.softmax}
+    if len(are_logarithms) > 1:
+        raise InputError("one network ends in Softmax and another in LogSoftmax. Export them alike.")
     input_size = sum(network.input_size for network in networks)
     output_size = sum(network.output_size for network in networks)
     layers: list[Layer] = []
@@ -34,4 +38,5 @@ def side_by_side(networks: Sequence[Network]) -> Network:
         tuple(tensor for network in networks for tensor in network.inputs),
         tuple(tensor for network in networks for tensor in network.outputs),
         tuple(softmax),
+        any(are_logarithms),
     )

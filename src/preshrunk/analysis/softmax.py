@@ -1,6 +1,6 @@
-"""A property on the outputs of a final Softmax, restated on the logits."""
+"""A property on the outputs of a final Softmax or LogSoftmax, restated on the logits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context
 from fractions import Fraction
@@ -8,27 +8,34 @@ from functools import lru_cache
 
 from preshrunk.model.arithmetic import (
     FLOAT32_ROUNDOFF,
+    LOG_SOFTMAX_ERROR,
     SOFTMAX_ABSOLUTE_ERROR,
     SOFTMAX_RELATIVE_ERROR,
     Arithmetic,
 )
 from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
 from preshrunk.model.query import And, Case, Constraint, Formula, Or, Query, all_of, any_of, disjuncts
 
 Group = tuple[int, ...]
 
 _UPWARD = Context(prec=100, rounding=ROUND_CEILING)
+# The rounding of a LogSoftmax is bounded for outputs whose logit trails no other by more than this.
+_FURTHEST_BEHIND = 128
 
 
-def on_logits(query: Query, groups: Sequence[Group], arithmetic: Arithmetic = "real") -> Query:
-    """The query with each group's outputs taken before their Softmax.
+def on_logits(query: Query, network: Network, arithmetic: Arithmetic = "real") -> Query:
+    """The query with the network's outputs taken before their Softmax.
 
     Over the reals it means the same. In float32 it is met wherever a runtime's Softmax may meet the original.
     """
-    if not groups:
+    group_of = {output: group for group in getattr(network, "softmax", network) for output in group}
+    if not group_of:
         return query
-    group_of = {output: group for group in groups for output in group}
-    restate = _constraint if arithmetic == "real" else _rounded_constraint
+    if getattr(network, "log_softmax", False):
+        restate = _log_constraint if arithmetic == "real" else _rounded_log_constraint
+    else:
+        restate = _constraint if arithmetic == "real" else _rounded_constraint
     cases = (Case(case.box, _formula(case.unsafe, group_of, restate)) for case in query.cases)
     return replace(query, cases=tuple(cases))
 
@@ -88,18 +95,44 @@ def _rounded_constraint(constraint: Constraint, group: Group) -> Formula:
     if heaviest is None:
         return Or(()) if any(weights.values()) else And(())
     shares = dict.fromkeys(debts, error / len(group)) | {heaviest: 1 - error if len(debts) > 1 else 1}
-    return all_of(
-        [
-            any_of([_ratio_at_most(i, k, debt / (shares[k] * weight)) for k, debt in debts.items()])
-            for i, weight in weights.items()
-            if weight > 0
-        ]
+
+    def is_outweighed(i: int) -> Formula:
+        ratios = {k: debt / (shares[k] * weights[i]) for k, debt in debts.items()}
+        return any_of([_lead_at_most(i, k, _log_rounded_up(ratio)) for k, ratio in ratios.items()])
+
+    return all_of([is_outweighed(i) for i, weight in weights.items() if weight > 0])
+
+
+def _log_constraint(constraint: Constraint, group: Group) -> Formula:
+    """The outputs are the logits less one number, which cancels where the coefficients sum to 0."""
+    coefficients = dict(constraint.outputs)
+    if coefficients.keys() <= set(group) and not sum(coefficients.values()):
+        return constraint
+    outputs = ", ".join(str(output) for output in coefficients)
+    raise InputError(
+        f"a condition on output {outputs} is about the values of a final LogSoftmax. Only differences "
+        "between its outputs can be proved, such as (>= Y_0 Y_1) or (>= (- Y_0 Y_1) 2). To bound the logits, "
+        "export the network without its LogSoftmax."
     )
 
 
-def _ratio_at_most(i: int, k: int, ratio: Fraction) -> Constraint:
-    """exp(z_i) <= ratio * exp(z_k)."""
-    return Constraint((), tuple(sorted([(i, Fraction(1)), (k, Fraction(-1))])), _log_rounded_up(ratio))
+def _rounded_log_constraint(constraint: Constraint, group: Group) -> Formula:
+    """Output i errs in proportion to its size, which is that of the pivot's output plus z_pivot - z_i."""
+    _log_constraint(constraint, group)  # refuses what it would over the reals
+    coefficients, error = dict(constraint.outputs), Fraction(LOG_SOFTMAX_ERROR)
+    pivot, total = max(coefficients, key=coefficients.__getitem__), sum(map(abs, coefficients.values()))
+    weights = {i: c + error * abs(c) for i, c in coefficients.items()}
+    weights[pivot] -= error * total
+    largest_output = _FURTHEST_BEHIND + len(group).bit_length() + 1  # the rest exceeds 1 + log n
+    slack = total * (error * largest_output + Fraction(SOFTMAX_ABSOLUTE_ERROR))
+    near = replace(constraint, outputs=tuple(weights.items()), bound=constraint.bound + slack)
+    far = [_lead_at_most(pivot, k, Fraction(-_FURTHEST_BEHIND)) for k in group if k != pivot]
+    return any_of([near, *far])
+
+
+def _lead_at_most(i: int, k: int, lead: Fraction) -> Constraint:
+    """z_i - z_k <= lead."""
+    return Constraint((), tuple(sorted([(i, Fraction(1)), (k, Fraction(-1))])), lead)
 
 
 @lru_cache(maxsize=64)

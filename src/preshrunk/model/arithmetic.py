@@ -22,6 +22,8 @@ LIBRARY_ERROR = 2.0**-20
 SOFTMAX_RELATIVE_ERROR = 2.0**-16
 """Of each output, apart from the rounding of the sum of the powers."""
 SOFTMAX_ABSOLUTE_ERROR = 2.0**-120
+LOG_SOFTMAX_ERROR = 2.0**-22
+"""An output is its logit less a number that all share. This is the relative error of that difference."""
 
 
 @dataclass(frozen=True, eq=False)
