@@ -24,6 +24,10 @@ def plant_with(equation):
     return f'{HEAD}[next]\nx = "{equation}"\nv = "v"\n'
 
 
+def network_of(equations):
+    return equations.step.network(state=2, control=1)
+
+
 def expressions():
     """Text that Python reads the same way, once ^ is **."""
     leaves = st.sampled_from(["x", "v", "u", "pi", "0.1", "2", "1.5e-1", ".5"])
@@ -52,8 +56,8 @@ def test_an_equation_means_what_python_makes_of_it(text):
     functions = vars(math) | {"clip": lambda value, low, high: min(max(value, low), high)}
     wanted = [eval(text.replace("^", "**"), functions | {"x": x, "v": v, "u": u}) for x, v, u in POINTS]
     equations = parse_equations(plant_with(text))
-    assert equations.run(POINTS)[:, 0] == pytest.approx(wanted, rel=1e-9, abs=1e-9)
-    assert equations.network()(POINTS)[:, 0] == pytest.approx(wanted, rel=1e-7, abs=1e-7)
+    assert equations.step.run(POINTS)[:, 0] == pytest.approx(wanted, rel=1e-9, abs=1e-9)
+    assert network_of(equations)(POINTS)[:, 0] == pytest.approx(wanted, rel=1e-7, abs=1e-7)
 
 
 def test_euler_substeps_hold_the_control_and_share_its_clip():
@@ -65,26 +69,26 @@ def test_euler_substeps_hold_the_control_and_share_its_clip():
     for _ in range(3):
         x, v = x + 0.1 * v, v + 0.1 * (np.sin(x) + u.clip(-1, 1) - 2.5 * v)
     equations = parse_equations(text)
-    network = equations.network()
+    network = network_of(equations)
     assert network(POINTS) == pytest.approx(np.column_stack([x, v]))
-    assert equations.run(POINTS) == pytest.approx(np.column_stack([x, v]))
+    assert equations.step.run(POINTS) == pytest.approx(np.column_stack([x, v]))
     kinds = [type(layer.activation) for layer in network.layers if layer.activation != Identity()]
     assert sorted(kind.__name__ for kind in kinds) == [Clip.__name__, *[Sin.__name__] * 3]
 
 
 def test_radii_cover_the_exact_decimals():
     text = f'{HEAD}[definitions]\nk = 0.7\n[next]\nx = "k * 0.1 * x / 3 + 0.3"\nv = "v"'
-    (layer,) = parse_equations(text).network().layers
+    (layer,) = network_of(parse_equations(text)).layers
     (term,) = layer.terms
     assert 0 < abs(Fraction(term.map.weight[0, 0]) - Fraction(7, 300)) <= term.map.radius[0, 0] < 1e-15
     assert 0 < abs(Fraction(layer.bias[0]) - Fraction(3, 10)) <= layer.bias_radius[0] < 1e-15
-    cosine = parse_equations(plant_with("cos(x)")).network().layers[0]
+    cosine = network_of(parse_equations(plant_with("cos(x)"))).layers[0]
     half_pi = Fraction("1.57079632679489661923132169163975")
     assert abs(Fraction(cosine.bias[0]) - half_pi) <= cosine.bias_radius[0] < 1e-15
 
 
 def test_the_factors_of_a_product_are_balanced():
-    network = parse_equations(plant_with("(1e-6 * x) * (1e6 * v)")).network()
+    network = network_of(parse_equations(plant_with("(1e-6 * x) * (1e6 * v)")))
     weights = network.layers[0].terms[0].map.weight[0]
     assert 1 / 4 <= abs(weights[0] / weights[1]) <= 4
 
@@ -118,6 +122,9 @@ def test_the_factors_of_a_product_are_balanced():
         ("substeps = 2\n" + DRIFT, "but this file gives [next]"),
         ("substep = 2\n" + DRIFT, "unknown key 'substep'"),
         ("version = 2\n" + DRIFT, "version 2 is unknown"),
+        ('observations = "x"\n' + DRIFT, "observations must list"),
+        ('observations = ["x", "x - w"]\n' + DRIFT, "observations[1], column 5: unknown name 'w'"),
+        ('observations = ["k"]\n' + DRIFT + '[definitions]\nk = "2 * u"', "'k' is not known until"),
         (HEAD, "either a [next] or a [derivatives]"),
     ],
     ids=lambda value: value[-20:],
@@ -132,7 +139,7 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
 def test_a_file_as_people_save_it_means_the_same(tmp_path):
     saved = "\ufeff# θ\n" + DRIFT.replace("x", "θ").replace("neθt", "next").replace("θ =", '"θ" =')
     (tmp_path / "plant.toml").write_bytes(saved.replace("v + u", "v − −1·u").replace("\n", "\r\n").encode())
-    assert (load_plant(tmp_path / "plant.toml").run(POINTS) == parse_equations(DRIFT).run(POINTS)).all()
+    assert (load_plant(tmp_path / "plant.toml").run(POINTS) == parse_equations(DRIFT).step.run(POINTS)).all()
 
 
 def test_onnx_curves_are_imported_and_written_as_onnxruntime_runs_them(tmp_path):

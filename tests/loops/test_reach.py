@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from loop_files import DRIFT, write_controller, write_plant
 from onnx_graphs import Graph
 
-from preshrunk import InputError, Network, Verdict, reach
+from preshrunk import InputError, Network, Verdict, check, reach
 from preshrunk.formats.vnnlib import parse_query
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lane_keeping"
@@ -88,6 +88,22 @@ def test_an_onnx_plant_gives_what_its_equations_give(ask, tmp_path, inputs):
     plant = graph.save(tmp_path, graph.MatMul(both, [[1.0, 0], [1, 1], [0, 1]]))
     assert ask("(>= Y_0 2.88)", plant=plant).verdict is Verdict.UNSAT
     assert ask("(>= Y_0 2.87)", plant=plant).trajectory.unsafe_step == 4
+
+
+def test_a_controller_reads_the_observations(tmp_path):
+    """It gives (first - second) / 2 + third - 3 = -v / 2, so the runs are those of the other tests."""
+    text = f'observations = ["x", "ahead", 3]\n{DRIFT}[definitions]\nahead = "x + v"\npush = "2 * u"'
+    controller = write_chain(tmp_path / "controller.onnx", [[[0.5, -0.5, 1]]], [[-3]])
+    loop, certificate = {"plant": write_plant(tmp_path, text), "steps": 4}, tmp_path / "p.cert"
+    for bound, verdict in ((2.88, "unsat"), (2.87, "sat")):
+        spec = write_property(tmp_path / "spec.vnnlib", f"(>= Y_0 {bound})")
+        result = reach(controller, spec, certificate=certificate, **loop)
+        assert result.verdict == verdict
+        assert result.sets[-1].upper == pytest.approx([2.875, 1 / 16], rel=2e-3)
+        assert check(controller, spec, certificate, **loop)
+    assert result.trajectory.controls[0] == pytest.approx((-result.counterexample.inputs[1] / 2,), abs=1e-6)
+    with pytest.raises(InputError, match=r"takes 2 input\(s\), but .*plant.toml lists 3 observation"):
+        reach(write_controller(tmp_path), spec, **loop)
 
 
 @settings(max_examples=15)

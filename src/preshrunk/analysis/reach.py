@@ -14,7 +14,7 @@ from preshrunk.formats.plants import EquationsFile
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
-from preshrunk.model.loop import Horizon, Places, close_loop
+from preshrunk.model.loop import Horizon, Places, behind, close_loop
 from preshrunk.model.network import Network
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Verdict
@@ -54,12 +54,22 @@ class Loop:
         plant = network_of(self.plant)
         return tuple(f"u_{index}" for index in range(plant.input_size - plant.output_size))
 
+    @property
+    def sensor(self) -> Network | None:
+        """From the state to what the controller reads, unless that is the state itself."""
+        return self.plant.sensor if isinstance(self.plant, EquationsFile) else None
+
+    def observe(self, states: Floats) -> Floats:
+        """What the controller reads at each of these rows."""
+        sensor = self.plant.equations.sensor if isinstance(self.plant, EquationsFile) else None
+        return sensor.run(states) if sensor else states
+
     def simulate(self, controller: Runnable, starts: ArrayLike) -> tuple[Floats, Floats]:
         """States as [run, step from 0, state], and controls likewise, with each file run step by step."""
         states, controls = [np.array(starts, np.float64, ndmin=2)], []
         with np.errstate(all="ignore"):  # a run that diverges ends in NaN, which is never a counterexample
             for _ in range(self.horizon.steps):
-                controls.append(run_on(controller, states[-1]))
+                controls.append(run_on(controller, self.observe(states[-1])))
                 states.append(run_on(self.plant, np.hstack([states[-1], controls[-1]])))
         return np.stack(states, axis=1), np.stack(controls, axis=1)
 
@@ -73,13 +83,19 @@ class Loop:
     ) -> "LoopProblem":
         """`place` is the file of `spec`."""
         _require_real(spec, arithmetic, place)
-        sources = controller, self.plant
-        paths = [source.path if isinstance(source, NetworkFile) else None for source in sources] + [place]
-        places = Places(*(str(path or name) for path, name in zip(paths, Places(), strict=True)))
-        network, query = close_loop(
-            network_of(controller), network_of(self.plant), spec, self.horizon, places
+        places = Places(
+            _name_of(controller, "the controller"),
+            _name_of(self.plant, "the plant"),
+            str(place or "the property"),
         )
-        return LoopProblem(network, query, spec, sources, remarks=tuple(self._remarks()), loop=self)
+        policy = (
+            behind(self.sensor, network_of(controller), places) if self.sensor else network_of(controller)
+        )
+        network, query = close_loop(policy, network_of(self.plant), spec, self.horizon, places)
+        remarks = tuple(self._remarks())
+        return LoopProblem(
+            network, query, spec, (controller, self.plant), remarks=remarks, loop=self, policy=policy
+        )
 
     def _remarks(self) -> Iterator[str]:
         """What a verdict is about, and what it is not."""
@@ -102,6 +118,8 @@ class LoopProblem(Problem):
     """`network` and `query` are about the states at all of the window's steps, and `stated` is about one."""
 
     loop: Loop
+    policy: Network
+    """From the state to the control: the controller, behind any sensor."""
 
     @property
     def controller(self) -> Runnable:
@@ -142,6 +160,10 @@ class LoopProblem(Problem):
         standstill = Network.dense([np.eye(size)], [np.zeros(size)])
         found = solve(standstill, self.stated, threads=1, max_branches=_BRANCHES_AT_THE_START)
         return {Verdict.SAT: True, Verdict.UNSAT: False}.get(found.verdict)
+
+
+def _name_of(source: Runnable, otherwise: str) -> str:
+    return str(source.path) if isinstance(source, NetworkFile) else otherwise
 
 
 def _require_real(spec: Query, arithmetic: Arithmetic | None, place: PathLike | None) -> None:

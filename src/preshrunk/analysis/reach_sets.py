@@ -9,8 +9,8 @@ import numpy as np
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.extremes import extremes
-from preshrunk.analysis.points import spread_over
 from preshrunk.analysis.reach import LoopProblem
+from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
@@ -54,7 +54,6 @@ def proved_sets(
     progress: Progress = quiet,
 ) -> tuple[StepSet, ...]:
     """A box for each step from 1 on. Each is proved from the start, so no step inherits another's slack."""
-    controller, plant = map(network_of, problem.sources)
     boxes = list(dict.fromkeys(case.box for case in problem.stated.cases))
     steps, deadline = problem.loop.horizon.steps, Deadline(timeout)
     groups = [group.tolist() for group in np.array_split(np.arange(1, steps + 1), min(steps, _GROUPS))]
@@ -62,7 +61,9 @@ def proved_sets(
     for done, group in enumerate(groups):
         progress(f"Bounding the states up to step {group[-1]}", done / len(groups))
         seconds = deadline.left / (len(groups) - done)
-        ends = _ends(unroll(controller, plant, group), boxes, seconds, threads, seed)
+        ends = _ends(
+            unroll(problem.policy, network_of(problem.loop.plant), group), boxes, seconds, threads, seed
+        )
         for step, table in zip(group, ends.reshape(len(group), -1, 4), strict=True):
             sets.append(StepSet(step, *map(tuple, table.T.tolist())))
     return tuple(sets)

@@ -9,6 +9,7 @@ from preshrunk.formats.equations import Equations, parse_equations
 from preshrunk.formats.files import PathLike, decode_text, read_bytes, suffix_of
 from preshrunk.formats.networks import NetworkFile, load_network
 from preshrunk.model.errors import InputError, about
+from preshrunk.model.network import Network
 
 MAX_EQUATION_BYTES = 2**20
 
@@ -18,6 +19,7 @@ class EquationsFile(NetworkFile):
     """A plant that is given as equations. `run` evaluates them as they are written, in float64."""
 
     equations: Equations
+    sensor: Network | None
 
 
 def load_plant(path: PathLike) -> NetworkFile:
@@ -29,9 +31,13 @@ def load_plant(path: PathLike) -> NetworkFile:
     content = read_bytes(path, MAX_EQUATION_BYTES)
     with about(path):
         equations = parse_equations(decode_text(content))
-        network = equations.network()
-    digest = hashlib.sha256(content).hexdigest()
-    return EquationsFile(Path(path), digest, network, (), equations.run, _no_float32, equations=equations)
+        states, controls = len(equations.states), len(equations.controls)
+        network = equations.step.network(state=states, control=controls)
+        sensor = equations.sensor and equations.sensor.network(state=states)
+    digest, run = hashlib.sha256(content).hexdigest(), equations.step.run
+    return EquationsFile(
+        Path(path), digest, network, (), run, _no_float32, equations=equations, sensor=sensor
+    )
 
 
 def _no_float32() -> NoReturn:

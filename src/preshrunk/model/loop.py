@@ -56,20 +56,20 @@ class Horizon:
 class Places(NamedTuple):
     """What errors call the three parts."""
 
-    controller: str = "the controller"
-    plant: str = "the plant"
-    query: str = "the property"
+    controller: str
+    plant: str
+    query: str
 
 
 def close_loop(
-    controller: Network, plant: Network, query: Query, horizon: Horizon, places: Places | None = None
+    controller: Network, plant: Network, query: Query, horizon: Horizon, places: Places
 ) -> tuple[Network, Query]:
     """The network and query that are `sat` exactly if the loop reaches an unsafe state within the window.
 
     `plant` maps the state, followed by the control, to the next state. In `query`, X is the starting state
     and Y is a state. The network's outputs are the states at the window's steps, one after another.
     """
-    _check_fit(controller, plant, query, places or Places())
+    _check_fit(controller, plant, query, places)
     if horizon.steps * (len(controller.layers) + len(plant.layers)) > MAX_LAYERS:
         raise InputError(
             f"the unrolled loop is past the limit of {MAX_LAYERS:,} layers. Use fewer steps or substeps."
@@ -79,6 +79,20 @@ def close_loop(
     offsets = range(0, network.output_size, size)
     cases = tuple(Case(case.box, _at_any(case.unsafe, offsets)) for case in query.cases)
     return network, Query(size, network.output_size, cases)
+
+
+def behind(sensor: Network, controller: Network, places: Places) -> Network:
+    """The controller as a function of the state, of which it reads what the sensor gives."""
+    if controller.input_size != sensor.output_size:
+        raise InputError(
+            f"the controller takes {controller.input_size} input(s), but {places.plant} lists "
+            f"{sensor.output_size} observation(s).",
+            places.controller,
+        )
+    layers = list(sensor.layers)
+    _append(layers, controller, len(layers))
+    state = Tensor("state", ("batch", sensor.input_size), controller.dtype)
+    return replace(controller, layers=tuple(layers), inputs=(state,))
 
 
 def unroll(controller: Network, plant: Network, steps: Sequence[int]) -> Network:
@@ -115,7 +129,7 @@ def _check_fit(controller: Network, plant: Network, query: Query, places: Places
     if controller.input_size != size:
         raise InputError(
             f"the controller takes {controller.input_size} input(s), but the state of {places.plant} has "
-            f"size {size}. The controller must take the whole state.",
+            f"size {size}. A plant's equations can say what it reads, with `observations`.",
             places.controller,
         )
     if [tensor.size for tensor in plant.inputs] not in ([size, controls], [size + controls]):

@@ -33,6 +33,10 @@ def parse_expression(text: str, key: str, names: Mapping[str, int], program: Pro
     return _Parser(text, key, names, program).whole()
 
 
+def names_in(text: str) -> set[str]:
+    return set(filter(NAME.fullmatch, _TOKEN.findall(text)))
+
+
 class _Parser:
     def __init__(self, text: str, key: str, names: Mapping[str, int], program: Program) -> None:
         found = [_Token(_SPELLINGS.get(m[0], m[0]), m.start() + 1) for m in _TOKEN.finditer(text)]

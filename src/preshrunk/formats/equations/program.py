@@ -16,7 +16,7 @@ from preshrunk.formats.onnx.values import Real, Variable
 from preshrunk.model.activations import Tanh
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Layer
+from preshrunk.model.network import Network, Tensor
 
 MAX_OPERATIONS = 20_000
 
@@ -82,26 +82,40 @@ class Program:
     def call(self, name: str, *operands: int, place: str) -> int:
         return self.enter(Call(name, operands, place))
 
-    def run(self, results: Sequence[int], inputs: Floats) -> Floats:
-        """These entries in float64, as [batch, results]. It goes by the equations, and not by the network."""
+    def function(self, results: Sequence[int]) -> "Function":
+        return Function(self.inputs, tuple(self._entries), tuple(results))
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """From a program's inputs to some of its entries."""
+
+    inputs: int
+    entries: tuple[Fraction | Call, ...]
+    results: tuple[int, ...]
+
+    def run(self, inputs: Floats) -> Floats:
+        """In float64, as [batch, results]. It goes by the equations, and not by the network."""
         known: list[Floats | float] = list(inputs.T)
         with np.errstate(all="ignore"):
-            for entry in self._entries:
+            for entry in self.entries:
                 if isinstance(entry, Call):
                     known.append(OPERATIONS[entry.name].on_floats(*(known[i] for i in entry.operands)))
                 else:
                     known.append(float(entry))
-        return np.column_stack([np.broadcast_to(known[index], len(inputs)) for index in results])
+        return np.column_stack([np.broadcast_to(known[index], len(inputs)) for index in self.results])
 
-    def layers(self, results: Sequence[int]) -> tuple[Layer, ...]:
-        """Layers that give these entries. Their radii cover the rounding of every constant."""
+    def network(self, **inputs: int) -> Network:
+        """Its inputs have these names and sizes. Its radii cover the rounding of every constant."""
         source = Source(self.inputs)
         known: list[Real] = [Variable(source.read(), np.array([index])) for index in range(self.inputs)]
         with np.errstate(all="ignore"):  # overflow is looked for in each result
-            for entry in self._entries:
+            for entry in self.entries:
                 known.append(_real(entry, known) if isinstance(entry, Call) else Ball.around(entry))
-            parts = [values.reshaped(known[index], [1]) for index in results]
-            return layers_of(values.as_variable(values.concatenate(parts, 0)).flat(), source)
+            parts = [values.reshaped(known[index], [1]) for index in self.results]
+            layers = layers_of(values.as_variable(values.concatenate(parts, 0)).flat(), source)
+        tensors = tuple(Tensor(name, ("batch", size), "float64") for name, size in inputs.items())
+        return Network(layers, tensors, (Tensor("results", ("batch", len(self.results)), "float64"),))
 
 
 def _real(call: Call, known: Sequence[Real]) -> Real:

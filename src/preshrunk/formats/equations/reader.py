@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from preshrunk.formats.equations.expressions import FUNCTIONS, NAME, parse_expression
-from preshrunk.formats.equations.program import Program
+from preshrunk.formats.equations.expressions import FUNCTIONS, NAME, names_in, parse_expression
+from preshrunk.formats.equations.program import Function, Program
 from preshrunk.formats.vnnlib.numbers import parse_number
 from preshrunk.formats.vnnlib.syntax import Malformed
-from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network, Tensor
 
 FORMAT_VERSION = 1
 MAX_SUBSTEPS = 1000
 MAX_VARIABLES = 256
 
-_SETTINGS = ("version", "states", "controls", "period", "substeps")
+_SETTINGS = ("version", "states", "controls", "observations", "period", "substeps")
 _TABLES = ("definitions", "next", "derivatives")
 
 
@@ -30,19 +28,10 @@ class Equations:
     controls: tuple[str, ...]
     period: Fraction | None
     substeps: int | None
-    _program: Program
-    _results: tuple[int, ...]
-
-    def run(self, inputs: Floats) -> Floats:
-        """From rows of state and control to the next states, in float64."""
-        return self._program.run(self._results, inputs)
-
-    def network(self) -> Network:
-        def tensor(name: str, entries: Sequence[str]) -> Tensor:
-            return Tensor(name, ("batch", len(entries)), "float64")
-
-        inputs = tensor("state", self.states), tensor("control", self.controls)
-        return Network(self._program.layers(self._results), inputs, (tensor("next_state", self.states),))
+    step: Function
+    """From the state and the control to the next state."""
+    sensor: Function | None
+    """From the state to what the controller reads, unless that is the state itself."""
 
 
 def parse_equations(text: str) -> Equations:
@@ -71,7 +60,30 @@ def parse_equations(text: str) -> Equations:
             state = [program.call("+", *pair, place=kind) for pair in zip(state, moves, strict=True)]
     else:
         state = right_sides(state)
-    return Equations(states, controls, period, substeps, program, tuple(state))
+    observations = document.get("observations")
+    sensor = None if observations is None else _sensor(observations, states, controls, definitions)
+    return Equations(states, controls, period, substeps, program.function(state), sensor)
+
+
+def _sensor(
+    observations: object, states: Sequence[str], controls: Sequence[str], definitions: Mapping[str, str]
+) -> Function:
+    if not (isinstance(observations, list) and 0 < len(observations) <= MAX_VARIABLES):
+        example = 'observations = ["x", "x - y", 1.4]'
+        raise InputError(f"observations must list the controller's 1 to {MAX_VARIABLES} inputs: {example}.")
+    program, names = Program(len(states)), {name: index for index, name in enumerate(states)}
+    steered, results = set(controls), []
+    for name, source in definitions.items():
+        if steered & names_in(source):
+            steered.add(name)
+        else:
+            names[name] = parse_expression(source, f"definitions.{name}", names, program)
+    for number, value in enumerate(observations):
+        source = _source(value, key := f"observations[{number}]")
+        if early := steered & names_in(source):
+            raise InputError(f"{key}: {min(early)!r} is not known until the controller has acted.")
+        results.append(parse_expression(source, key, names, program))
+    return program.function(results)
 
 
 def _document(text: str) -> dict[str, Any]:
@@ -85,8 +97,8 @@ def _document(text: str) -> dict[str, Any]:
         raise InputError(f"this is not valid TOML: {error}. {advice}") from None
     if "version" in document and _number(document, "version") != FORMAT_VERSION:
         raise InputError(f"version {document['version']} is unknown. This release reads {FORMAT_VERSION}.")
-    for key in document.keys() - {*_SETTINGS, *_TABLES}:
-        raise InputError(f"unknown key {key!r}. The keys are {', '.join(_SETTINGS + _TABLES)}.")
+    if unknown := document.keys() - {*_SETTINGS, *_TABLES}:
+        raise InputError(f"unknown key {min(unknown)!r}. The keys are {', '.join(_SETTINGS + _TABLES)}.")
     return document
 
 
@@ -113,10 +125,13 @@ def _table(document: Mapping[str, Any], key: str) -> dict[str, str]:
     table = document.get(key, {})
     if not isinstance(table, dict):
         raise InputError(f"{key} must be a table, headed [{key}].")
-    for name, value in table.items():
-        if type(value) not in (str, int):
-            raise InputError(f"{key}.{name} must be a number, or an equation in quotes.")
-    return {name: str(value) for name, value in table.items()}
+    return {name: _source(value, f"{key}.{name}") for name, value in table.items()}
+
+
+def _source(value: object, key: str) -> str:
+    if type(value) not in (str, int):
+        raise InputError(f"{key} must be a number, or an equation in quotes.")
+    return str(value)
 
 
 def _equations(document: Mapping[str, Any], kind: str, states: Sequence[str]) -> dict[str, str]:
