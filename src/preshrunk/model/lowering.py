@@ -100,7 +100,10 @@ def _lower_activation(builder: Rows, activation: Activation, z: Indices) -> Indi
         case MaxPool(window):
             images = z.reshape(-1, window.input_positions)
             taps = -np.sort(-window.taps, axis=1)  # the padding comes last
-            return _largest(builder, np.where(taps < 0, -1, images[:, taps]).reshape(-1, taps.shape[1]))
+            largest = _largest(builder, np.where(taps < 0, -1, images[:, taps]).reshape(-1, taps.shape[1]))
+            # Windows with one tap may share it, and then a row could read that variable twice.
+            is_shared = len(np.unique(largest)) < len(largest)
+            return builder.add(IDENTITY, [diagonal(largest)]) if is_shared else largest
     raise TypeError(f"there is no rule for {activation}")
 
 
