@@ -4,6 +4,7 @@ import gzip
 import io
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from preshrunk.formats.instances import read_instances
 from preshrunk.formats.samples import read_samples
 from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network, Tensor
 
 INPUTS, LABELS = [[0.5, -1.25], [2, 0.001]], [1, 0]
 
@@ -23,6 +25,10 @@ def saved(tmp_path):
         return tmp_path / "file"
 
     return save
+
+
+def taking(inputs, outputs=2):
+    return Network.dense([np.zeros((outputs, inputs))], [np.zeros(outputs)])
 
 
 def dumped(save, *arrays, **named):
@@ -45,6 +51,9 @@ def dumped(save, *arrays, **named):
         ("Samples, with labels, 2 of them\na,b,label\n0.5,-1.25,1\n2,0.001,0\n", LABELS),
         ("id|a|b|class\nfirst|0.5|-1.25|1\nsecond|2|0.001|0\n", LABELS),
         ("X_1,X_0\n−1.25,0.5\n0.001,2\n", None),
+        ("Two runs, of a, pump\ntime,x2,Y_0,x1\n9:00,-1.25,7,0.5\n9:05,0.001,7,2\n", None),
+        ("Runs, of a pump\nX_1,X_0\nm/s,m\n-1.25,0.5\n0.001,2\n", None),
+        (dumped(np.savez, x=INPUTS, y=[[0.3, 1], [2, 1]]), None),
         (gzip.compress(b"0.5,-1.25\n2,1e-3"), None),
         (dumped(np.save, np.asfortranarray(INPUTS).reshape(2, 1, 2)), None),
         (dumped(np.savez, INPUTS), None),
@@ -54,9 +63,29 @@ def dumped(save, *arrays, **named):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_samples_as_people_save_them(saved, content, labels):
-    samples = read_samples(saved(content), 2)
+    samples = read_samples(saved(content), taking(2))
     assert samples.inputs.tolist() == INPUTS
     assert labels == (None if samples.labels is None else samples.labels.tolist())
+
+
+def test_columns_that_are_named_after_the_inputs_go_by_name(saved):
+    network = replace(taking(2), inputs=(Tensor("speed", ("n", 1)), Tensor("Y", ("n", 1))))
+    samples = read_samples(saved("y,note,Speed\n-1.25,ok,0.5\n0.001,ok,2"), network)
+    assert (samples.inputs.tolist(), samples.labels) == (INPUTS, None)
+
+
+def test_the_targets_of_a_single_output_are_not_labels(saved):
+    samples = read_samples(saved("a,b,target\n0.5,-1.25,0.7\n2,0.001,-3"), taking(2, outputs=1))
+    assert (samples.inputs.tolist(), samples.labels) == (INPUTS, None)
+
+
+@pytest.mark.parametrize("samples", [(), (1,), (5,)])
+def test_channels_last_are_not_flattened_for_a_network_that_has_them_first(saved, samples):
+    network = replace(taking(48), inputs=(Tensor("image", ("n", 3, 4, 4)),))
+    images = np.random.default_rng(0).random((*samples, 3, 4, 4))
+    assert np.array_equal(read_samples(saved(dumped(np.save, images)), network).inputs.ravel(), images.ravel())
+    with pytest.raises(InputError, match=re.escape("axes [4, 4, 3], but the network takes [3, 4, 4]")):
+        read_samples(saved(dumped(np.save, np.moveaxis(images, -3, -1))), network)
 
 
 def test_random_tables_read_back_exactly(saved):
@@ -66,7 +95,7 @@ def test_random_tables_read_back_exactly(saved):
         separator = rng.choice(list(",;\t| "))
         header = [[f"input_{n}" for n in range(values.shape[1])]] * rng.integers(2)
         text = "\n".join(separator.join(map(str, row)) for row in header + values.tolist())
-        assert (read_samples(saved(text), values.shape[1]).inputs == values).all()
+        assert (read_samples(saved(text), taking(values.shape[1])).inputs == values).all()
 
 
 @pytest.mark.parametrize(
@@ -78,7 +107,10 @@ def test_random_tables_read_back_exactly(saved):
         ("1,2\n1_0,4", 2, "'1_0' in column 1"),
         ("1,2\n,4", 2, "column 1 is empty"),
         ("1,2\n3", 2, "has 1 values"),
-        ("1,2,0\n3,4,1", 1, "call it 'label' in a header"),
+        ("1,2,0\n3,4,1", 1, "call labels 'label'"),
+        ('"1,234.5","2,345.6"\n1,2', 1, "'1,234.5' in column 1"),
+        ("5%,7%\n1,2", 1, "'5%' in column 1"),
+        ("a,b,label\n1,2,1\n3,4,2", None, "the label 2 is not the index of an output"),
         ("a,label\n3,1", 2, "1 columns of inputs"),
         ("1,250;2\n3;4", 1, "decimals or thousands"),
         ("7;2\n3;1.250", 2, "decimals or thousands"),
@@ -100,7 +132,7 @@ def test_random_tables_read_back_exactly(saved):
 )
 def test_broken_or_ambiguous_samples(saved, content, line, cause):
     with pytest.raises(InputError, match=re.escape(cause)) as caught:
-        read_samples(saved(content), 2)
+        read_samples(saved(content), taking(2))
     assert caught.value.line == line
 
 
@@ -152,9 +184,9 @@ def test_broken_instance_lists(saved, text, line, cause):
 @pytest.mark.parametrize(
     ("read", "content"),
     [
-        (lambda path: read_samples(path, 2), b'title\nid;a;b;label\n7;"0,5";-1e3;1\n8;2;0,25;0\n'),
-        (lambda path: read_samples(path, 2), dumped(np.save, INPUTS)),
-        (lambda path: read_samples(path, 2), dumped(np.savez_compressed, x=INPUTS, y=LABELS)),
+        (lambda path: read_samples(path, taking(2)), b'title\nid;a;b;label\n7;"0,5";-1e3;1\n8;2;0,25;0\n'),
+        (lambda path: read_samples(path, taking(2)), dumped(np.save, INPUTS)),
+        (lambda path: read_samples(path, taking(2)), dumped(np.savez_compressed, x=INPUTS, y=LABELS)),
         (read_instances, b"onnx,vnnlib,timeout\na.onnx,p.vnnlib,5\n\"[('f','a.onnx')]\",q.vnnlib,1.5\n"),
     ],
     ids=["csv", "npy", "npz", "instances"],

@@ -49,14 +49,9 @@ def _check_tensors(
         )
     for ours, theirs in zip(declared, actual, strict=True):
         counterpart = f"{role} {theirs.name!r} of {name}"
-        if _long_axes(ours) != _long_axes(theirs):
+        if ours.long_axes != theirs.long_axes:
             dynamic = any(isinstance(length, str) for length in theirs.shape)
             raise InputError(
                 f"{ours.name} is declared with shape {tensor_shape(ours)}, but {counterpart} has "
                 f"{tensor_shape(theirs)}.{' Declare a dynamic dimension as 1.' if dynamic else ''}"
             )
-
-
-def _long_axes(tensor: Tensor) -> list[int]:
-    """Axes of length 1 do not change which entry an index means."""
-    return [length for length in tensor.fixed_shape if length != 1]

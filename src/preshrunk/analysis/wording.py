@@ -32,7 +32,7 @@ def _sentence(boxes: Sequence[Box], unsafe: Formula, query: Query) -> str:
     if len(boxes) > 2:
         region += f"; or in {len(boxes) - 2:,} more such box{'es' * (len(boxes) > 3)}"
     if on_inputs:
-        region += f", with {_condition(And(tuple(on_inputs)), query)}"
+        region += f", with {in_words(And(tuple(on_inputs)), query)}"
     if not others:
         return f"It covers the inputs where {region}, and sets no condition on the outputs."
     return f"Where {region}, {_demand(others, query)}."
@@ -51,7 +51,7 @@ def _demand(unsafe: Sequence[Formula], query: Query) -> str:
     if ways and all(isinstance(way, Constraint) for way in ways):
         needs = [_comparison(way.negated(), query) for way in ways if isinstance(way, Constraint)]
         return f"{_listed(needs, 'and')} must hold"
-    return f"it must never happen that {_condition(And(tuple(unsafe)), query)}"
+    return f"it must never happen that {in_words(And(tuple(unsafe)), query)}"
 
 
 def _ranking(parts: Sequence[Formula], query: Query) -> tuple[str, bool, bool] | None:
@@ -95,13 +95,14 @@ def _interval(box: Box, index: int, query: Query) -> str:
     return f"{name} is in {opening}{_number(low)}, {_number(high)}{closing}"
 
 
-def _condition(formula: Formula, query: Query, depth: int = 0) -> str:
+def in_words(formula: Formula, query: Query, depth: int = 0) -> str:
+    """A condition, in the query's own names. Brackets go around all but the outermost `and` or `or`."""
     if isinstance(formula, Constraint):
         return _comparison(formula, query)
     word = "and" if isinstance(formula, And) else "or"
     parts: Sequence[Formula] = conjuncts(formula) if word == "and" else disjuncts(formula)
     if len(parts) <= 1:
-        return _condition(parts[0], query, depth) if parts else "0 = 0" if word == "and" else "0 = 1"
+        return in_words(parts[0], query, depth) if parts else "0 = 0" if word == "and" else "0 = 1"
     if depth == _MAX_DEPTH:
         return "(...)"
     text = _listed(_phrases(parts, word, query, depth), word)
@@ -115,7 +116,7 @@ def _phrases(parts: Sequence[Formula], word: str, query: Query, depth: int) -> l
         if word == "and" and _make_an_equality(previous, part):
             phrases[-1] = phrases[-1].replace("<=", "=").replace(">=", "=")
         else:
-            phrases.append(_condition(part, query, depth + 1) if len(phrases) < _MAX_LISTED else "")
+            phrases.append(in_words(part, query, depth + 1) if len(phrases) < _MAX_LISTED else "")
     return phrases
 
 

@@ -5,32 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.balls import ValidRange
+from preshrunk.analysis.regions import ValidRange
 from preshrunk.api.sources import path_of
 from preshrunk.formats.files import PathLike
-from preshrunk.formats.samples import Samples, read_samples
+from preshrunk.formats.samples import Samples, checked_samples, read_samples
 from preshrunk.formats.vnnlib import read_domain
 from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 
 SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 DomainSource = PathLike | Box | Sequence[Box]
 
 
-def open_samples(source: SampleSource, input_size: int) -> Samples:
+def open_samples(source: SampleSource, network: Network | int) -> Samples:
     """A file, one input, or an array with an input in each row."""
+    if isinstance(network, int):
+        network = Network.dense([np.zeros((1000, network))], [np.zeros(1000)])
     if path := path_of(source):
-        return read_samples(path, input_size)
+        return read_samples(path, network)
     given, labels = (source.inputs, source.labels) if isinstance(source, Samples) else (source, None)
     try:
-        rows = np.asarray(given, np.float64)
+        inputs = np.asarray(given, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"the inputs are not an array of numbers: {error}") from error
-    if not rows.size or input_size not in (rows.size, np.prod(rows.shape[1:])):
-        raise InputError(f"the inputs have the shape {list(rows.shape)}, and not [samples, {input_size}].")
-    if not np.isfinite(rows).all():
-        raise InputError("the inputs have a NaN or an infinite value.")
-    return Samples(rows.reshape(-1, input_size), labels)
+    return checked_samples(inputs, None if labels is None else np.asarray(labels), network)
 
 
 def open_domain(source: DomainSource, input_size: int) -> tuple[Box, ...]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -10,40 +11,43 @@ import numpy as np
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.tables import Row, Table, column_names, is_number, parse_table
 from preshrunk.model.arrays import Floats
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
+from preshrunk.model.network import Network
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _INDEX_NAMES = ("", "id", "index", "unnamed: 0")
 _SURE_HEADER_WIDTH = 4
 """From this width on, a first row of 0, 1, 2, 3... is a header and no sample."""
 _PLAIN = re.compile(r"[-+0-9.,eE ]*")
+_DIGITS_WITHOUT_WORDS = re.compile(r"[\W_]*+[0-9][\W\d_]*")
 _NUMBERED_INPUT = re.compile(r"x_?([0-9]{1,9})")
 
 
-def parse_sample_table(text: str, path: PathLike, input_size: int) -> tuple[Floats, Floats | None]:
-    """The inputs as [samples, input_size], and the labels if the header names a column of them."""
-    table = parse_table(
-        text.replace("\N{MINUS SIGN}", "-"), path, lambda cells: _is_sample(cells, input_size)
-    )
+def parse_sample_table(text: str, path: PathLike, network: Network) -> tuple[Floats, Floats | None]:
+    """The inputs as [samples, input size], and the labels if the header names a column of them."""
+    size = network.input_size
+    table = parse_table(text.replace("\N{MINUS SIGN}", "-"), path, partial(_is_sample, size=size))
     first = next(table.rows, None)
     if first is None:
         raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
-    inputs, label = _columns(first, table.above, path, input_size)
+    with about(path, first.line):
+        inputs, label = _columns(_header(first, table.above), len(first.cells), network)
     numbers = _Numbers(table, path, len(first.cells), inputs if label is None else [*inputs, label])
     values = np.array([numbers.read(row) for row in chain([first], table.rows)])
     numbers.check_decimal_marks()
-    return values[:, :input_size], None if label is None else values[:, input_size]
+    return values[:, :size], None if label is None else values[:, size]
 
 
 def _is_sample(cells: list[str], size: int) -> bool:
-    """A row with a typing error still counts, so that it is reported and not skipped as a title."""
+    """A row with a typing error, or with 1,234.5 or 3%, still counts: it is reported, not skipped as a title."""
     numbers = [cell for cell in cells if is_number(cell)]
     words = [cell for cell in cells if not is_number(cell)]
     if not words:
         return len(numbers) < _SURE_HEADER_WIDTH or not _counts_up(numbers, 0)
     if all(word.lower() in _LABEL_NAMES + _INDEX_NAMES for word in words):
         return bool(numbers) and not _counts_up(numbers, 0) and not _counts_up(numbers, 1)
-    return len(cells) >= size and len(numbers) >= len(words)
+    true_words = [word for word in words if not _DIGITS_WITHOUT_WORDS.fullmatch(word)]
+    return len(cells) >= max(size, 2 * len(true_words))
 
 
 def _counts_up(cells: list[str], start: int) -> bool:
@@ -51,31 +55,44 @@ def _counts_up(cells: list[str], start: int) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, start))
 
 
-def _columns(first: Row, above: Sequence[Row], path: PathLike, size: int) -> tuple[list[int], int | None]:
-    """Which columns hold the inputs, and which the labels. Names such as X_0 give the order."""
+def _header(first: Row, above: Sequence[Row]) -> list[str]:
+    """The name of each column of the first sample, or no names."""
     width = len(first.cells)
     headers = [names[:width] for names in map(column_names, above) if len(names) >= width]
-    names = max(headers, key=lambda names: any(name in names for name in _LABEL_NAMES), default=[])
-    if not names and width > 1 and _counts_up(first.cells, 0):
-        raise InputError(
-            f"{', '.join(first.cells)} could be a header or a sample. Put a header of names in its place, "
-            "or above it.",
-            path,
-            first.line,
-        )
-    inputs = [n for n in range(width) if n > 0 or not names or names[0] not in _INDEX_NAMES]
-    label = next((names.index(name) for name in _LABEL_NAMES if name in names), None)
+    if not headers and width > 1 and _counts_up(first.cells, 0):
+        advice = "Put a header of names in its place, or above it."
+        raise InputError(f"{', '.join(first.cells)} could be a header or a sample. {advice}")
+    # A title may stand above the header and units below it, so take the row with the most known names.
+    return max(headers, key=lambda names: sum(map(_is_known_name, names)), default=[])
+
+
+def _is_known_name(name: str) -> bool:
+    return name in _LABEL_NAMES + _INDEX_NAMES[1:] or bool(_NUMBERED_INPUT.fullmatch(name))
+
+
+def _columns(names: list[str], width: int, network: Network) -> tuple[list[int], int | None]:
+    """Which columns hold the inputs, in the network's order, and which the labels."""
+    size, first = network.input_size, int(bool(names) and names[0] in _INDEX_NAMES)
+    inputs = _named_inputs(names, network)
+    labels = [names.index(name) for name in _LABEL_NAMES if name in names]
     # A column called y is as likely to be a coordinate, so it holds labels only if it is one too many.
-    if label is not None and (names[label] != "y" or len(inputs) > size):
-        inputs.remove(label)
-    else:
-        label = None
+    label = next((n for n in labels if n not in inputs and (names[n] != "y" or width - first > size)), None)
+    inputs = inputs or [n for n in range(first, width) if n != label]
     if len(inputs) != size:
-        hint = " If one of them holds labels, call it 'label' in a header." if len(inputs) > size else ""
-        cause = f"has {len(inputs)} columns of inputs, but the network takes {size}.{hint}"
-        raise InputError(cause, path, first.line)
-    numbers = {n: int(match[1]) for n in inputs if names and (match := _NUMBERED_INPUT.fullmatch(names[n]))}
-    return sorted(inputs, key=numbers.__getitem__) if len(numbers) == size else inputs, label
+        hint = " In a header, call labels 'label', row numbers 'index', or the inputs X_0, X_1 and so on."
+        cause = f"has {len(inputs)} columns of inputs, but the network takes {size}."
+        raise InputError(cause + hint * (len(inputs) > size))
+    return inputs, label
+
+
+def _named_inputs(names: list[str], network: Network) -> list[int]:
+    """The columns that have the names of the network's scalar inputs, or X_0, X_1... if all of those are there."""
+    own = [tensor.name.lower() for tensor in network.inputs]
+    if len(set(own)) == network.input_size and all(names.count(name) == 1 for name in own):
+        return [names.index(name) for name in own]
+    found = sorted((int(x[1]), n) for n, name in enumerate(names) if (x := _NUMBERED_INPUT.fullmatch(name)))
+    from_0_or_1 = [list(range(start, start + network.input_size)) for start in (0, 1)]
+    return [column for _, column in found] if [number for number, _ in found] in from_0_or_1 else []
 
 
 class _Numbers:

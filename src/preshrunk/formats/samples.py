@@ -13,7 +13,8 @@ import numpy as np
 from preshrunk.formats.files import MAX_FILE_BYTES, PathLike, decode_text, read_bytes
 from preshrunk.formats.sample_tables import parse_sample_table
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
+from preshrunk.model.network import Network, long_axes
 
 MAX_VALUES = 2**28
 
@@ -28,6 +29,7 @@ _DAMAGED = (
     zipfile.BadZipFile,
     zlib.error,
 )
+"""What NumPy and zipfile raise on a damaged file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,41 +43,52 @@ class Samples:
         return Samples(self.inputs[rows], None if self.labels is None else self.labels[rows])
 
 
-def read_samples(path: PathLike, input_size: int) -> Samples:
+def read_samples(path: PathLike, network: Network) -> Samples:
     """The samples in a file. Its content tells the format, and nothing is unpickled."""
     content = read_bytes(path)
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
         inputs, labels = _read_numpy(content, path)
     else:
-        inputs, labels = parse_sample_table(decode_text(content), path, input_size)
-    inputs = _checked_inputs(inputs, input_size, path)
-    return Samples(inputs, None if labels is None else _checked_labels(labels, len(inputs), path))
+        inputs, labels = parse_sample_table(decode_text(content), path, network)
+    with about(path):
+        return checked_samples(inputs, labels, network)
 
 
-def _checked_inputs(array: np.ndarray, input_size: int, path: PathLike) -> Floats:
+def checked_samples(inputs: np.ndarray, labels: np.ndarray | None, network: Network) -> Samples:
+    """Arrays of numbers as samples for this network. A single input needs no axis for the samples."""
+    rows = _checked_inputs(inputs, network)
+    return Samples(rows, None if labels is None else _checked_labels(labels, len(rows), network.output_size))
+
+
+def _checked_inputs(array: np.ndarray, network: Network) -> Floats:
+    size, is_one_sample = network.input_size, array.size == network.input_size
     if not array.size:
-        raise InputError("has no samples.", path)
-    if input_size not in (math.prod(array.shape[1:]), array.size):
-        cause = f"the array has the shape {list(array.shape)}, but the network needs [samples, {input_size}]."
-        raise InputError(cause, path)
-    inputs = np.array(array, np.float64, order="C").reshape(-1, input_size)
+        raise InputError("there are no samples.")
+    if not is_one_sample and math.prod(array.shape[1:]) != size:
+        raise InputError(f"the inputs have the shape {list(array.shape)}, and not [samples, {size}].")
+    # Channels first and channels last have the same size, and flattening would hide the difference.
+    given, wanted = long_axes(array.shape if is_one_sample else array.shape[1:]), network.inputs[0].long_axes
+    if len(network.inputs) == 1 and given != wanted and sorted(given) == sorted(wanted):
+        raise InputError(f"each sample has the axes {given}, but the network takes {wanted}. Transpose them.")
+    inputs = np.array(array, np.float64, order="C").reshape(-1, size)
     finite = np.isfinite(inputs).all(axis=1)
     if not finite.all():
-        raise InputError(f"sample {finite.argmin()} (counting from 0) has a NaN or an infinite value.", path)
+        raise InputError(f"sample {finite.argmin()} (counting from 0) has a NaN or an infinite value.")
     return inputs
 
 
-def _checked_labels(array: np.ndarray, samples: int, path: PathLike) -> Indices:
-    is_one_hot = array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all()
-    labels = array.argmax(axis=1) if is_one_hot and (array.sum(axis=1) == 1).all() else array.ravel()
-    if len(labels) != samples:
-        raise InputError(f"has {samples} samples, but labels of the shape {list(array.shape)}.", path)
-    labels = labels.astype(np.float64)
-    valid = (labels >= 0) & (labels < 2**31) & (labels == np.floor(labels))
-    if not valid.all():
-        raise InputError(
-            f"the label {labels[valid.argmin()]:g} is not the index of a class: 0, 1, 2...", path
-        )
+def _checked_labels(array: np.ndarray, samples: int, outputs: int) -> Indices | None:
+    """None for the targets of a regression, which have a value for each output."""
+    if outputs == 1:
+        return None
+    if array.shape == (samples, outputs):
+        is_one_hot = np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all()
+        return array.argmax(axis=1) if is_one_hot else None
+    if array.size != samples:
+        raise InputError(f"there are {samples} samples, but labels of the shape {list(array.shape)}.")
+    labels = array.ravel()
+    if len(strays := labels[~np.isin(labels, np.arange(outputs))]):
+        raise InputError(f"the label {strays[0]:g} is not the index of an output, from 0 to {outputs - 1}.")
     return labels.astype(np.int64)
 
 

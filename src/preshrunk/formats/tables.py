@@ -72,17 +72,13 @@ def _is_comment(row: Row) -> bool:
 
 def _rows(lines: Iterable[str], separator: str, path: PathLike, strict: bool = True) -> Iterator[Row]:
     for number, line in enumerate(lines, start=1):
-        # One line at a time, so that a stray quote can't swallow the rows after it.
-        if '"' not in line:
-            cells = line.split(None if separator == " " else separator)
-        else:
-            try:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            except csv.Error as error:
-                if strict:
-                    raise InputError(f"this line is not CSV: {error}.", path, number) from None
-                continue
-        cells = list(map(str.strip, cells))
+        try:  # one line at a time, so that a stray quote can't swallow the rows after it
+            reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+            cells = list(map(str.strip, next(reader)))
+        except csv.Error as error:
+            if strict:
+                raise InputError(f"this line is not CSV: {error}.", path, number) from None
+            continue
         while cells and not cells[-1]:
             cells.pop()
         if cells:

@@ -30,8 +30,17 @@ class Tensor:
         return math.prod(self.fixed_shape)
 
     @property
+    def long_axes(self) -> list[int]:
+        return long_axes(self.fixed_shape)
+
+    @property
     def is_batched(self) -> bool:
         return bool(self.shape) and isinstance(self.shape[0], str)
+
+
+def long_axes(shape: Sequence[int]) -> list[int]:
+    """Axes of length 1 do not change which entry an index means."""
+    return [length for length in shape if length != 1]
 
 
 @dataclass(frozen=True, eq=False)
