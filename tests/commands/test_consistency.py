@@ -30,7 +30,7 @@ def test_an_option_is_described_alike_wherever_it_is():
         "verify net.onnx holds.vnnlib --timeout soon",
         "verify net.onnx holds.vnnlib --threads 0",
         "verify net.onnx holds.vnnlib --certificate net.onnx",
-        "verify net.onnx holds.vnnlib --certificate same --result-file same",
+        "verify net.onnx holds.vnnlib --certificate same --result-file SAME",
         "bounds net.onnx",
         "abstract net.onnx --reduce 0.5 --inputs missing.npy -o small.onnx",
         "abstract net.onnx --reduce 0.5 --domain holds.vnnlib -o .",

@@ -148,6 +148,13 @@ def test_a_read_only_folder_is_refused_before_the_work(line, monkeypatch):
     assert not list(OUT.iterdir())
 
 
+def test_writing_to_a_link_keeps_it():
+    Path("link").symlink_to("target")
+    write_atomically("link", b"content")
+    assert Path("link").is_symlink()
+    assert Path("target").read_bytes() == b"content"
+
+
 def test_no_file_replaces_a_folder_or_a_device():
     os.mkfifo("pipe")
     for name in (".", "pipe"):

@@ -41,10 +41,11 @@ def test_supports():
 def test_ctrl_c_stops_without_a_traceback(net, tmp_path):
     spec = tmp_path / "slow.vnnlib"
     os.mkfifo(spec)
-    command = [*PRESHRUNK, "verify", net, spec]
-    child = subprocess.Popen(
-        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # A test run in the background ignores the signal, and its children would too.
+    script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import preshrunk.__main__"
     )
+    child = subprocess.Popen([sys.executable, "-c", script, "verify", net, spec], stderr=subprocess.PIPE)
     with spec.open("w"):  # returns once the child is reading
         child.send_signal(signal.SIGINT)
         assert child.communicate()[1] == b""
@@ -57,6 +58,16 @@ def test_a_closed_pipe_is_quiet():
     result = subprocess.run([*PRESHRUNK, "--help"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_a_name_that_the_code_page_lacks_is_escaped(net):
+    command = [*PRESHRUNK, "inspect", net.rename(net.with_name("né名.onnx"))]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "né\\u540d.onnx: a network" in printed.decode("cp1252")
+
+
+def test_a_misspelt_command_gets_the_nearest():
+    assert "Did you mean 'verify'?" in cli("verfy").stderr
 
 
 def test_the_competition_witness_replays(net, violated, tmp_path):
@@ -86,7 +97,7 @@ def test_json_has_no_nan(capsys):
 
 
 def test_names_cannot_steer_the_terminal():
-    assert printable("é\x1b[2J\r") == r"é\x1b[2J\r"
+    assert printable("é\x1b[2J\r\u202e") == r"é\x1b[2J\r\u202e"
 
 
 @pytest.mark.parametrize(
@@ -94,6 +105,6 @@ def test_names_cannot_steer_the_terminal():
 )
 def test_sizes_are_validated(option):
     command = click.command()(options.hidden(options.min_agreement(lambda **values: values)))
-    assert command(["--hidden=3, 4"], standalone_mode=False)["hidden"] == (3, 4)
+    assert command(["--hidden=3, 2x4"], standalone_mode=False)["hidden"] == (3, 4, 4)
     with pytest.raises(click.BadParameter):
         command([option], standalone_mode=False)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from preshrunk.api.sources import path_of
+from preshrunk.api.sources import files_of
 from preshrunk.formats.files import PathLike, check_file_name, check_writable, refuse_overwrite
 from preshrunk.model.errors import InputError
 
@@ -35,15 +35,16 @@ def check_amounts(**amounts: float | None) -> None:
 
 
 def check_outputs(outputs: Iterable[PathLike | None], sources: Iterable[object]) -> None:
-    """Each output that is given can be written, and is no other output, nor the file behind any source."""
-    inputs, taken = [path for path in map(path_of, sources) if path], set()
+    """Each output that is given can be written, and is no other output, nor a file behind any source."""
+    sources, taken = list(sources), set()
     for path in (Path(output) for output in outputs if output is not None):
         check_file_name(path)
-        refuse_overwrite(path, inputs)
+        refuse_overwrite(path, files_of(sources))
         check_writable(path.parent)
-        if os.path.realpath(path) in taken:
+        name = os.path.realpath(path).casefold()  # macOS and Windows ignore case
+        if name in taken:
             raise InputError("two outputs have this name. They need a file each.", path)
-        taken.add(os.path.realpath(path))
+        taken.add(name)
 
 
 def picture_format(path: PathLike) -> str:

@@ -2,10 +2,12 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
 from contextlib import suppress
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
@@ -14,23 +16,24 @@ import click
 from preshrunk import __version__
 from preshrunk.cli.terminal import notice
 from preshrunk.model.errors import InputError
+from preshrunk.model.threads import thread_limits
 
 # Each is the click command named `command` in cli/<name>.py, which is imported only when it is asked for.
 COMMANDS = {
-    "shrink": "Make a small network that follows the original, and prove it safe.",
+    "shrink": "Make a small network like the original, and prove it safe.",
     "demo": "Run shrink on a built-in example.",
-    "verify": "Prove that a network meets a property, or find a counterexample.",
-    "check": "Check a certificate against a network and a property, without the verifier.",
+    "verify": "Prove a property of a network, or find a counterexample.",
+    "check": "Check a certificate, without the verifier.",
     "batch": "Verify every instance of a VNN-COMP list.",
     "abstract": "Remove hidden neurons from a network, with no training.",
-    "distill": "Train a small network to follow the original, with no properties.",
-    "study": "Shrink and verify over a grid of settings, here or on a cluster.",
-    "reach": "Prove that a controller keeps a plant safe, or find a run that is not.",
+    "distill": "Train a small network like the original, with no properties.",
+    "study": "Shrink and verify over a grid of settings.",
+    "reach": "Verify a controller in a closed loop with its plant.",
     "compare": "Find and prove how far two networks can differ.",
     "bounds": "Prove the range of each output over a domain.",
     "radius": "Find how far inputs can move before the decision changes.",
-    "estimate": "Measure the share of a region that violates a property, by sampling.",
-    "inspect": "Say what networks and properties hold, and whether they fit each other.",
+    "estimate": "Measure the share of a region that violates a property.",
+    "inspect": "Say what files hold, and whether they fit each other.",
     "supports": "Answer the VNN-LIB standard's questions about this verifier.",
 }
 
@@ -48,6 +51,8 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and (near := get_close_matches(args[0], COMMANDS, 1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {near[0]!r}?")
         _limit_threads(args)
         return super().resolve_command(ctx, args)
 
@@ -70,13 +75,13 @@ class _Commands(click.Group):
 
 
 def _limit_threads(args: list[str]) -> None:
-    """JAX and BLAS size their thread pools once, from the environment, so this comes before any import."""
+    """Reads --threads ahead of the command, whose module imports the libraries."""
     lenient = {"ignore_unknown_options": True, "allow_extra_args": True, "help_option_names": []}
     reader = click.Command(None, lenient, params=[click.Option(["--threads"], type=click.IntRange(min=1))])
     early = reader.make_context(None, list(args), resilient_parsing=True)
     # A study gives each core cells of its own.
     if threads := 1 if args[0] == "study" else early.params["threads"]:
-        os.environ.update(dict.fromkeys(("PJRT_NPROC", "OPENBLAS_NUM_THREADS"), str(threads)))
+        os.environ.update(thread_limits(threads))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -88,6 +93,9 @@ def main() -> None:
     \b
     Example:
       preshrunk demo
+
+    Every command has a --help with an example. The exit status is 0 if it did its job, 1 if it could not
+    prove or accept what was asked, and 2 for bad input.
     """
 
 
@@ -96,6 +104,9 @@ def run() -> None:
     # Python's own handler waits for compiled code to return. Dying at once loses nothing: writes are atomic.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # A name that the encoding lacks, as in a pipe on Windows, must not cost the result.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects and little garbage, which the default threshold would search again and again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     status = 1

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from preshrunk.model.verification import Verdict
+from preshrunk.model.widths import parse_widths
 
 PATH = click.Path(path_type=Path, readable=False)
 """Unchecked, because the readers say better what is wrong with a file."""
@@ -32,10 +33,9 @@ POSITIVE = FiniteRange(min=0, min_open=True)
 def _widths(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
-    parts = [part.strip() for part in text.split(",")]
-    if not all(part.isdecimal() and int(part) > 0 for part in parts):
-        raise click.BadParameter(f"{text!r} is not a list of positive widths, such as 50,50,50.")
-    return tuple(int(part) for part in parts)
+    if not (widths := parse_widths(text)):
+        raise click.BadParameter(f"{text!r} is not a list of positive widths, such as 30,20 or 4x50.")
+    return widths
 
 
 def _limits(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, float] | None:
@@ -83,7 +83,7 @@ inputs = click.option(
     "--inputs",
     type=PATH,
     metavar="FILE",
-    help="Real inputs, in place of or beside the domain: .npy, .npz (x, and labels y) or .csv.",
+    help="Real inputs, one in each row: .npy, .npz (x, and labels y) or .csv.",
 )
 first = click.option("--first", type=COUNT, metavar="N", help="Use only the first N inputs.")
 epsilon = click.option(
@@ -101,7 +101,9 @@ decision = click.option(
     help="How outputs become a decision. Without it they are values, unless the network ends in Softmax.",
 )
 neurons = click.option("--neurons", type=COUNT, metavar="N", help="Use at most N hidden neurons.")
-hidden = click.option("--hidden", callback=_widths, metavar="A,B,...", help="Use these hidden widths.")
+hidden = click.option(
+    "--hidden", callback=_widths, metavar="A,B,...", help="Use these hidden widths, such as 30,20 or 4x50."
+)
 channels = click.option(
     "--channels",
     callback=_widths,
@@ -131,7 +133,8 @@ verifying_method = click.option(
     "--method",
     type=click.Choice(["branch-and-bound", "enumerate"]),
     default="branch-and-bound",
-    help="The first is the default, and the faster. The second checks and counts the network's star sets.",
+    metavar="M",
+    help="branch-and-bound (the default, and the faster), or enumerate, which checks and counts star sets.",
 )
 gap = click.option(
     "--tolerance",
@@ -141,13 +144,14 @@ gap = click.option(
 )
 timeout = click.option("--timeout", type=POSITIVE, metavar="S", help="Wall-clock limit in seconds.")
 threads = click.option(
-    "--threads",
-    type=COUNT,
-    metavar="N",
-    help="Cores to use. By default, all that the process may use.",
+    "--threads", type=COUNT, metavar="N", help="Cores to use. By default, all that the process may use."
 )
 seed = click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="K", help="Seed of every random choice."
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="K",
+    help="Seed of every random choice, 0 by default.",
 )
 certificate = click.option(
     "--certificate", type=PATH, metavar="FILE", help="Write the proof or the counterexample, for `check`."
@@ -156,8 +160,6 @@ expect = click.option(
     "--expect", type=click.Choice([v.value for v in Verdict]), help="Exit with 1 on any other verdict."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
-
-
 distance_timeout = click.option(
     "--distance-timeout",
     type=FiniteRange(min=0),

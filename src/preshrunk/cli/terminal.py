@@ -15,13 +15,13 @@ from preshrunk.model.progress import Progress, quiet
 FORMAT_VERSION = 1
 """Of what --json prints, unless the record is also stored and has its own."""
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BEFORE_PROGRESS = 1.0
 _SECONDS_BETWEEN_FRAMES = 0.1
 
 
 def printable(text: str) -> str:
-    """Names from a user's files stay text: they cannot move the cursor or recolour the terminal."""
+    """Names from a user's files stay text: they cannot move the cursor, recolour or reverse the line."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 

@@ -20,8 +20,7 @@ _LFS_POINTER_START = b"version https://git-lfs."
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
     """The file's content, decompressed if it is gzip. It is not empty, and at most `limit` bytes long."""
-    if "\0" in str(path):
-        raise InputError(f"{str(path)!r} is not a file name.")
+    _refuse_null(path)
     try:
         with Path(path).open("rb") as file:
             content = _read_at_most(file, limit, path)
@@ -58,6 +57,11 @@ def _read_at_most(file: io.BufferedIOBase, limit: int, path: PathLike) -> bytes:
     return bytes(content)
 
 
+def _refuse_null(path: PathLike) -> None:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a file name.")
+
+
 def suffix_of(path: PathLike) -> str:
     """In lower case, and from before any .gz."""
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
@@ -71,8 +75,7 @@ def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 def check_file_name(path: PathLike) -> None:
     """Stop if something is there that a file must not replace."""
-    if "\0" in str(path):
-        raise InputError(f"{str(path)!r} is not a file name.")
+    _refuse_null(path)
     if Path(path).exists() and not Path(path).is_file():
         raise InputError("this is a folder or a device. Name a file.", path)
 
@@ -88,7 +91,7 @@ def check_writable(folder: Path) -> None:
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Afterwards the file is either whole or as it was."""
     check_file_name(path)
-    target = Path(path)
+    target = Path(os.path.realpath(path) if Path(path).is_symlink() else path)  # a link stays a link
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

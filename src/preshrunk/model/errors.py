@@ -16,8 +16,10 @@ class InputError(ValueError):
 
 @contextmanager
 def about(path: str | PathLike[str] | None, line: int | None = None) -> Iterator[None]:
-    """Makes that the place of any InputError within."""
+    """Makes that the place of any InputError within that names none."""
     try:
         yield
     except InputError as error:
+        if error.path is not None:
+            raise
         raise InputError(error.cause, path, line) from error
