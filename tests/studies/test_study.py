@@ -11,9 +11,9 @@ import preshrunk
 from preshrunk import InputError
 from preshrunk.formats.networks import decode_network, self_contained
 from preshrunk.formats.study_file import read_study
-from preshrunk.report.sweeps import settings_of
 from preshrunk.studies import running
 from preshrunk.studies.cells import Cell
+from preshrunk.studies.summary import settings_of
 
 SWEEPS = """
 [[sweep]]
@@ -34,8 +34,7 @@ polar = true
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr("preshrunk.api.study.sweep_figures", lambda settings: {})
-    monkeypatch.setattr("preshrunk.api.study._typical_student", lambda settings: None)
+    monkeypatch.setattr("preshrunk.api.study._draw", lambda *_: ())
 
 
 def test_a_study_fills_its_table_and_draws(tmp_path):
@@ -58,12 +57,8 @@ def test_a_study_fills_its_table_and_draws(tmp_path):
         assert row["verdict"] == row["original_verdict"] and float(row["agreement"]) > 0.7
         record = json.loads((out / "cells" / f"{row['cell']}.json").read_text())
         assert len(record["curve"]) == 1 + int(row["steps"]) // 2
-        assert (
-            run_file(out / row["file"], record["properties"]["=violated.vnnlib"]["counterexample"]["inputs"])[
-                0
-            ]
-            >= 0.3
-        )
+        counterexample = record["properties"]["=violated.vnnlib"]["counterexample"]
+        assert run_file(out / row["file"], counterexample["inputs"])[0] >= 0.3
     assert all(int(row["stars"]) > 1 for row in students if row["verdict"] == "unsat")
     assert {row["verdict"] for row in done if row["method"] == "shrink"} == {"unsat"}
     pictures = {"accuracy", "time", "relative-time", "miss-rate", "regions-width", "regions-methods"}
@@ -115,7 +110,7 @@ def test_an_accident_is_a_row_and_is_tried_again(tmp_path, undrawn, monkeypatch)
         ('hiden = "8"', "unknown key 'hiden'. Did you mean 'hidden'"),
         ("[[sweep]]\nsample = 3", "'sample' in sweep 1"),
         ("hidden = [8, 8]", "hidden must be widths in quotes"),
-        ('hidden = "0x8"', "no empty layer"),
+        ('hidden = "0x8"', "hidden must be widths"),
         ("neurons = 3\nseeds = true", "seeds must be a whole number"),
         ("neurons = 3\nseeds = 1000000000000", "more cells than the limit"),
         ("neurons = []", "empty list for neurons"),

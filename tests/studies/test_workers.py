@@ -17,6 +17,11 @@ from preshrunk.studies import workers
 GRID = 'hidden = "8"\nseeds = 10'
 
 
+def workers_of(pid):
+    children = [child for child in psutil.Process(pid).children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in children if "LokyProcess" in str(child.cmdline())]
+
+
 @pytest.fixture(scope="module")
 def reference(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
@@ -31,15 +36,7 @@ def cluster(tmp_path):
         n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
     )
     command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, "--no-nanny"]
-    command += [
-        "--nthreads",
-        "1",
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
+    command += ["--nthreads=1", "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     with scheduler, Client(scheduler, set_as_default=False) as client:
         processes = [
             subprocess.Popen([*command, "--local-directory", tmp_path], cwd=tmp_path) for _ in range(2)
@@ -76,13 +73,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_study(reference, cluster, 
 
 
 def test_a_local_process_that_dies_takes_only_its_own_cell(reference, tmp_path):
-    others, killed = set(psutil.Process().children()), []
+    killed = []
 
     def kill_the_workers(activity, share):
         if not killed and activity.startswith("Finished"):
-            killed.extend(
-                p for p in set(psutil.Process().children()) - others if "LokyProcess" in str(p.cmdline())
-            )
+            killed.extend(workers_of(os.getpid()))
             for process in killed:
                 process.kill()
 
@@ -91,6 +86,20 @@ def test_a_local_process_that_dies_takes_only_its_own_cell(reference, tmp_path):
     assert preshrunk.study(reference / "study.toml", tmp_path, threads=1).ran == first.failed
     assert without_times(tmp_path) == without_times(reference / "out")
     assert networks_in(tmp_path) == networks_in(reference / "out")
+
+
+def test_workers_end_with_a_study_that_is_killed(reference, tmp_path):
+    script = (
+        "import sys, preshrunk\n"
+        "def pause(activity, share): share and input('finished one\\n')\n"
+        "preshrunk.study(*sys.argv[1:], threads=2, progress=pause)"
+    )
+    command = [sys.executable, "-c", script, reference / "study.toml", tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as study:
+        assert study.stdout.readline() == "finished one\n"
+        assert len(workers_of(study.pid)) == 2
+        study.kill()
+        study.communicate(timeout=60)  # returns once no process is left that holds its stdout
 
 
 def test_a_scheduler_that_does_not_answer_is_an_error(reference, tmp_path, monkeypatch):

@@ -1,28 +1,29 @@
 """A grid of shrinking and verifying."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 from preshrunk.api.checks import check_limits
 from preshrunk.api.demo import xor_teacher
 from preshrunk.api.methods import load_verifier, method_of
+from preshrunk.api.sources import files_of
 from preshrunk.api.study_plan import Planner
-from preshrunk.formats.files import PathLike, write_atomically
+from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.formats.locks import lock
 from preshrunk.formats.networks import encode_network
 from preshrunk.formats.study_file import Sweep, read_study
 from preshrunk.formats.study_folder import Record, StudyFolder
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import about
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
-from preshrunk.report.figures import encode_figure
 from preshrunk.report.planes import Plane
-from preshrunk.report.sweeps import Setting, settings_of, sweep_figures
 from preshrunk.studies.cells import ORIGINAL, Subject
-from preshrunk.studies.regions import plane_of, regions_figure
+from preshrunk.studies.charts import charts
+from preshrunk.studies.regions import plane_of, regions_picture
+from preshrunk.studies.summary import Setting, grouped, settings_of, typical_student
 from preshrunk.studies.table import rows_of
 from preshrunk.studies.workers import Tasks, run_locally, run_on_cluster
 from preshrunk.verifier import available_cores
@@ -60,8 +61,9 @@ def study(
     cluster of `scheduler`. Raises InputError for a file or an option that cannot be used. A cell that fails
     raises nothing, and is a row with its reason.
     """
-    started = time.monotonic()
+    clock = Deadline(None)
     check_limits(threads=threads)
+    check_writable(Path(output))
     stated = read_study(file)
     planner = Planner(Path(file), Path(files or Path(file).parent), lambda: _xor(Path(output), progress))
     plan = {sweep.name: planner.cells(sweep) for sweep in stated.sweeps}
@@ -69,28 +71,27 @@ def study(
     with about(file):
         planes = {subject: plane_of(stated.plane, subject) for subject in {s for s, _ in tasks.values()}}
 
-    folder = StudyFolder(Path(output), [file, *planner.inputs])
+    folder = StudyFolder(Path(output), list(files_of([file, *planner.inputs])))
     with lock(folder.path):
         records = _resume(folder, tasks, announce)
         left = {key: task for key, task in tasks.items() if key not in records}
         records |= _run(left, folder, scheduler, threads, progress, announce)
-        rows = {
-            name: [row for task in cells for row in rows_of(name, *task, records)]
-            for name, cells in plan.items()
-        }
-        table = folder.write_table(all_rows := tuple(row for own in rows.values() for row in own))
+        rows = tuple(
+            row for name, cells in plan.items() for task in cells for row in rows_of(name, *task, records)
+        )
+        table = folder.write_table(rows)
         progress("Drawing", None)
-        settings = [_settings(sweep, rows[sweep.name]) for sweep in stated.sweeps]
+        settings = tuple(setting for sweep in stated.sweeps for setting in _settings(sweep, rows))
         figures = _draw(settings, folder, tasks, planes)
     return Studied(
-        rows=all_rows,
-        settings=tuple(chain.from_iterable(settings)),
+        rows=rows,
+        settings=settings,
         table=table,
         figures=figures,
         cells=len(tasks),
         ran=len(left),
         failed=sum(record["status"] != "done" for record in records.values()),
-        seconds=time.monotonic() - started,
+        seconds=clock.seconds,
     )
 
 
@@ -125,30 +126,29 @@ def _run(
         run_on_cluster(tasks, scheduler) if scheduler else run_locally(tasks, threads or available_cores())
     )
     records: dict[str, Record] = {}
-    for key, (record, network, is_final) in outcomes:
-        records[key] = folder.store(key, record, network) if is_final else record
-        progress(f"Finished {len(records):,} of {len(tasks):,} cells", len(records) / len(tasks))
+    with closing(
+        outcomes
+    ):  # or the workers would outlive an interrupt at a prompt, which keeps its traceback
+        for key, (record, network, is_final) in outcomes:
+            records[key] = folder.store(key, record, network) if is_final else record
+            progress(f"Finished {len(records):,} of {len(tasks):,} cells", len(records) / len(tasks))
     return records
 
 
 def _settings(sweep: Sweep, rows: Sequence[Record]) -> Sequence[Setting]:
     varying = [key for key, values in sweep.axes.items() if len(values) > 1 and key != "seed"]
-    return settings_of(sweep.name, varying, (row for row in rows if row["method"] != ORIGINAL))
+    students = (row for row in rows if row["sweep"] == sweep.name and row["method"] != ORIGINAL)
+    return settings_of(sweep.name, varying, students)
 
 
 def _draw(
-    sweeps: Sequence[Sequence[Setting]],
-    folder: StudyFolder,
-    tasks: Tasks,
-    planes: Mapping[Subject, Plane | None],
+    settings: Sequence[Setting], folder: StudyFolder, tasks: Tasks, planes: Mapping[Subject, Plane | None]
 ) -> tuple[Path, ...]:
-    figures = {}
-    for settings in sweeps:
-        if typical := _typical_student(settings):
-            subject = tasks[typical["cell"]][0]
-            figure = regions_figure(subject, folder.path / typical["file"], planes[subject])
-            figures[f"regions-{settings[0].sweep}.png"] = encode_figure(figure)
-    figures |= sweep_figures(list(chain.from_iterable(sweeps)))
+    figures = charts(settings)
+    for sweep, own in grouped(settings, lambda setting: setting.sweep).items():
+        if typical := typical_student(own):
+            subject, student = tasks[typical["cell"]][0], folder.path / typical["file"]
+            figures[f"regions-{sweep}.png"] = regions_picture(subject, student, planes[subject])
     return tuple(folder.write(f"figures/{name}", content) for name, content in figures.items())
 
 
@@ -156,13 +156,3 @@ def _xor(folder: Path, progress: Progress) -> Path:
     if not (path := folder / "networks" / "xor.onnx").exists():
         write_atomically(path, encode_network(xor_teacher(0, progress)))
     return path
-
-
-def _typical_student(settings: Sequence[Setting]) -> Mapping | None:
-    """The median one of the closest setting."""
-
-    def distance(row: Mapping) -> float:
-        return -row["agreement"] if row["agreement"] is not None else row["rms_error"] or 0
-
-    middles = [sorted(cells, key=distance)[len(cells) // 2] for each in settings if (cells := each.cells)]
-    return min(middles, key=distance, default=None)

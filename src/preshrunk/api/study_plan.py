@@ -11,11 +11,12 @@ from preshrunk.analysis.binding import bind
 from preshrunk.api.data_sources import open_domain, open_samples
 from preshrunk.api.methods import method_of
 from preshrunk.api.sources import open_query
-from preshrunk.formats.networks import load_network, self_contained
+from preshrunk.formats.networks import NetworkFile, load_network, self_contained
 from preshrunk.formats.study_file import Sweep
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.properties import box
+from preshrunk.model.query import Box, Query
 from preshrunk.studies.cells import Cell, Subject
 
 XOR = "builtin:xor"
@@ -50,34 +51,30 @@ class Planner:
         if not settings.keys() & {"domain", "inputs"}:
             raise InputError("say where the network is used, with a domain or with inputs.")
         file = load_network(self.xor() if name == XOR else self._path(name))
-        size, domain, inputs = (
-            file.network.input_size,
-            settings.pop("domain", ()),
-            settings.pop("inputs", None),
-        )
-        properties = {spec: open_query(self._path(spec)) for spec in settings.pop("properties", ())}
-        for spec, query in properties.items():
-            if not query.is_end_to_end:
-                raise InputError(
-                    "a study takes properties of one network's inputs and outputs.", self.folder / spec
-                )
-            bind(query, file, arithmetic="real", place=self.folder / spec)
+        size, inputs = file.network.input_size, settings.pop("inputs", None)
         if "verifier" in settings:
             method_of(settings["verifier"]).check(file.network)
-        if domain:
-            where = (
-                self._path(domain) if isinstance(domain, str) else box(np.full(size, domain[0]), domain[1])
-            )
-            domain = open_domain(where, size)
         return Subject(
             name=name,
             content=self_contained(file.path),
-            properties=properties,
-            domain=domain,
-            inputs=None if inputs is None else open_samples(self._path(inputs), size),
+            properties={spec: self._property(spec, file) for spec in settings.pop("properties", ())},
+            domain=self._domain(settings.pop("domain"), size) if "domain" in settings else (),
+            inputs=None if inputs is None else open_samples(self._path(inputs), file.network),
             decision=decision_for(file.network, settings.pop("decision", None)),
             **settings,
         )
+
+    def _property(self, name: str, network: NetworkFile) -> Query:
+        query = open_query(path := self._path(name))
+        if not query.is_end_to_end:
+            raise InputError("a study takes properties of one network's inputs and outputs.", path)
+        bind(query, network, arithmetic="real", place=path)  # refuses one that does not fit
+        return query
+
+    def _domain(self, given: str | tuple[float, float], size: int) -> tuple[Box, ...]:
+        if isinstance(given, str):
+            return open_domain(self._path(given), size)
+        return open_domain(box(np.full(size, given[0]), given[1]), size)
 
     def _path(self, name: str) -> Path:
         path = self.folder / name

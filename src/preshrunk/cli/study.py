@@ -13,7 +13,7 @@ from preshrunk.cli.terminal import aligned, notice, progress, show
 
 if TYPE_CHECKING:
     from preshrunk.api.study import Studied
-    from preshrunk.report.sweeps import Setting
+    from preshrunk.studies.summary import Setting
 
 
 @click.command("study")
@@ -30,9 +30,17 @@ if TYPE_CHECKING:
 def command(file: Path, as_json: bool, **settings: Any) -> None:
     """Shrink and verify over the grid of settings in STUDY.toml.
 
+    A second run does only the cells that DIR lacks. A cell that fails is a row with its reason, and does not
+    change the exit status. A study file needs at least:
+
+    \b
+      network = "net.onnx"
+      domain = "domain.vnnlib"
+      neurons = [50, 100]
+
     \b
     Example:
-      preshrunk study examples/thesis/sweeps.toml --files acasxu -o sweeps
+      preshrunk study study.toml -o out
     """
     with progress() as report:
         result = preshrunk.study(file, progress=report, announce=notice, **settings)

@@ -10,7 +10,8 @@ from itertools import product
 from typing import Any
 
 from preshrunk.formats.files import PathLike, read_text
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
+from preshrunk.model.widths import parse_widths
 
 FORMAT_VERSION = 1
 MAX_CELLS = 100_000
@@ -18,7 +19,6 @@ MAX_CELLS = 100_000
 Reader = Callable[[Any], Any]
 
 _MAX_BYTES = 2**20
-_LAYERS = re.compile(r"(?:([0-9]{1,2}) *[x×] *)?([0-9]{1,9})")
 _NAME = re.compile(r"\w[\w -]{0,59}")
 
 
@@ -79,20 +79,15 @@ _limits = _list_of(_number, 2)
 
 
 def _widths(value: Any) -> tuple[int, ...]:
-    widths: list[int] = []
-    for part in value.split(",") if isinstance(value, str) else [""]:
-        if not (layers := _LAYERS.fullmatch(part.strip())):
-            raise InputError(f'must be widths in quotes, such as "4x50" or "30,20", not {value!r}.')
-        widths += [int(layers[2])] * int(layers[1] or 1)
-    return tuple(widths)
+    if not (isinstance(value, str) and (widths := parse_widths(value))):
+        raise InputError(f'must be widths in quotes, such as "4x50" or "30,20", not {value!r}.')
+    return widths
 
 
 def _seeds(value: Any) -> tuple[int, ...]:
-    return (
-        _list_of(_index)(value)
-        if isinstance(value, list)
-        else tuple(range(min(_count(value), MAX_CELLS + 1)))
-    )
+    if isinstance(value, list):
+        return _list_of(_index)(value)
+    return tuple(range(min(_count(value), MAX_CELLS + 1)))  # enough to be refused as too many
 
 
 _AXES: Mapping[str, Reader] = {
@@ -128,11 +123,11 @@ _PLANE: Mapping[str, Reader] = {
 def read_study(path: PathLike) -> Study:
     text = read_text(path, _MAX_BYTES)
     try:
-        return _study(tomllib.loads(text))
-    except InputError as error:
-        raise InputError(error.cause, path) from error
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"this is not valid TOML: {error}.", path) from error
+    with about(path):
+        return _study(document)
 
 
 def _study(document: dict[str, Any]) -> Study:

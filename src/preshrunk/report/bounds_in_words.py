@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from preshrunk.analysis.distance import Distance
-from preshrunk.analysis.region_distance import RegionDistance
+from preshrunk.analysis.comparison import Distance, RegionDistance
 
 VALUES_SHOWN = 16
 

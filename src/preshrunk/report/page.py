@@ -4,15 +4,17 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import date
+from pathlib import Path
 
 import jinja2
 
 from preshrunk import __version__
+from preshrunk.analysis.economy import parameters_of
 from preshrunk.report import tables
 from preshrunk.report.bounds_in_words import at_most
 from preshrunk.shrinking.closed_loop import LoopJob
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.record import FORMAT_VERSION
 from preshrunk.shrinking.result import Shrunk
 
 
@@ -27,28 +29,41 @@ def report_page(result: Shrunk, job: Job) -> str:
         lstrip_blocks=True,
     )
     environment.tests["finite"] = math.isfinite
+    environment.filters.update(at_most=at_most, numbers=tables.numbers, grouped="{:,}".format)
+    environment.globals.update(tables=tables, parameters_of=parameters_of, version=__version__)
     return environment.get_template("report.html").render(
         result=result,
-        tables=tables,
-        at_most=at_most,
+        original=job.teacher,
+        original_name=Path(_file_of(result, "network") or "a network given in Python").name,
+        today=date.today(),
         checks=list(_check_commands(result)),
-        networks=result.network and pictures.both_networks(job, result.network),
-        loop=job.loop if isinstance(job, LoopJob) else None,
+        networks=result.network and pictures.both_networks(job, result),
+        closed_loop=job.loop if isinstance(job, LoopJob) else None,
         runs=pictures.both_loops(job, result) if isinstance(job, LoopJob) and result.network else (),
         sizes=len(result.trials) > 1 and pictures.size_against_closeness(result),
         settings={name: value for name, value in asdict(result.settings).items() if value is not None},
-        version=__version__,
-        format_version=FORMAT_VERSION,
     )
 
 
+def _file_of(result: Shrunk, role: str) -> str | None:
+    return next((file.path for file in result.files if file.role == role), None)
+
+
 def _check_commands(result: Shrunk) -> Iterator[str]:
-    loop: list[object] = []
-    if window := result.settings.window:
-        plant = next((file.path for file in result.files if file.role == "plant"), "PLANT")
-        loop = ["--plant", plant, "--steps", result.settings.steps, "--window", f"{window[0]}:{window[1]}"]
+    """`check` for a property that has a certificate. For any other, the command that verifies it."""
+    if not result.path:
+        return
+    settings, options = result.settings, ["--arithmetic", result.settings.arithmetic]
+    if settings.window:
+        options += ["--plant", _argument(Path(_file_of(result, "plant") or "PLANT"))]
+        options += ["--steps", str(settings.steps), "--window", ":".join(map(str, settings.window))]
     for item in result.properties:
+        command, files = "reach" if settings.window else "verify", [result.path, item.path or Path("SPEC")]
         if item.certificate:
-            files = [result.path, item.path or "PROPERTY.vnnlib", result.folder / item.certificate]
-            words = ["preshrunk", "check", *files, "--arithmetic", result.settings.arithmetic, *loop]
-            yield shlex.join(map(str, words))
+            command, files = "check", [*files, result.folder / item.certificate]
+        yield shlex.join(["preshrunk", command, *map(_argument, files), *options])
+
+
+def _argument(path: Path) -> str:
+    """Forward slashes need no quotes in any shell, and a name with a dash in front is not an option."""
+    return ("./" if str(path).startswith("-") else "") + path.as_posix()

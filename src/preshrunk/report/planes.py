@@ -1,7 +1,7 @@
 """Choosing a plane through the inputs on which there is something to see."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
-from preshrunk.report.tables import numbers
+from preshrunk.model.query import Box
 
 _MOST_INPUTS_FOR_AXES = 16
 _PLANES_TRIED = 60
@@ -25,7 +25,7 @@ class Plane:
     limits: Floats
     """[[least a, most a], [least b, most b]]"""
     labels: tuple[str, str]
-    caption: str
+    caption: str = ""
 
     def points(self, pixels: int) -> Floats:
         """The centres of a square grid's pixels, row by row."""
@@ -35,6 +35,30 @@ class Plane:
 
     def _steps(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
         return a, b
+
+    def cuts(self, boxes: Iterable[Box]) -> Iterator[Floats]:
+        """The limits of each box that takes up some of the view, but not all. Only an AxisPlane has any."""
+        yield from ()
+
+
+class AxisPlane(Plane):
+    """Two inputs vary, and the others are fixed."""
+
+    @staticmethod
+    def through(point: Floats, axes: Sequence[int], limits: Floats) -> "AxisPlane":
+        directions = (np.arange(len(point)) == np.array(axes)[:, None]).astype(float)
+        fixed = ", ".join(f"X_{i} = {value:.4g}" for i, value in enumerate(point) if i not in axes)
+        caption = f"The other inputs are fixed at {fixed}." if 2 < len(point) <= _MOST_INPUTS_FOR_AXES else ""
+        origin = np.where(directions.any(axis=0), 0, point)
+        return AxisPlane(origin, directions, limits, (f"X_{axes[0]}", f"X_{axes[1]}"), caption)
+
+    def cuts(self, boxes: Iterable[Box]) -> Iterator[Floats]:
+        axes, fixed = self.directions.argmax(axis=1), ~self.directions.any(axis=0)
+        for lower, upper in (box.outer for box in dict.fromkeys(boxes)):
+            cut = np.column_stack([lower[axes], upper[axes]]).clip(self.limits[:, :1], self.limits[:, 1:])
+            is_met = ((lower <= self.origin) & (self.origin <= upper))[fixed].all()
+            if is_met and np.ptp(cut, axis=1).all() and (cut != self.limits).any():
+                yield cut
 
 
 class PolarPlane(Plane):
@@ -51,26 +75,24 @@ def liveliest_plane(original: Network, inputs: Floats, decision: Decision | None
         outputs = original(plane.points(_TRIAL_PIXELS))
         if decision is None:
             return float(outputs.std(axis=0).mean())
-        return float(np.sqrt(np.bincount(decision.of(outputs))).sum())
+        return float(np.sqrt(np.bincount(decision.of(outputs))).sum())  # the roots favour rare decisions
 
     free = np.flatnonzero(np.ptp(inputs, axis=0))
     planes = _along_axes(inputs, free) if 2 <= len(free) <= _MOST_INPUTS_FOR_AXES else _through_inputs(inputs)
-    return max(islice(planes, _PLANES_TRIED), key=variety)
+    plane = max(islice(planes, _PLANES_TRIED), key=variety)
+    why = "Of the planes tried, the original varies most on this one." if len(free) > 2 else ""
+    return replace(plane, caption=f"{plane.caption} {why}".strip())
 
 
 def _along_axes(inputs: Floats, free: np.ndarray) -> Iterator[Plane]:
-    size = inputs.shape[1]
     limits = np.column_stack([inputs.min(axis=0), inputs.max(axis=0)])
     for point in inputs:
         for pair in map(list, combinations(free, 2)):
-            directions = (np.arange(size) == np.array(pair)[:, None]).astype(float)
-            caption = f"The plane through {numbers(point.round(4).tolist())}." if size > 2 else ""
-            origin = point * (1 - directions.sum(axis=0))
-            yield Plane(origin, directions, limits[pair], (f"X_{pair[0]}", f"X_{pair[1]}"), caption)
+            yield AxisPlane.through(point, pair, limits[pair])
 
 
 def _through_inputs(inputs: Floats) -> Iterator[Plane]:
     for first in range(len(inputs)):
         a, b, c = inputs.take(range(first, first + 3), axis=0, mode="wrap")
-        caption = "The plane through three inputs A, B and C, at (0, 0), (1, 0) and (0, 1)."
+        caption = "The plane goes through three inputs A, B and C, at (0, 0), (1, 0) and (0, 1)."
         yield Plane(a, np.array([b - a, c - a]), np.array([[-0.2, 1.2]] * 2), ("A to B", "A to C"), caption)

@@ -13,6 +13,7 @@ from preshrunk.formats.vnnlib import format_query
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box, Query
+from preshrunk.model.widths import widths_in_words
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.students import check_widths
 
@@ -40,12 +41,10 @@ class Subject:
     def key(self) -> str:
         """It follows from what the files hold, and not from where they are."""
         arrays = (self.inputs.inputs, self.inputs.labels) if self.inputs else ()
+        contents = [self.content, *(array.tobytes() for array in arrays if array is not None)]
         return _digest(
             [
-                [
-                    hashlib.sha256(part).hexdigest()
-                    for part in (self.content, *(a.tobytes() for a in arrays if a is not None))
-                ],
+                [hashlib.sha256(content).hexdigest() for content in contents],
                 {name: format_query(query) for name, query in self.properties.items()},
                 [(box.lower, box.upper) for box in self.domain],
                 [self.decision, self.verifier, self.branches, self.timeout],
@@ -78,14 +77,7 @@ class Cell:
         if ("hidden" in point) == ("neurons" in point):
             raise InputError('give one size, such as hidden = "4x50" or neurons = 100.')
         check_widths(point["hidden"] if "hidden" in point else (point["neurons"],))
-        used = {"shrink": ("training_steps",), **dict.fromkeys(_DISTILLING, _RECIPE_KEYS)}.get(
-            method, ("samples",)
-        )
-        settings = {key: point[key] for key in used if key in point}
-        if settings.get("loss") != "soft":
-            settings.pop("temperature", None)
-        for key in ("training_steps",) if settings.get("preset") == "thesis" else ("epochs", "patience"):
-            settings.pop(key, None)
+        settings = {key: point[key] for key in _keys_used(method, point) & point.keys()}
         recipe = Recipe(**settings, prune=method == "prune")
         return Cell(
             method=method,
@@ -116,8 +108,13 @@ class Cell:
         return _digest([subject.key, {key: value for key, value in self.settings.items() if value}])
 
 
-def widths_in_words(widths: tuple[int, ...]) -> str:
-    return f"{len(widths)}x{widths[0]}" if len(set(widths)) == 1 else ", ".join(map(str, widths))
+def _keys_used(method: str, point: Mapping[str, Any]) -> set[str]:
+    if method not in _DISTILLING:
+        return {"training_steps" if method == "shrink" else "samples"}
+    unused = {"training_steps"} if point.get("preset") == "thesis" else {"epochs", "patience"}
+    if point.get("loss") != "soft":
+        unused.add("temperature")
+    return set(_RECIPE_KEYS) - unused
 
 
 def _digest(content: Any) -> str:

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from preshrunk.formats.networks import decode_network, load_network
 from preshrunk.formats.study_file import PlaneSettings
 from preshrunk.model.errors import InputError
-from preshrunk.report.pictures import comparison
-from preshrunk.report.planes import Plane, PolarPlane
+from preshrunk.report.comparison import Comparison
+from preshrunk.report.figures import encode_figure
+from preshrunk.report.planes import AxisPlane, Plane, PolarPlane
 from preshrunk.studies.cells import Subject
 from preshrunk.studies.running import bench_of
 
@@ -24,18 +24,24 @@ def plane_of(settings: PlaneSettings | None, subject: Subject) -> Plane | None:
         )
     if not len(limits) or (limits[:, 0] >= limits[:, 1]).any():
         raise InputError("[plane] needs limits for both axes, the lower first, such as [[-1, 1], [-1, 1]].")
-    directions = (np.arange(size) == np.array(settings.axes)[:, None]).astype(float)
-    origin = np.array(settings.through or 0.0) * (1 - directions.sum(axis=0))
-    if not settings.polar:
-        return Plane(origin, directions, limits, (f"X_{settings.axes[0]}", f"X_{settings.axes[1]}"), "")
-    reach, turn = np.ptp(limits, axis=1)
-    centre = origin + np.array([limits[0, 0], limits[1].mean()]) @ directions
-    steps = directions * np.array([[1], [turn / (2 * np.pi)]])
-    return PolarPlane(centre, steps, np.array([[-reach, reach]] * 2), ("Downrange", "Crossrange"), "")
+    plane = AxisPlane.through(np.array(settings.through or [0.0] * size), settings.axes, limits)
+    return _as_polar(plane) if settings.polar else plane
 
 
-def regions_figure(subject: Subject, student: Path, plane: Plane | None) -> Figure:
+def _as_polar(plane: Plane) -> Plane:
+    """The first axis becomes the distance from the centre, and the second one full turn."""
+    reach, turn = np.ptp(plane.limits, axis=1)
+    centre = plane.origin + np.array([plane.limits[0, 0], plane.limits[1].mean()]) @ plane.directions
+    steps = plane.directions * np.array([[1], [turn / (2 * np.pi)]])
+    return PolarPlane(
+        centre, steps, np.array([[-reach, reach]] * 2), ("Downrange", "Crossrange"), plane.caption
+    )
+
+
+def regions_picture(subject: Subject, student: Path, plane: Plane | None) -> bytes:
     bench, small = bench_of(subject), load_network(student).network
-    figure, caption = comparison(bench.original.network, small, bench.usage.choosing, subject.decision, plane)
-    figure.suptitle(f"{caption.strip()} The student is {student.name}.", fontsize="small", wrap=True)
-    return figure
+    figure, caption = Comparison(bench.original.network, small, bench.usage.choosing, subject.decision).draw(
+        plane
+    )
+    figure.suptitle(f"{caption} The student is {student.name}.", fontsize="small", wrap=True)
+    return encode_figure(figure)

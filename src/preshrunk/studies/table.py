@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from preshrunk.formats.study_folder import Record
-from preshrunk.studies.cells import Cell, Subject, widths_in_words
+from preshrunk.model.widths import widths_in_words
+from preshrunk.studies.cells import Cell, Subject
 
 _MEASURES = ("parameters", "agreement", "accuracy", "rms_error", "training_seconds")
 _SCORES = ("steps", "training_loss", "validation_loss", "training_accuracy", "validation_accuracy")

@@ -2,20 +2,21 @@
 
 import os
 import threading
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
-from functools import partial
+from multiprocessing import Pipe
+from typing import Any
 
 from preshrunk.model.errors import InputError
+from preshrunk.model.threads import thread_limits
 from preshrunk.studies.cells import Cell, Subject
 from preshrunk.studies.running import Outcome, run_cell
 
 Tasks = Mapping[str, tuple[Subject, Cell]]
-Outcomes = Iterator[tuple[str, Outcome]]
+Outcomes = Generator[tuple[str, Outcome], None, None]
 
-_ONE_THREAD = {"PJRT_NPROC": "1", "OPENBLAS_NUM_THREADS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_ONE_THREAD = thread_limits(1) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # workers may share a GPU
 _SECONDS_TO_CONNECT = 10
 
 
@@ -29,12 +30,14 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
     waiting = list(tasks)[::-1]
     idle: list[ProcessPoolExecutor] = []
     running: dict[Future, tuple[str, ProcessPoolExecutor]] = {}
-    with ExitStack() as pools:
+    lifeline, held = Pipe(duplex=False)
+    with lifeline, held, ExitStack() as pools:
         while waiting or running:
             while waiting and len(running) < cores:
                 if not idle:
-                    watch = partial(_end_with, os.getpid())
-                    idle.append(ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=watch))
+                    idle.append(
+                        ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=_end_with, initargs=[lifeline])
+                    )
                     pools.callback(idle[-1].shutdown, kill_workers=True)
                 pool = idle.pop()
                 with suppress(BrokenProcessPool):  # it died between two cells
@@ -47,12 +50,12 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
                 yield key, Outcome.of(error) if error else future.result()
 
 
-def _end_with(parent: int) -> None:
-    """A study that is killed cannot tell its workers to stop."""
+def _end_with(lifeline: Any) -> None:
+    """A study that is killed cannot tell its workers to stop, but every system closes its end of a pipe."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
+        with suppress(EOFError, OSError):
+            lifeline.recv()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
