@@ -4,12 +4,13 @@ Times are this process's CPU seconds with the kernels loaded. They include readi
 """
 
 import argparse
+import copy
 import csv
 import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -18,12 +19,16 @@ import numpy as np
 
 import preshrunk
 from preshrunk.formats.instances import read_instances
+from preshrunk.model.arrays import Floats
+from preshrunk.model.network import Network
 
 Result = TypeVar("Result")
 
 HARDEST = 5
-CHANGE = 1e-3
-"""Stands in for a small fine-tuning: every weight moves at random by about this share of itself."""
+STEPS, RATE, BATCH = 200, 1e-5, 256
+"""Of the fine-tuning, with Adam."""
+DRIFT = 0.01
+"""What it makes up for: each input reads too high by this share of the property's range."""
 
 
 @dataclass(frozen=True)
@@ -56,24 +61,44 @@ def prove(pairs: list[tuple[Path, Path]], folder: Path, **settings: object) -> I
             yield Proved(network, spec, path, plain, recorded, checked, bool(stands))
 
 
-def fine_tuned(path: Path, output: Path) -> Path:
-    network, random = preshrunk.load_network(path).network, np.random.default_rng(0)
-    layers = []
-    for layer in network.layers:
-        weights = (term.map.weight * random.normal(1, CHANGE, term.map.weight.shape) for term in layer.terms)
-        terms = (replace(t, map=replace(t.map, weight=w)) for t, w in zip(layer.terms, weights, strict=True))
-        layers.append(replace(layer, terms=tuple(terms)))
-    preshrunk.save_network(replace(network, layers=tuple(layers)), output)
+def gradients(network: Network, inputs: Floats, wanted: Floats) -> Iterator[Floats]:
+    """Of the squared error of a dense ReLU chain, in each layer's weights, from the last layer back."""
+    values = network.values(inputs)
+    errors = values[-1] - wanted
+    for layer, read in zip(network.layers[::-1], values[-2::-1], strict=True):
+        yield errors.T @ read
+        errors = errors @ layer.terms[0].map.weight * (read > 0)
+
+
+def fine_tuned(proof: Proved, output: Path) -> Path:
+    original, random = preshrunk.load_network(proof.network).network, np.random.default_rng(0)
+    lower, upper = preshrunk.read_query(proof.spec).cases[0].box.outer
+    network = copy.deepcopy(original)
+    weights = [layer.terms[0].map.weight for layer in network.layers[::-1]]
+    moments = [np.zeros((2, *weight.shape)) for weight in weights]
+    for step in range(1, STEPS + 1):
+        inputs = random.uniform(lower, upper, (BATCH, len(lower)))
+        slopes = list(gradients(network, inputs + DRIFT * (upper - lower), original.logits(inputs)))
+        for weight, slope, (mean, square) in zip(weights, slopes, moments, strict=True):
+            mean += 0.1 * (slope - mean)
+            square += 0.001 * (slope**2 - square)
+            weight -= RATE * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    preshrunk.save_network(network, output)
     return output
 
 
 def reuse_gain(proofs: list[Proved], folder: Path, timeout: float) -> str:
-    afresh = reused = 0.0
-    for proof in sorted(proofs, key=lambda proof: proof.plain)[-HARDEST:]:
-        network = fine_tuned(proof.network, folder / "tuned.onnx")
+    """On the hardest instances that still hold after fine-tuning."""
+    times = []
+    for proof in sorted(proofs, key=lambda proof: -proof.plain):
+        network = fine_tuned(proof, folder / "tuned.onnx")
         verify = partial(preshrunk.verify, network, proof.spec, threads=1, timeout=3 * timeout)
-        afresh += timed(verify)[1]
-        reused += timed(partial(verify, reuse=proof.certificate))[1]
+        answer, seconds = timed(verify)
+        if answer.verdict == "unsat":
+            times.append((seconds, timed(partial(verify, reuse=proof.certificate))[1]))
+        if len(times) == HARDEST:
+            break
+    afresh, reused = np.sum(times, axis=0)
     return f"{afresh / reused:.1f} times ({reused:.2f} s against {afresh:.2f} s)"
 
 

@@ -6,9 +6,11 @@ import zlib
 import pytest
 from command_files import DIFFERENCE, SUM, cli, write_chain, write_property, write_standard
 from loop_files import write_controller, write_plant
+from onnx_graphs import Graph
 
 import preshrunk
 from preshrunk.formats.certificate import encode_certificate
+from preshrunk.model.activations import Sigmoid
 from preshrunk.model.certificate import Certificate
 
 
@@ -34,7 +36,7 @@ def test_a_proof_stands_for_its_own_files_only(files, tmp_path):
 
     other = cli("check", write_chain(tmp_path / "sum.onnx", *SUM), spec, certificate)
     assert other.exit_code == 1
-    assert "another network" in other.stdout
+    assert other.stdout.startswith("rejected: it was written for another network")
     assert not preshrunk.check(network, write_property(tmp_path / "q.vnnlib", "(>= Y_0 1)"), certificate)
 
 
@@ -99,6 +101,27 @@ def test_two_networks_with_tied_inputs(files, tmp_path):
     assert cli("check", spec, files[2], *given).exit_code == 0
 
 
+def test_a_counterexample_with_tied_inputs_stands_on_a_smooth_network(tmp_path):
+    """No rounded bound shows that two inputs are equal, and fractions cannot hold a sigmoid."""
+    network = preshrunk.Network.dense(*DIFFERENCE, Sigmoid())
+    spec = write_property(tmp_path / "p.vnnlib", "(and (= X_0 X_1) (>= Y_0 0.9))")
+    assert preshrunk.verify(network, spec, certificate=tmp_path / "c").verdict == "sat"
+    assert preshrunk.check(network, spec, tmp_path / "c")
+
+
+def test_pooling_windows_that_share_their_one_value(tmp_path):
+    graph = Graph(x=[1, 1, 1])
+    network = graph.save(tmp_path, graph.MaxPool("x", kernel_shape=[2], pads=[1, 1]))
+    true, false = (
+        write_property(tmp_path / f"{bound}.vnnlib", f"(>= (+ Y_0 Y_1) {bound})", [(0, 1)])
+        for bound in (2.5, 1.5)
+    )
+    assert preshrunk.verify(network, false).verdict == "sat"
+    assert preshrunk.verify(network, true, certificate=tmp_path / "c").verdict == "unsat"
+    assert preshrunk.check(network, true, tmp_path / "c")
+    assert not preshrunk.check(network, false, tmp_path / "c")
+
+
 def test_a_closed_loop_is_checked_for_the_steps_given(tmp_path):
     """x comes to 1 + (2 - 2 / 2^k), which is 2.75 at step 3."""
     files = write_controller(tmp_path), write_property(tmp_path / "p.vnnlib", "(>= Y_0 2.8)")
@@ -107,6 +130,9 @@ def test_a_closed_loop_is_checked_for_the_steps_given(tmp_path):
         cli("reach", *files, *plant, steps, "--sets-timeout", 0, "--certificate", certificate)
         assert cli("check", *files, certificate, *plant, steps).stdout.startswith(f"accepted: {verdict}")
         assert cli("check", *files, certificate, *plant, other).exit_code == 1
+    assert (
+        "give --plant" in cli("check", write_chain(tmp_path / "n.onnx", *SUM), files[1], certificate).stdout
+    )
 
 
 def not_a_number(content):

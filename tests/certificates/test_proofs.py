@@ -106,6 +106,17 @@ def test_a_proof_stands_and_no_mutation_proves_a_bound_that_a_point_breaks(shape
         assert not stands(network, false, mutated(proof, rng))
 
 
+def test_a_file_holds_the_proof_and_its_outline_holds_the_multipliers():
+    proof = proved("tanh")[3]
+    content = encode_certificate(Certificate("real", proof))
+    owners = np.repeat(proof.steps["kind"], proof.steps["count"])
+    whole, outline = (decode_certificate(content, outline=wanted).proof for wanted in (False, True))
+    assert (whole.steps.tolist(), whole.entries.tolist()) == (proof.steps.tolist(), proof.entries.tolist())
+    assert outline.entries.tolist() == proof.entries[owners == kinds.COMBINE].tolist() != []
+    assert outline.steps["count"].sum() == len(outline.entries)
+    assert outline.steps["point"].tolist() == proof.steps["point"].tolist()
+
+
 def test_the_examples_take_every_way_of_splitting():
     few, many = proved("few inputs")[3].steps, proved("lemmas")[3].steps
     assert (few["subject"][few["kind"] == kinds.SPLIT_BELOW] < 3).any()
@@ -124,7 +135,7 @@ def test_each_kind_of_damage_is_noticed(shape):
     moved = proof.steps.copy()
     moved["point"][np.isin(moved["kind"], SPLITS)] += 0.3
     assert not stands(network, query, replace(proof, steps=moved))
-    for kind, field, change in ((kinds.COMBINE, "second", -5), (kinds.BOUNDS, "first", 0.05)):
+    for kind, field, change in ((kinds.COMBINE, "second", -5), (kinds.BOUNDS, "first", -5)):
         entries = proof.entries.copy()
         entries[field][owners == kind] += change
         assert not stands(network, query, replace(proof, entries=entries))
@@ -178,6 +189,15 @@ def test_a_proof_written_from_the_documentation_stands():
     query = query_of(LINE, cube(1), [[[1], [-1]]], -0.5)
     assert not stands(LINE, query, proof_of(START, LEAF))
     assert stands(LINE, query, proof_of(START, (kinds.COMBINE, 0, 0, (2, 0, 1), (3, 0, 1)), LEAF))
+
+
+def test_a_bound_is_used_only_as_far_as_it_is_proved():
+    """Y is at least -1, and the certificate overstates that by a rounding or by far."""
+    true, false = (query_of(LINE, cube(1), [[[1]]], bound) for bound in (-1.5, -0.9))
+    for least in (-1 + 1e-15, 0):
+        proof = proof_of((kinds.BOUNDS, 0, 0, (1, least, 1)), LEAF)
+        assert stands(LINE, true, proof)
+        assert not stands(LINE, false, proof)
 
 
 def test_rounding_never_proves_a_margin_that_is_not_there():

@@ -14,13 +14,14 @@ from preshrunk.analysis.float32 import in_float32, largest_inputs
 from preshrunk.analysis.side_by_side import side_by_side
 from preshrunk.analysis.softmax import on_logits
 from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.analysis.wording import in_words
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile, as_file
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.model.query import Box, Query
+from preshrunk.model.query import And, Box, Constraint, Formula, Or, Query
 from preshrunk.model.verification import Point, Verdict, Verification
 
 Runnable = NetworkFile | Network
@@ -79,10 +80,20 @@ class Problem:
         return self.violates(self.stated, inputs, self.run(inputs))
 
     def violates(self, query: Query, inputs: Floats, outputs: Floats) -> bool:
+        return self._conditions_met(query, inputs, outputs) is not None
+
+    def violation_at(self, point: Point) -> str | None:
+        """In words, the conditions on the outputs that make this point unsafe."""
+        met = self._conditions_met(self.stated, np.array(point.inputs), np.array(point.outputs))
+        on_outputs = tuple(constraint for constraint in met or () if constraint.outputs)
+        return in_words(And(on_outputs), self.stated) if on_outputs else None
+
+    def _conditions_met(self, query: Query, inputs: Floats, outputs: Floats) -> list[Constraint] | None:
         if not (np.isfinite(inputs).all() and np.isfinite(outputs).all()):
-            return False
+            return None
         x, y = ([Fraction(value) for value in values.tolist()] for values in (inputs, outputs))
-        return any(self.admits(case.box, x) and case.unsafe.holds(x, y) for case in query.cases)
+        met = (case.unsafe for case in query.cases if self.admits(case.box, x) and case.unsafe.holds(x, y))
+        return next((_reasons(unsafe, x, y) for unsafe in met), None)
 
     def as_run(self, verification: Verification) -> Verification:
         """The verifier's answer with the files' own outputs at each point, and their notes.
@@ -115,6 +126,15 @@ class Problem:
             for low, x, high in zip(box.lower, inputs, box.upper, strict=True)
         ]
         return box.contains(pinned)
+
+
+def _reasons(formula: Formula, x: Sequence[Fraction], y: Sequence[Fraction]) -> list[Constraint]:
+    """Constraints that together make the formula hold, given that it does."""
+    if isinstance(formula, Constraint):
+        return [formula]
+    if isinstance(formula, Or):
+        return _reasons(next(part for part in formula.parts if part.holds(x, y)), x, y)
+    return [constraint for part in formula.parts for constraint in _reasons(part, x, y)]
 
 
 def network_of(source: Runnable) -> Network:

@@ -29,10 +29,10 @@ def on_logits(query: Query, network: Network, arithmetic: Arithmetic = "real") -
 
     Over the reals it means the same. In float32 it is met wherever a runtime's Softmax may meet the original.
     """
-    group_of = {output: group for group in getattr(network, "softmax", network) for output in group}
+    group_of = {output: group for group in network.softmax for output in group}
     if not group_of:
         return query
-    if getattr(network, "log_softmax", False):
+    if network.log_softmax:
         restate = _log_constraint if arithmetic == "real" else _rounded_log_constraint
     else:
         restate = _constraint if arithmetic == "real" else _rounded_constraint

@@ -1,25 +1,16 @@
 """Judge a certificate without the verifier."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from preshrunk.analysis.binding import Problem
 from preshrunk.analysis.evidence import flaw_in
 from preshrunk.api.methods import load_numba
-from preshrunk.api.reach import Window, loop_if_any
-from preshrunk.api.sources import (
-    NetworkSource,
-    NetworkSources,
-    QuerySource,
-    open_network,
-    open_problem,
-    open_query,
-    path_of,
-)
+from preshrunk.api.reach import Window, bind_loop, loop_if_any
+from preshrunk.api.sources import NetworkSource, NetworkSources, QuerySource, open_problem
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
@@ -70,26 +61,26 @@ def check(
     must be about `arithmetic` if that is given, or else about float32 if `spec` declares it. Raises
     InputError for a file or an option that cannot be used.
     """
-    started = time.perf_counter()
+    clock = Deadline(None)
     loop, evidence = loop_if_any(plant, steps, window), read_certificate(certificate)
-
-    def bound(wanted: Arithmetic | None) -> Problem:
-        if loop is None:
-            return open_problem(network, spec, wanted)
-        if isinstance(network, Mapping):
-            raise InputError("a closed loop has one controller. Give it as NET.")
-        return loop.bind(open_query(spec), open_network(network), arithmetic=wanted, place=path_of(spec))
-
-    problem = bound(arithmetic or ("float32" if evidence.arithmetic == "float32" and not loop else None))
+    if loop is None:
+        wanted = arithmetic or ("float32" if evidence.arithmetic == "float32" else None)
+        problem = open_problem(network, spec, wanted)
+    elif isinstance(network, Mapping):
+        raise InputError("a closed loop has one controller. Give it as NET.")
+    else:
+        problem = bind_loop(loop, network, spec, arithmetic)
     load_numba()
     flaw = flaw_in(evidence, problem, progress)
-    if flaw and evidence.sha256 != problem.hashes:
-        flaw += ". It was written for another network"
+    if flaw and len(evidence.sha256) > len(problem.hashes) > 0 and loop is None:
+        flaw = f"it was written for several networks, or for a closed loop (give --plant): {flaw}"
+    elif flaw and evidence.sha256 and problem.hashes and evidence.sha256 != problem.hashes:
+        flaw = f"it was written for another network{' or plant' if loop else ''}: {flaw}"
     return Check(
         claim=Verdict.UNSAT if evidence.counterexample is None else Verdict.SAT,
         arithmetic=evidence.arithmetic,
         flaw=flaw,
         vacuous=evidence.counterexample is None and evidence.proof is None,
         notes=problem.notes,
-        seconds=time.perf_counter() - started,
+        seconds=clock.seconds,
     )

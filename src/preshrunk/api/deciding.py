@@ -1,22 +1,20 @@
 """From the files to a verdict and its certificate, under one time limit. `verify` and `reach` share it."""
 
 import threading
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from preshrunk.analysis.binding import Problem
 from preshrunk.analysis.evidence import certificate_for
-from preshrunk.api.methods import DEFAULT_METHOD, Method, load_verifier
+from preshrunk.api.methods import Method, load_verifier
 from preshrunk.formats.certificate import encode_certificate
 from preshrunk.formats.files import write_atomically
 from preshrunk.model.certificate import MOST_ENTRIES, MOST_STEPS
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
-from preshrunk.model.progress import Progress
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.verification import Verdict, Verification
 
@@ -31,6 +29,8 @@ _STILL_READING = "The time ran out while the files were being read."
 class Answer(Verification):
     """A verification, and what it is about."""
 
+    violation: str | None = None
+    """After `sat`: the unsafe condition that the counterexample meets, in words."""
     declared: tuple[DeclaredNetwork, ...] = field(default=(), repr=False)
     """The VNN-LIB 2 declarations, which give names and shapes to the flat points."""
     sha256: Mapping[Path, str] = field(default_factory=dict, hash=False, repr=False)
@@ -38,84 +38,61 @@ class Answer(Verification):
 
 
 def decide(
-    open_it: Callable[[], AnyProblem],
+    open_it: Callable[[], tuple[AnyProblem, Method]],
     timeout: float | None,
-    threads: int | None,
-    seed: int,
-    progress: Progress,
     announce: Callable[[str], None],
-    via_abstraction: bool = False,
-    method: Method = DEFAULT_METHOD,
+    **settings: Any,
 ) -> tuple[AnyProblem | None, Answer]:
-    """Read a problem and solve it, under one time limit. The problem is None if reading took all of it."""
+    """Read a problem and solve it, under one time limit. The problem is None if reading took all of it.
 
-    def read() -> tuple[AnyProblem, str | None]:
-        problem = open_it()
+    The settings are `threads`, `seed` and `progress`, and perhaps `via_abstraction`.
+    """
+
+    def read() -> tuple[AnyProblem, Method, str | None]:
+        problem, method = open_it()
         method.check(problem.network)
-        return problem, problem.why_vacuous()
+        return problem, method, problem.why_vacuous()
 
-    started = time.perf_counter()
-    problem, vacuous = _within(timeout, read) or (None, None)
-    reading = time.perf_counter() - started
-    if problem is None:
-        answer = Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=reading)
-    else:
-        if vacuous is None:
-            load_verifier(announce, method)  # only now, so that a bad file is refused without that wait
-            left = None if timeout is None else max(0.0, timeout - reading)
-            found = (_solve_via_abstraction if via_abstraction else _solve)(
-                problem, method, left, threads, seed, progress
-            )
-        else:
-            found = Verification(
-                verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=vacuous, notes=problem.notes
-            )
-        answer = Answer(
-            **vars(replace(found, seconds=reading + found.seconds)),
-            declared=problem.stated.networks,
-            sha256={file.path: file.sha256 for file in problem.files},
+    reading = Deadline(timeout)
+    opened = _within(timeout, read)
+    seconds, left = reading.seconds, reading.timeout
+    if opened is None:
+        return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=seconds)
+    problem, method, vacuous = opened
+    if vacuous:
+        found = Verification(
+            verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=vacuous, notes=problem.notes
         )
-    return problem, answer
+    else:
+        load_verifier(announce, method)  # only now, so that a bad file is refused without that wait
+        solving = Deadline(left)
+        found = _solve(problem, method, solving, **settings)
+        seconds += solving.seconds
+    return problem, Answer(
+        **vars(replace(found, seconds=seconds)),
+        violation=found.counterexample and problem.violation_at(found.counterexample),
+        declared=problem.stated.networks,
+        sha256={file.path: file.sha256 for file in problem.files},
+    )
 
 
 def _solve(
-    problem: Problem,
-    method: Method,
-    timeout: float | None,
-    threads: int | None,
-    seed: int,
-    progress: Progress,
+    problem: Problem, method: Method, deadline: Deadline, via_abstraction: bool = False, **settings: Any
 ) -> Verification:
-    started = time.perf_counter()
-    found = method.solve(
+    found, notes = None, []
+    if via_abstraction:
+        from preshrunk.api.via_abstraction import settle_via_abstraction
+
+        found, *notes = settle_via_abstraction(problem, deadline.timeout, **settings)
+    found = found or method.solve(
         problem.network,
         problem.query,
-        timeout=timeout,
-        threads=threads,
-        seed=seed,
+        timeout=deadline.timeout,
         replay=problem.replay,
         replay_suffices=problem.replay_suffices,
-        progress=progress,
+        **settings,
     )
-    return replace(problem.as_run(found), seconds=time.perf_counter() - started)
-
-
-def _solve_via_abstraction(
-    problem: Problem,
-    method: Method,
-    timeout: float | None,
-    threads: int | None,
-    seed: int,
-    progress: Progress,
-) -> Verification:
-    from preshrunk.api.via_abstraction import settle_via_abstraction
-
-    clock = Deadline(timeout)
-    found, note = settle_via_abstraction(problem, timeout, threads, seed, progress)
-    found = (
-        problem.as_run(found) if found else _solve(problem, method, clock.timeout, threads, seed, progress)
-    )
-    return replace(found, notes=(*found.notes, note), seconds=clock.seconds)
+    return problem.as_run(replace(found, notes=(*found.notes, *notes)))
 
 
 def _within(timeout: float | None, work: Callable[[], Result]) -> Result | None:

@@ -8,7 +8,7 @@ from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
 from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets
 from preshrunk.api.checks import check_amounts, check_limits, check_outputs, picture_format
 from preshrunk.api.deciding import Answer, decide, save_certificate
-from preshrunk.api.methods import DEFAULT_METHOD, WithCertificates, load_verifier
+from preshrunk.api.methods import DEFAULT_METHOD, Method, WithCertificates, load_verifier
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.networks import NetworkFile
@@ -71,19 +71,19 @@ def reach(
     check_outputs([picture, certificate], [controller, spec, plant])
     kind = "" if picture is None else picture_format(picture)
 
-    def read() -> LoopProblem:
-        network, query = open_network(controller), open_query(spec)
-        return open_loop(plant, horizon).bind(query, network, arithmetic=arithmetic, place=path_of(spec))
+    def read() -> tuple[LoopProblem, Method]:
+        problem = bind_loop(open_loop(plant, horizon), controller, spec, arithmetic)
+        return problem, DEFAULT_METHOD if certificate is None else WithCertificates()
 
-    method = DEFAULT_METHOD if certificate is None else WithCertificates()
-    problem, answer = decide(read, timeout, threads, seed, progress, announce, method=method)
+    problem, answer = decide(read, timeout, announce, threads=threads, seed=seed, progress=progress)
     result = Reach(**vars(answer), horizon=horizon)
     if problem is None:
         return result
-    load_verifier(announce)
+    load_verifier(announce)  # a vacuous property has not needed it yet
     deadline = Deadline(timeout and timeout - answer.seconds)
     if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline.left, seed)):
         result = replace(result, verdict=Verdict.SAT, counterexample=early, reason=None, closest=None)
+        result = replace(result, violation=problem.violation_at(early))
     if certificate is not None:
         result = save_certificate(Path(certificate), problem, result)
     result = _with_loop(result, problem)
@@ -105,6 +105,13 @@ def reach(
 
 def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
     return Loop(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
+
+
+def bind_loop(
+    loop: Loop, controller: NetworkSource, spec: QuerySource, arithmetic: Arithmetic | None
+) -> LoopProblem:
+    network = open_network(controller)
+    return loop.bind(open_query(spec), network, arithmetic=arithmetic, place=path_of(spec))
 
 
 def loop_if_any(plant: NetworkSource | None, steps: int | None, window: Window) -> Loop | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from preshrunk.analysis.binding import Problem
 from preshrunk.api.checks import check_limits, check_outputs
 from preshrunk.api.deciding import Answer, decide, save_certificate
 from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, WithCertificates, method_of
@@ -36,13 +37,17 @@ def verify(
     """Prove that no input meets the unsafe case that `spec` describes, or find one that does.
 
     `network` is a file, a Network, or a mapping from the names that `spec` declares. `arithmetic` is "real"
-    or "float32", and by default what `spec` declares; a Network in float32 is its ONNX export. `timeout` and
-    the answer's `seconds` cover reading and solving, but not loading the verifier; `announce` is told if that
-    must be compiled. `serialise_assignments` is a folder for a counterexample's tensors, and `result_file`
-    gets the answer as VNN-COMP reads it. `via_abstraction` first tries small networks that enclose this one.
-    `method` is a BranchAndBound or an Enumeration, or its name on the command line. `certificate` gets the
-    evidence for `sat` or `unsat`, which `check` can judge. `reuse` is the certificate of an earlier
-    network of the same shape, whose proof the search starts from.
+    or "float32", and by default what `spec` declares; a Network in float32 is its ONNX export. `method` is a
+    BranchAndBound or an Enumeration, or its name on the command line. `via_abstraction` first tries small
+    networks that enclose this one.
+
+    `timeout` and the answer's `seconds` cover reading and solving, but not loading the verifier. `announce`
+    is told if that must be compiled.
+
+    `certificate` gets the evidence for `sat` or `unsat`, which `check` can judge. `reuse` is the certificate
+    of an earlier network of the same shape, whose proof the search starts from. `serialise_assignments` is a
+    folder for a counterexample's tensors, and `result_file` gets the answer as VNN-COMP reads it.
+
     Raises InputError for a file or an option that cannot be used.
     """
     check_limits(timeout, threads, seed)
@@ -52,24 +57,25 @@ def verify(
         check_writable(Path(serialise_assignments))
     if result_file is not None:
         write_atomically(result_file, b"error\n")  # stands if this run ends without an answer
-    method = method_of(method)
-    if certificate is not None or reuse is not None:
-        if via_abstraction or not isinstance(method, BranchAndBound):
-            raise InputError("only the default method has certificates, and not with --via-abstraction.")
-        earlier = None if reuse is None else read_certificate(reuse).proof
+    method, with_certificates = method_of(method), certificate is not None or reuse is not None
+    if with_certificates and (via_abstraction or not isinstance(method, BranchAndBound)):
+        raise InputError("only the default method has certificates, and not with --via-abstraction.")
+
+    def read() -> tuple[Problem, Method]:
+        problem = open_problem(network, spec, arithmetic)
+        earlier = None if reuse is None else read_certificate(reuse, outline=True).proof
         if reuse is not None and earlier is None:
             announce(f"{reuse} holds no proof, so the search starts afresh.")
-        method = WithCertificates(certificate is not None, earlier)
+        return problem, WithCertificates(certificate is not None, earlier) if with_certificates else method
 
     problem, answer = decide(
-        lambda: open_problem(network, spec, arithmetic),
+        read,
         timeout,
-        threads,
-        seed,
-        progress,
         announce,
-        via_abstraction,
-        method,
+        via_abstraction=via_abstraction,
+        threads=threads,
+        seed=seed,
+        progress=progress,
     )
     if problem is None and arithmetic:
         answer = replace(answer, arithmetic=arithmetic)

@@ -36,51 +36,54 @@ EVALUATION = 24 * UNIT_ROUNDOFF
 _LARGEST_ANGLE = 1e6
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
+_inlined = njit(forceinline=True, error_model="numpy")
 
 
-@compiled
+@_inlined
 def _value(kind: int, z: float) -> float:
-    if kind == SIGMOID:
-        return 1 / (1 + math.exp(-z))
-    if kind == SIN:
-        return math.sin(z)
-    return z * z if kind == SQUARE else max(z, 0.0) if kind == RELU else z
+    if kind <= RELU:
+        return max(z, 0.0) if kind == RELU else z
+    return 1 / (1 + math.exp(-z)) if kind == SIGMOID else math.sin(z) if kind == SIN else z * z
 
 
-@compiled
+@_inlined
 def _at(kind: int, z: float, outer: float, inner: float) -> float:
     """At most outer * f(z) - inner * z."""
     gain, loss = outer * _value(kind, z), inner * z
     return gain - loss - EVALUATION * (abs(gain) + abs(loss))
 
 
-@compiled
+@_inlined
 def lowest(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
-    """At most the minimum of outer * f(z) - inner * z over the range. That is at an end, a kink or a dip.
-
-    A dip is flat, so an error in its place is squared in the value. A sine's dips lie on a line.
-    """
+    """At most the minimum of outer * f(z) - inner * z over the range. That is at an end, a kink or a dip."""
     if not max(abs(outer), abs(inner), abs(lower), abs(upper)) < _LARGEST or math.isnan(outer + inner):
         return -math.inf
-    slope, first, last = inner / outer, 0.0, 0.0
+    ends = min(_at(kind, lower, outer, inner), _at(kind, upper, outer, inner))
+    if kind <= RELU:
+        return min(ends, 0.0) if lower < 0 < upper else ends
+    least = min(ends, _lowest_dip(kind, lower, upper, outer, inner))
+    return least if kind == SQUARE else least - EVALUATION * abs(outer)
+
+
+@compiled
+def _lowest_dip(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
+    """A dip is flat, so an error in its place is squared in the value. A sine's dips lie on a line."""
+    slope, first, last = inner / outer, math.nan, math.nan
     if kind == SQUARE and outer > 0:
         first = slope / 2
     elif kind == SIGMOID and 0 < slope < 0.25:
         first = math.copysign(2 * math.log((1 + math.sqrt(1 - 4 * slope)) / (2 * math.sqrt(slope))), -outer)
     elif kind == SIN and max(abs(lower), abs(upper)) > _LARGEST_ANGLE:
-        return min(_at(INPUT, lower, 0.0, inner), _at(INPUT, upper, 0.0, inner)) - abs(outer) * (
-            1 + EVALUATION
-        )
+        return min(_at(INPUT, lower, 0.0, inner), _at(INPUT, upper, 0.0, inner)) - abs(outer)
     elif kind == SIN and abs(slope) < 1:
         dip = math.copysign(math.acos(slope), -outer)
         first = dip + math.tau * np.ceil((lower - dip) / math.tau)
         last = dip + math.tau * np.floor((upper - dip) / math.tau)
-    least = min(_at(kind, lower, outer, inner), _at(kind, upper, outer, inner))
-    if lower < first < upper:
-        least = min(least, _at(kind, first, outer, inner))
-    if lower < last < upper:
-        least = min(least, _at(kind, last, outer, inner))
-    return least - (EVALUATION * abs(outer) if kind in (SIGMOID, SIN) else 0.0)
+    least = math.inf
+    for z in (first, last):
+        if lower < z < upper:
+            least = min(least, _at(kind, z, outer, inner))
+    return least
 
 
 @compiled
@@ -116,6 +119,8 @@ def lowest_sum(
         if index < len(slopes):
             weight += coefficient * slopes[index, int(coefficient < 0)]
             weight = 0.0 if row.kind == INPUT else weight
+            if weight == 0 and row.kind == RELU and variable.upper <= 0:
+                continue  # it is off, so its term is 0
             term = lowest(row.kind, variable.lower, variable.upper, coefficient, weight)
             bound, size = bound + term, size + abs(term)
         if weight == 0:

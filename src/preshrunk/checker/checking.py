@@ -1,13 +1,13 @@
 """Follow a proof step by step, or confirm a counterexample."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from preshrunk.checker.bounds import VARIABLE, Records
 from preshrunk.checker.exact import is_possible
-from preshrunk.checker.rules import EMPTY, check_bounds, combine
+from preshrunk.checker.rules import combine, narrow_bounds
 from preshrunk.checker.system import Builder, System
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import (
@@ -25,7 +25,7 @@ from preshrunk.model.certificate import (
 from preshrunk.model.lowering import CONDITION, add_network, groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.model.query import Box, Case, Formula, Query
+from preshrunk.model.query import And, Box, Case, Constraint, Formula, Or, Query
 from preshrunk.model.ties import merge_tied_inputs
 
 _MOST_PENDING_BYTES = 2**30
@@ -52,12 +52,19 @@ def check_proof(network: Network, query: Query, proof: Proof, progress: Progress
 def holds_at(network: Network, unsafe: Formula, inputs: Floats) -> bool:
     """Whether the formula is certain to hold at these inputs, over the reals."""
     corner = tuple(map(Fraction, inputs.tolist()))
-    lowered = _Lowered(network)
+    lowered, unsafe = _Lowered(network), _on_outputs(unsafe, corner)
     case = _Case(lowered, Case(Box(corner, corner), unsafe))
-    check_bounds(case.system, case.region, case.is_open, np.zeros(0, ENTRY))
+    narrow_bounds(case.system, case.region, case.is_open, np.zeros(0, ENTRY))
     is_condition = case.system.rows["kind"] == CONDITION
     in_doubt = np.bincount(case.system.rows["group"][is_condition], case.region["most"][is_condition] >= 0)
     return not in_doubt.all() or lowered.is_possible(Box(corner, corner), unsafe) is True
+
+
+def _on_outputs(formula: Formula, inputs: Sequence[Fraction]) -> Formula:
+    """Settle the conditions on inputs alone. An equality among them is beyond any rounded bound."""
+    if not isinstance(formula, Constraint):
+        return type(formula)(tuple(_on_outputs(part, inputs) for part in formula.parts))
+    return formula if formula.outputs else And(()) if formula.holds(inputs, ()) else Or(())
 
 
 def _steps_of(proof: Proof, progress: Progress) -> Iterator[_Step]:
@@ -85,16 +92,12 @@ class _Case:
     def __init__(self, lowered: _Lowered, case: Case) -> None:
         self._lowered, self._box, self._groups = lowered, case.box, groups_of(case.unsafe)
         self.system: System = lowered.builder.with_conditions(self._groups, lowered.outputs)
-        self.region, self.is_open = (
-            np.zeros(len(self.system.rows), VARIABLE),
-            np.ones(len(self._groups), bool),
-        )
-        self.region["slack"] = np.inf
-        for names, ends, far in zip(
-            (("least", "lower"), ("most", "upper")), case.box.outer, (-np.inf, np.inf), strict=True
-        ):
-            for name in names:
-                self.region[name] = np.pad(ends, (0, len(self.region) - len(ends)), constant_values=far)
+        self.is_open = np.ones(len(self._groups), bool)
+        region = self.region = np.zeros(len(self.system.rows), VARIABLE)
+        region["least"], region["most"], region["slack"] = -np.inf, np.inf, np.inf
+        inputs = region[: len(case.box.lower)]
+        inputs["least"], inputs["most"] = case.box.outer
+        region["lower"], region["upper"] = region["least"], region["most"]
 
     def follow(self, steps: Iterator[_Step]) -> None:
         """Take one tree's steps. The part in hand and the pending ones always cover what is not refuted."""
@@ -141,11 +144,7 @@ class _Case:
 
     def _apply(self, kind: int, subject: int, entries: Records) -> None:
         if kind == BOUNDS:
-            outcome = check_bounds(self.system, self.region, self.is_open, entries)
-            if outcome == EMPTY:
-                self.is_open[:] = False
-            elif outcome >= 0:
-                raise Flaw(f"the bounds claimed for variable {outcome} do not follow")
+            narrow_bounds(self.system, self.region, self.is_open, entries)
         elif kind == SLOPES:
             self.region["below"][entries["variable"]] = entries["first"]
             self.region["above"][entries["variable"]] = entries["second"]

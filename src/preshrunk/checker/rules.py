@@ -17,10 +17,10 @@ from preshrunk.checker.bounds import (
 )
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
+from preshrunk.model.certificate import STEEP_CHORD
 from preshrunk.model.lowering import CONDITION, INPUT, RELU
 
-CONFIRMED, EMPTY = -1, -2
-_NARROW = 1e-6
+_NARROW = 1e-6  # back-substitution is not worth its time on a range as narrow as this
 
 
 @compiled
@@ -44,48 +44,48 @@ def _narrow(
 
 
 @compiled
-def check_bounds(system: System, region: Records, is_open: NDArray[np.bool_], entries: Records) -> int:
-    """Confirm and adopt the bounds that are claimed. Gives CONFIRMED, EMPTY, or a variable that failed.
+def narrow_bounds(system: System, region: Records, is_open: NDArray[np.bool_], entries: Records) -> None:
+    """Work towards the bounds that the entries suggest, and put as much of them in use as is proved.
 
     Also bounds each variable that has no bounds yet, and closes each group in which a condition cannot hold.
     """
     size = len(region)
-    claims, reaches, scratch = np.full((size, 2), np.nan), np.zeros(size), np.zeros((2, size))
+    goals, reaches, scratch = np.full((size, 2), np.nan), np.zeros(size), np.zeros((2, size))
     for entry in entries:
-        claims[entry.variable, 0], claims[entry.variable, 1] = entry.first, entry.second
-    rules = np.zeros((2, size, 2))  # the slopes of interval arithmetic, and those of back-substitution
+        goals[entry.variable, 0], goals[entry.variable, 1] = entry.first, entry.second
+    rules = np.zeros((2, size, 2))  # the slopes of back-substitution, and those of interval arithmetic
     for index in range(size):
         kind, group, variable = system.rows[index].kind, system.rows[index].group, region[index]
-        lower, upper = claims[index, 0], claims[index, 1]
+        lower, upper = goals[index, 0], goals[index, 1]
         is_listed, is_new = not math.isnan(lower), math.isinf(variable.upper - variable.lower)
-        if kind != INPUT:
+        if kind != INPUT and (is_listed or is_new or kind == CONDITION):
             variable.slack = row_slack(system, index, reaches)
             if is_listed:
                 _narrow(system, region, index, (lower, upper), rules, scratch)
             elif is_new:
-                _narrow(system, region, index, (math.inf, -math.inf), rules[:1], scratch)
+                _narrow(system, region, index, (math.inf, -math.inf), rules[1:], scratch)
                 if kind == CONDITION or variable.most - variable.least > _NARROW:
-                    _narrow(system, region, index, (math.inf, -math.inf), rules[1:], scratch)
+                    _narrow(system, region, index, (math.inf, -math.inf), rules[:1], scratch)
                 variable.lower, variable.upper = variable.least, variable.most
                 variable.below = variable.above = chord(kind, variable.lower, variable.upper)
-            elif kind == CONDITION and is_open[group]:
+            elif is_open[group]:
                 _narrow(system, region, index, (TINY, math.inf), rules, scratch)
         if variable.least > variable.most:
-            return EMPTY
+            is_open[:] = False
+            return
         if is_listed:
-            if not (lower <= variable.least and variable.most <= upper):
-                return index
-            variable.lower, variable.upper = lower, upper
+            variable.lower, variable.upper = min(lower, variable.least), max(upper, variable.most)
         if kind == CONDITION and variable.least > 0:
             is_open[group] = False
 
         reaches[index] = largest_value(kind, variable.least, variable.most)
         across = chord(kind, variable.lower, variable.upper)
-        below, above = (variable.below, variable.above) if kind > RELU else (1.0 * (across > 0.5), across)
-        rules[1, index, 0], rules[1, index, 1] = below, above
+        below, above = 1.0 * (across > STEEP_CHORD), across
+        if kind > RELU:
+            below, above = variable.below, variable.above
+        rules[0, index, 0], rules[0, index, 1] = below, above
         if not (is_listed or is_new):
-            rules[0, index, 0], rules[0, index, 1] = below, above
-    return CONFIRMED
+            rules[1, index, 0], rules[1, index, 1] = below, above
 
 
 @compiled

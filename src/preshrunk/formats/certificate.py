@@ -10,12 +10,22 @@ from numpy.typing import NDArray
 
 from preshrunk.formats.files import PathLike, read_bytes
 from preshrunk.model.arithmetic import Arithmetic
-from preshrunk.model.certificate import ENTRY, MOST_ENTRIES, MOST_STEPS, SPLIT_ABOVE, STEP, Certificate, Proof
+from preshrunk.model.certificate import (
+    COMBINE,
+    ENTRY,
+    MOST_ENTRIES,
+    MOST_STEPS,
+    SPLIT_ABOVE,
+    STEP,
+    Certificate,
+    Proof,
+)
 from preshrunk.model.errors import InputError
 
 FORMAT_VERSION = 1
 
 _FIRST_LINE = b"preshrunk certificate"
+_WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
 
 
 def encode_certificate(certificate: Certificate) -> bytes:
@@ -28,27 +38,28 @@ def encode_certificate(certificate: Certificate) -> bytes:
     }
     if proof:
         header |= {"steps": len(proof.steps), "entries": len(proof.entries)}
-        packer = zlib.compressobj(1)
-        planes = (plane.tobytes() for table in (proof.steps, proof.entries) for plane in _planes(table))
-        body = b"".join([*map(packer.compress, planes), packer.flush()])
+        body = _compressed(proof)
     elif certificate.counterexample is not None:
         header["inputs"] = certificate.counterexample
     return b"\n".join([_FIRST_LINE, json.dumps(header).encode(), body])
 
 
-def read_certificate(path: PathLike) -> Certificate:
-    return decode_certificate(read_bytes(path), path)
+def read_certificate(path: PathLike, outline: bool = False) -> Certificate:
+    return decode_certificate(read_bytes(path), path, outline)
 
 
-def decode_certificate(content: bytes, path: PathLike | None = None) -> Certificate:
-    """Every number in the result is finite, and the steps own exactly the entries that there are."""
+def decode_certificate(content: bytes, path: PathLike | None = None, outline: bool = False) -> Certificate:
+    """Every number in the result is finite, and the steps own exactly the entries that there are.
+
+    An `outline` of a proof has its splits and multipliers, which guide a search, but not the bulk of it.
+    """
     first, header, body = (*content.split(b"\n", 2), b"", b"")[:3]
     if first.rstrip() != _FIRST_LINE:
         raise InputError("this is not a certificate. Write one with `verify --certificate FILE`.", path)
     try:
         fields = json.loads(header)
         if (version := fields["format_version"]) == FORMAT_VERSION:
-            return _certificate(fields, body)
+            return _certificate(fields, body, outline)
     except KeyError as error:
         raise InputError(f"the certificate is damaged: its header has no {error}.", path) from error
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error) as error:
@@ -56,37 +67,68 @@ def decode_certificate(content: bytes, path: PathLike | None = None) -> Certific
     raise InputError(f"its format version is {version!r:.20}, but this program reads {FORMAT_VERSION}.", path)
 
 
-def _certificate(fields: dict[str, Any], body: bytes) -> Certificate:
+def _certificate(fields: dict[str, Any], body: bytes, outline: bool) -> Certificate:
     claim, arithmetic, hashes = fields["claim"], fields["arithmetic"], tuple(map(str, fields["sha256"]))
     if claim not in ("unsat", "sat", "vacuous") or arithmetic not in get_args(Arithmetic):
         raise ValueError("its claim or its arithmetic is unknown")
     if claim == "unsat":
-        return Certificate(arithmetic, _proof(fields["steps"], fields["entries"], body), sha256=hashes)
+        proof = _proof(fields["steps"], fields["entries"], _Tables(body), outline)
+        return Certificate(arithmetic, proof, sha256=hashes)
     inputs = tuple(map(float, fields["inputs"])) if claim == "sat" else None
     if not all(map(math.isfinite, inputs or ())):
         raise ValueError("an input is not a finite number")
     return Certificate(arithmetic, counterexample=inputs, sha256=hashes)
 
 
-def _proof(step_count: int, entry_count: int, body: bytes) -> Proof:
+def _compressed(proof: Proof) -> bytes:
+    entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
+    packer, tables = zlib.compressobj(1), (proof.steps, entries[in_outline], entries[~in_outline])
+    planes = (plane.tobytes() for table in tables for plane in _planes(table))
+    return b"".join([*map(packer.compress, planes), packer.flush()])
+
+
+def _proof(step_count: int, entry_count: int, tables: "_Tables", outline: bool) -> Proof:
     if not (0 <= step_count <= MOST_STEPS and 0 <= entry_count <= MOST_ENTRIES):
         raise ValueError(f"a proof has at most {MOST_STEPS:,} steps and {MOST_ENTRIES:,} entries")
-    steps, entries, unpacker = np.empty(step_count, STEP), np.empty(entry_count, ENTRY), zlib.decompressobj()
-    for plane in (*_planes(steps), *_planes(entries)):
-        if len(plane):  # a limit of 0 would mean none
-            content, body = unpacker.decompress(body, len(plane)), unpacker.unconsumed_tail
-            if len(content) < len(plane):
-                raise ValueError("it is cut short")
-            plane[:] = np.frombuffer(content, np.uint8)
-    if unpacker.decompress(body, 1) or not unpacker.eof or unpacker.unused_data:
-        raise ValueError("its length is not what its header says")
+    steps = tables.take(step_count, STEP)
     if steps["count"].sum(dtype=np.int64) != entry_count or (steps["kind"] > SPLIT_ABOVE).any():
         raise ValueError("a step is of no known kind, or has the wrong number of entries")
-    if not all(
-        np.isfinite(numbers).all() for numbers in (steps["point"], entries["first"], entries["second"])
-    ):
+    if outline:
+        steps["count"][steps["kind"] != COMBINE] = 0
+    in_outline = _in_outline(steps)
+    entries = np.empty(len(in_outline), ENTRY)
+    for share in (in_outline, ~in_outline):
+        entries.view(_WHOLE_ENTRY)[share] = tables.take(np.count_nonzero(share), _WHOLE_ENTRY)
+    if not (outline or tables.are_all_taken()):
+        raise ValueError("its length is not what its header says")
+    if not all(np.isfinite(each).all() for each in (steps["point"], entries["first"], entries["second"])):
         raise ValueError("a number is not finite")
     return Proof(steps, entries)
+
+
+def _in_outline(steps: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each entry."""
+    return np.repeat(steps["kind"] == COMBINE, steps["count"])
+
+
+class _Tables:
+    """A zlib stream, of which no more is unpacked than is asked for."""
+
+    def __init__(self, body: bytes) -> None:
+        self._unpacker, self._rest = zlib.decompressobj(), body
+
+    def take(self, count: int, record: np.dtype) -> NDArray[Any]:
+        table = np.empty(count, record)
+        for plane in _planes(table) if count else ():  # a limit of 0 would mean none
+            content, self._rest = self._unpacker.decompress(self._rest, count), self._unpacker.unconsumed_tail
+            if len(content) < count:
+                raise ValueError("it is cut short")
+            plane[:] = np.frombuffer(content, np.uint8)
+        return table
+
+    def are_all_taken(self) -> bool:
+        unpacker = self._unpacker
+        return not unpacker.decompress(self._rest, 1) and unpacker.eof and not unpacker.unused_data
 
 
 def _planes(table: NDArray[Any]) -> NDArray[np.uint8]:
