@@ -28,6 +28,17 @@ def test_a_counterexample_has_the_outputs_of_onnxruntime(tmp_path):
     assert point["outputs"][0] >= 0.75
 
 
+def test_a_violation_is_said_in_words(net, tmp_path):
+    spec = write_property(
+        tmp_path / "p.vnnlib", "(or (>= Y_0 7) (and (>= Y_0 0.5) (< Y_1 Y_0) (<= X_0 X_1)))"
+    )
+    assert "unsafe because Y_0 >= 0.5 and Y_1 < Y_0\n" in cli("verify", net, spec).stderr
+
+
+def test_several_properties_are_sent_to_batch(net, holds, violated):
+    assert "`batch` verifies many" in cli("verify", net, holds, violated).stderr
+
+
 def test_expect_sets_the_exit_status(net, violated):
     assert cli("verify", net, violated, "--expect", "sat").exit_code == 0
     assert cli("verify", net, violated, "--expect", "unsat").exit_code == 1

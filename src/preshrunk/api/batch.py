@@ -3,11 +3,11 @@
 import hashlib
 import math
 import os
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from preshrunk.formats.locks import lock
 from preshrunk.formats.networks import load_network
 from preshrunk.formats.results import ERROR, ResultsFile, Row, cell
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
@@ -105,6 +106,7 @@ def batch(
         results.replace([*unlisted, *rows.values()])
         if resumed < len(jobs):
             load_verifier(announce, method)
+            import_module("scipy.sparse")  # or the first row that needs it would pay
         settle = partial(verify, method=method, threads=threads, seed=seed, announce=announce)
         for index, job in enumerate(jobs):
             if index not in rows:
@@ -148,14 +150,14 @@ def _still_stands(row: Row, job: _Job, table: Path, network_hash: _Hasher) -> bo
 
 def _run(job: _Job, settle: Callable[..., Answer]) -> Row:
     spec_hash = _spec_hash(job.instance.spec)
-    started = time.perf_counter()
+    clock = Deadline(None)
     try:
         answer = settle(
             job.instance.network, job.instance.spec, timeout=job.timeout, arithmetic=job.arithmetic
         )
     except Exception as error:  # whatever it is, the other instances must still get their turn
         cause = str(error) if isinstance(error, InputError) else repr(error)
-        return Row(*job.cells, ERROR, round(time.perf_counter() - started, 6), {"error": cause})
+        return Row(*job.cells, ERROR, round(clock.seconds, 6), {"error": cause})
     details = {"question": job.question(spec_hash, answer.sha256.get), "timeout": job.timeout}
     return Row(*job.cells, answer.verdict.value, round(answer.seconds, 6), details | answer_record(answer))
 

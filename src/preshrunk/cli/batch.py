@@ -23,7 +23,12 @@ _WARNINGS = {
 @click.argument("instances", type=options.PATH, metavar="INSTANCES.csv")
 @options.output("RESULTS.csv", "The table of results. One that exists is resumed.")
 @options.verifying_method
-@options.timeout
+@click.option(
+    "--timeout",
+    type=options.POSITIVE,
+    metavar="S",
+    help="Wall-clock limit in seconds. It is for each instance, in place of the list's.",
+)
 @options.threads
 @options.seed
 @options.arithmetic
@@ -31,8 +36,8 @@ _WARNINGS = {
 def command(instances: Path, output: Path, as_json: bool, **settings: Any) -> None:
     """Verify every instance of a VNN-COMP list, whose rows are: network, property, seconds allowed.
 
-    --timeout is for each instance, and replaces the list's limits. Counterexamples and reasons go to
-    RESULTS.csv.details.jsonl.
+    Counterexamples and reasons go to RESULTS.csv.details.jsonl. An instance that cannot be run gets the
+    verdict error, and the run goes on.
 
     \b
     Example:

@@ -56,6 +56,8 @@ def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **s
     with progress() as report:
         result = reach(controller, spec, progress=report, announce=notice, **settings)
     show(as_json, _record(result), _lines(result))
+    if settings["picture"] and result.state_names:  # it has none if the time ran out while reading
+        notice(f"wrote {settings['picture']}")
     conclude(result, expect)
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from preshrunk.api.deciding import Answer
 from preshrunk.api.sources import NetworkSources
 from preshrunk.api.verify import verify
 from preshrunk.cli import options
 from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.answers import answer_record, standard_answer
 from preshrunk.formats.instances import parse_networks
-from preshrunk.model.verification import Point, Verification
+from preshrunk.model.verification import Point
 
 _UNEXPECTED_VERDICT = 1
 _VALUES_SHOWN = 16
@@ -43,7 +44,8 @@ named_networks = click.option(
 def given_networks(files: tuple[Path, ...], named: dict[str, Path], rest: str) -> NetworkSources:
     """From the arguments that come before `rest`."""
     if len(files) != (0 if named else 1):
-        raise click.UsageError(f"Give NET and {rest}, or {rest} with --network NAME=FILE.")
+        many = " It takes one property; `batch` verifies many." if rest == "SPEC" and len(files) > 1 else ""
+        raise click.UsageError(f"Give NET {rest}, or {rest} with --network NAME=FILE.{many}")
     if named:
         return named
     # VNN-COMP passes several networks as one argument, written as in its instance lists.
@@ -100,7 +102,7 @@ def command(
     conclude(answer, expect)
 
 
-def conclude(answer: Verification, expect: str | None) -> None:
+def conclude(answer: Answer, expect: str | None) -> None:
     """Say the answer in words, and exit with 1 if another was expected."""
     for line in _in_words(answer):
         notice(line)
@@ -109,8 +111,10 @@ def conclude(answer: Verification, expect: str | None) -> None:
         raise click.exceptions.Exit(_UNEXPECTED_VERDICT)
 
 
-def _in_words(answer: Verification) -> Iterator[str]:
+def _in_words(answer: Answer) -> Iterator[str]:
     yield answer.summary
+    if answer.violation:
+        yield f"the counterexample is unsafe because {answer.violation}"
     if answer.stars is not None:
         yield f"stars checked: {answer.stars:,}"
     if answer.reason:

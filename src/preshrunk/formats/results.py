@@ -49,10 +49,10 @@ class ResultsFile:
         details = self._read_details()
         header, _, body = _text(self.table).partition("\n")
         if (header or body) and header.replace('"', "") != ",".join(COLUMNS):
-            raise InputError(_FOREIGN, self.table)
+            raise InputError(f"{_FOREIGN} Its first line is not {','.join(COLUMNS)}.", self.table)
         reader = csv.reader(_whole_lines(body))
         try:
-            return [_row(cells, details) for cells in reader if any(cells)]
+            return [_row(cells, details) for cells in reader if "".join(cells).strip()]
         except (ValueError, csv.Error) as error:
             cause = f"this is not a row of {','.join(COLUMNS)}. Remove the line, or choose another output."
             raise InputError(cause, self.table, reader.line_num + 1) from error
