@@ -23,7 +23,8 @@ class RandomGraph:
         if rng.random() < 0.3:
             self.outputs.append(self.g.Identity(self.pick(self.tensors)[0]))
         if rng.random() < 0.2:
-            self.outputs[0] = self.g.Softmax(self.outputs[0], axis=self.axis(self.tensors[-1][1]))
+            normalise = self.pick([self.g.Softmax, self.g.LogSoftmax])
+            self.outputs[0] = normalise(self.outputs[0], axis=self.axis(self.tensors[-1][1]))
 
     def shape_of(self, name):
         feed = {"x": np.zeros(self.tensors[0][1], np.float32)}
@@ -67,6 +68,10 @@ class RandomGraph:
         other = self.pick([name for name, found in self.tensors if found == shape])
         if self.rng.random() < 0.3:
             return self.g.Concat(x, self.normal(*shape), other, axis=self.axis(shape))
+        if self.rng.random() < 0.3:
+            return self.g.Where(
+                self.broadcastable(shape) > 0, x, self.pick([other, self.broadcastable(shape)])
+            )
         return getattr(self.g, self.pick(["Add", "Sub", "Sum", "Mean", "Min", "Max"]))(other, x)
 
     def step_activation(self, x, shape):
@@ -99,6 +104,27 @@ class RandomGraph:
         weight = self.normal(filters, shape[1] // groups, *window["kernel_shape"])
         return self.g.Conv(x, weight, *self.pick([[], [self.normal(filters)]]), group=groups, **window)
 
+    def step_upsample(self, x, shape):
+        if len(shape) < 3:
+            return None
+        axes = len(shape) - 2
+        if self.rng.random() < 0.3:
+            mapping, rounding = self.pick([("asymmetric", "floor"), ("half_pixel", "round_prefer_ceil")])
+            modes = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
+            return self.g.Resize(x, np.zeros(0), [1.0, 1, *self.rng.integers(1, 4, axes)], **modes)
+        groups, (kernel, strides, dilations) = self.pick([1, shape[1]]), self.rng.integers(1, 4, (3, axes))
+        weight = self.normal(shape[1], self.pick([1, 2]), *kernel)
+        return self.g.ConvTranspose(
+            x,
+            weight,
+            *self.pick([[], [self.normal(groups * weight.shape[1])]]),
+            group=groups,
+            strides=strides,
+            dilations=dilations,
+            pads=[self.pick([0, 1]) * (length > 2) for length in shape[2:] * 2],
+            output_padding=self.rng.integers(strides),
+        )
+
     def step_pool(self, x, shape):
         if len(shape) < 3:
             return None
@@ -125,7 +151,8 @@ class RandomGraph:
         return self.g.Pad(x, pads, self.pick([0.0, 0.0, 1.5]), mode=mode)
 
     def step_reduce(self, x, shape):
-        operator, since = self.pick([("ReduceSum", 13), ("ReduceMean", 18), ("ReduceMax", 18)])
+        operator = self.pick(["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1"])
+        since = 13 if operator == "ReduceSum" else 18
         return self.with_axes(operator, x, [self.axis(shape)], since, keepdims=self.pick([0, 1]))
 
     def step_rearrange(self, x, shape):

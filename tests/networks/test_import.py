@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx_graphs import Graph, is_exact, outline
 
+from preshrunk import box, outputs_within, verify
 from preshrunk.formats import networks
 from preshrunk.formats.networks import load_network
 from preshrunk.model.errors import InputError
@@ -85,6 +86,40 @@ def test_a_scikit_learn_classifier_gives_its_probabilities(tmp_path):
     assert len(file.notes) == 2
 
 
+LINEAR = {"coefficients": [1.0, 2, -1, 0.5, 0, 3], "intercepts": [0.5, 0, -1], "domain": "ai.onnx.ml"}
+
+
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
+def test_a_linear_classifier_gives_its_scores(transform, tmp_path):
+    g = Graph(x=[None, 3])
+    filled = g.Imputer("x", imputed_value_floats=[9.0], replaced_value_float=np.nan, domain="ai.onnx.ml")
+    columns = g.ArrayFeatureExtractor(filled, [2, 0], domain="ai.onnx.ml")
+    label, scores = g.LinearClassifier(
+        columns, classlabels_strings=list("abc"), post_transform=transform, outputs=2, **LINEAR
+    )
+    if transform == "SOFTMAX":
+        scores = g.Normalizer(scores, norm="L1", domain="ai.onnx.ml")
+    file = load_network(
+        g.save(tmp_path, helper.make_tensor_value_info(label, TensorProto.STRING, [None]), scores)
+    )
+    powers = np.exp([2.5, 0.5, 2])
+    wanted = {"NONE": np.log(powers), "LOGISTIC": powers / (1 + powers), "SOFTMAX": powers / powers.sum()}
+    assert file.network([1, 7, 0])[0] == pytest.approx(wanted[transform])
+    assert file.run([1, 7, 0])[0] == pytest.approx(wanted[transform])
+
+
+def test_a_linear_regressor_has_a_row_for_each_target(tmp_path):
+    g = Graph(x=[None, 2])
+    file = load_network(g.save(tmp_path, g.LinearRegressor("x", targets=3, **LINEAR)))
+    assert (file.notes, file.network([0, 1]).tolist()) == ((), [[2.5, 0.5, 2]])
+
+
+def test_hard_swish_is_a_product_with_a_clip(tmp_path):
+    g = Graph(x=[4])
+    network = load_network(g.save(tmp_path, g.HardSwish("x"))).network
+    assert network([-4, -1.5, 1.5, 4])[0] == pytest.approx([0, -0.375, 1.125, 4])
+
+
 def test_pooling_a_constant_gives_a_constant(tmp_path):
     g = Graph(x=[1, 1, 2])
     divisor = g.AveragePool([[[1.0, 3, 5]]], kernel_shape=[2])
@@ -93,7 +128,7 @@ def test_pooling_a_constant_gives_a_constant(tmp_path):
 
 def test_an_index_may_be_computed_from_scalars(tmp_path):
     g = Graph(x=[3])
-    index = g.Add(g.Neg(1), g.Cast(g.Neg(1.5), to=TensorProto.INT64))
+    index = g.Add(g.Neg(1), g.Mod(g.Cast(g.Neg(1.5), to=TensorProto.INT64), 3))
     assert load_network(g.save(tmp_path, g.Gather("x", index))).network([4, 5, 6]).item() == 5
 
 
@@ -165,6 +200,16 @@ def test_gzip_external_data_and_unsorted_nodes_give_the_same_network(tmp_path):
     before = load_network(tmp_path / "split.onnx").sha256
     (tmp_path / "data").write_bytes(bytes((tmp_path / "data").stat().st_size))
     assert load_network(tmp_path / "split.onnx").sha256 != before
+
+
+def test_external_data_is_never_overwritten(tmp_path):
+    g, net, data = Graph(x=[1, 1]), tmp_path / "net.onnx", tmp_path / "weights"
+    onnx.save(
+        g.model(g.Mul("x", [2.0])), net, save_as_external_data=True, location=data.name, size_threshold=0
+    )
+    with pytest.raises(InputError, match="would be overwritten"):
+        verify(net, outputs_within(box(0, 1), outputs=1, upper=3), certificate=data)
+    assert data.read_bytes() == np.float32(2).tobytes()
 
 
 def test_loading_a_dense_network_imports_neither_scipy_nor_all_of_onnx(tmp_path):

@@ -64,10 +64,12 @@ def test_lone_zeros_mean_no_limits_and_no_normalisation(tmp_path):
     assert (outline(file.network), file.run([-100, 1]).item()) == ("Dense:Identity", -291)
 
 
-def test_limits_survive_writing(tmp_path):
-    save_network(load(tmp_path, TEXT).network, tmp_path / "b.nnet")
+@pytest.mark.parametrize(("name", "start"), [("b.nnet", b"//"), ("b.nnet.gz", b"\x1f\x8b")])
+def test_limits_survive_writing(name, start, tmp_path):
+    save_network(load(tmp_path, TEXT).network, tmp_path / name)
+    assert (tmp_path / name).read_bytes().startswith(start)
     inputs = np.array([[-50, 50], [2, 3]])
-    assert load_network(tmp_path / "b.nnet").run(inputs) == pytest.approx(by_the_definition(inputs))
+    assert load_network(tmp_path / name).run(inputs) == pytest.approx(by_the_definition(inputs))
 
 
 @given(st.data(), st.lists(st.integers(1, 4), min_size=2, max_size=4))

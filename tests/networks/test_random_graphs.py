@@ -23,4 +23,4 @@ def test_import_and_export_compute_what_onnxruntime_does(seed, tmp_path):
     assert run((tmp_path / "copy.onnx").read_bytes(), copy, inputs) == close
     assert is_exact(copy)
     assert (copy.inputs, copy.outputs) == (file.network.inputs, file.network.outputs)
-    assert copy.softmax == file.network.softmax
+    assert (copy.softmax, copy.log_softmax) == (file.network.softmax, file.network.log_softmax)

@@ -83,7 +83,9 @@ def test_the_targets_of_a_single_output_are_not_labels(saved):
 def test_channels_last_are_not_flattened_for_a_network_that_has_them_first(saved, samples):
     network = replace(taking(48), inputs=(Tensor("image", ("n", 3, 4, 4)),))
     images = np.random.default_rng(0).random((*samples, 3, 4, 4))
-    assert np.array_equal(read_samples(saved(dumped(np.save, images)), network).inputs.ravel(), images.ravel())
+    assert np.array_equal(
+        read_samples(saved(dumped(np.save, images)), network).inputs.ravel(), images.ravel()
+    )
     with pytest.raises(InputError, match=re.escape("axes [4, 4, 3], but the network takes [3, 4, 4]")):
         read_samples(saved(dumped(np.save, np.moveaxis(images, -3, -1))), network)
 

@@ -1,15 +1,13 @@
 """What this verifier can do, in the terms of the VNN-LIB standard."""
 
-from preshrunk.formats.networks import OPERATORS, OPSET_RANGE
+from preshrunk.formats.onnx.operators import CLAIMED
+from preshrunk.formats.onnx.schema import OPSETS
 from preshrunk.model.errors import InputError
 
-# These load in their usual roles, such as a product with a constant. The standard has no way to say so.
-_IN_PART = {"Cast", "CastLike", "Div", "Mul", "Pow", "Shape", "Size"}
-
 CAPABILITIES = {
-    "onnx-opset-versions": tuple(map(str, OPSET_RANGE)),
+    "onnx-opset-versions": tuple(map(str, OPSETS)),
     "onnx-element-types": ("real", "float32"),
-    "onnx-operators": tuple(sorted(set(OPERATORS) - _IN_PART)),
+    "onnx-operators": CLAIMED,
     "vnnlib-versions": ("1.0", "2.1"),
     "hidden-node-theories": ("NH", "H"),
     "multiple-input-output-theories": ("SIO", "MIO"),

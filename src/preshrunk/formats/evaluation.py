@@ -48,17 +48,19 @@ def disagreement(
         values = network.values(inputs)
         expected = network.after_softmax(values[-1])
         gap = np.abs(outputs - expected)
-        allowed = _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF * np.abs(expected) + 1 / _LARGEST_COMPARED
-        if (gap <= allowed).all():
-            return None
-        noisy = as_run or network
-        calm = noisy(inputs)
-        runs = [np.abs(_noisy_outputs(noisy, inputs, run) - calm) for run in range(_NOISY_RUNS)]
+        # A LogSoftmax rounds a sum near 1, however near to 0 its logarithm is.
+        scale = np.abs(expected) + (1 if network.log_softmax else 0)
+        allowed = _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF * scale + 1 / _LARGEST_COMPARED
         in_range = np.max([np.abs(value).max(axis=1) for value in values], axis=0) < _LARGEST_COMPARED
-        wrong = np.argwhere(~(gap <= allowed + np.max(runs, axis=0)) & in_range[:, None])
-    if not len(wrong):
+        wrong = ~(gap <= allowed) & in_range[:, None]
+        calm = as_run(inputs) if as_run else expected
+        for run in range(_NOISY_RUNS):
+            if wrong.any():
+                shaken = np.abs(_noisy_outputs(as_run or network, inputs, run) - calm)
+                wrong &= ~(gap <= allowed + shaken)
+    if not wrong.any():
         return None
-    row, output = wrong[0]
+    row, output = np.argwhere(wrong)[0]
     return f"output {output} is {outputs[row, output]:.8g} there and {expected[row, output]:.8g} here"
 
 
@@ -81,7 +83,7 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
 
 def _size(values: Floats, radius: Floats | None) -> Floats:
     """The magnitudes, or those of numbers that a few roundings would move by `radius`."""
-    return np.maximum(np.abs(values), 0 if radius is None else radius / (8 * FLOAT32_ROUNDOFF))
+    return np.abs(values) if radius is None else np.maximum(np.abs(values), radius / (8 * FLOAT32_ROUNDOFF))
 
 
 def _scatter(shape: tuple[int, ...], seed: int) -> Floats:

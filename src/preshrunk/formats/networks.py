@@ -1,5 +1,6 @@
 """Network files in and out."""
 
+import gzip
 import hashlib
 import re
 from collections.abc import Callable, Sequence
@@ -15,18 +16,13 @@ from preshrunk.formats.files import PathLike, decode_text, read_bytes, suffix_of
 from preshrunk.formats.nnet import format_nnet, parse_nnet
 from preshrunk.formats.onnx.container import external_locations, open_container
 from preshrunk.formats.onnx.importer import import_float32, import_network
-from preshrunk.formats.onnx.operators import FULLY_SUPPORTED
 from preshrunk.formats.onnx.runtime import checked_runner
-from preshrunk.formats.onnx.schema import OPSETS
 from preshrunk.formats.onnx.writer import write_onnx
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
-
-OPERATORS = FULLY_SUPPORTED
-OPSET_RANGE = OPSETS
 
 _OTHER_FORMATS = {
     rb"(\xef\xbb\xbf)?\s*(;|\(\s*(declare|assert|set-|vnnlib))": (
@@ -116,9 +112,9 @@ def as_file(network: Network) -> NetworkFile:
 def save_network(network: Network, path: PathLike) -> None:
     """Write the network atomically: as .nnet if the name ends so, and otherwise as ONNX."""
     with about(path):
-        as_nnet = Path(path).suffix.lower() == ".nnet"
-        content = format_nnet(network).encode() if as_nnet else encode_network(network)
-    write_atomically(path, content)
+        content = format_nnet(network).encode() if suffix_of(path) == ".nnet" else encode_network(network)
+    is_gzip = Path(path).suffix.lower() == ".gz"
+    write_atomically(path, gzip.compress(content, mtime=0) if is_gzip else content)
 
 
 def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:

@@ -39,7 +39,7 @@ def parse_sample_table(text: str, path: PathLike, network: Network) -> tuple[Flo
 
 
 def _is_sample(cells: list[str], size: int) -> bool:
-    """A row with a typing error, or with 1,234.5 or 3%, still counts: it is reported, not skipped as a title."""
+    """A row with a typing error, or with 1,234.5 or 3%, is reported, and not skipped as a title."""
     numbers = [cell for cell in cells if is_number(cell)]
     words = [cell for cell in cells if not is_number(cell)]
     if not words:
@@ -86,7 +86,7 @@ def _columns(names: list[str], width: int, network: Network) -> tuple[list[int],
 
 
 def _named_inputs(names: list[str], network: Network) -> list[int]:
-    """The columns that have the names of the network's scalar inputs, or X_0, X_1... if all of those are there."""
+    """The columns named after the network's scalar inputs, or X_0, X_1..., if none is missing."""
     own = [tensor.name.lower() for tensor in network.inputs]
     if len(set(own)) == network.input_size and all(names.count(name) == 1 for name in own):
         return [names.index(name) for name in own]

@@ -20,11 +20,15 @@ class Window:
     pads_before: tuple[int, ...]
     pads_after: tuple[int, ...]
 
+    @property
+    def spans(self) -> Indices:
+        """From the window's first tap to its last."""
+        return np.multiply(np.subtract(self.kernel_shape, 1), self.dilations) + 1
+
     @cached_property
     def output_shape(self) -> tuple[int, ...]:
         padded = np.add(self.input_shape, self.pads_before) + self.pads_after
-        span = np.multiply(np.subtract(self.kernel_shape, 1), self.dilations) + 1
-        return tuple(((padded - span) // self.strides + 1).tolist())
+        return tuple(((padded - self.spans) // self.strides + 1).tolist())
 
     @property
     def input_positions(self) -> int:

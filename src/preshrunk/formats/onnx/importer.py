@@ -2,27 +2,26 @@
 
 import math
 from collections import defaultdict
-from typing import cast
 
 import numpy as np
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.affine import Affine, Source, arguments_of, layers_of
 from preshrunk.formats.onnx.container import Container
-from preshrunk.formats.onnx.limits import MAX_ELEMENTS_IN_ALL, MAX_WIDTH
+from preshrunk.formats.onnx.limits import MAX_AXES, MAX_ELEMENTS_IN_ALL, MAX_WIDTH
 from preshrunk.formats.onnx.node import Node, constant_value
 from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_SOFTMAX, OPERATORS
 from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
+from preshrunk.formats.onnx.softmaxes import Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
 from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped
 from preshrunk.model.arithmetic import SAFELY_FINITE, Float32Network
-from preshrunk.model.arrays import Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
 
 _NAMES_SHOWN = 5
 _ADVICE = {
-    "LogSoftmax": "Export the network without its LogSoftmax, which changes no decision.",
+    "Log": "If the Log follows a Softmax, export the two as one LogSoftmax.",
     "ArgMax": "Export the scores without the ArgMax.",
 }
 
@@ -55,7 +54,7 @@ class _Walk:
         self.opset = opset
         self.values: dict[str, Value] = {}
         self.dtypes: dict[str, str] = {}
-        self.softmax_groups: list[Indices] = []
+        self.softmaxes = Softmaxes()
         self.elements = 0
         for initializer in graph.initializer:
             if initializer.name in self.values:
@@ -92,27 +91,33 @@ class _Walk:
             {attribute.name: attribute for attribute in stored.attribute},
             len(writes),
             self.opset,
-            self.softmax_groups,
+            self.softmaxes,
         )
         result = OPERATORS[operator](node)
         if node.attributes:
             raise InputError(f"attribute {', '.join(map(str, node.attributes))} is not supported.")
-        if self.source.in_float32 and _is_computed_constant(result):
-            result = _rounded_constant(cast(Real, result), node.dtype)
-        if isinstance(result, Variable) and result.softmax is None:
-            if not result.affine.terms:
-                result = result.flat().bias.reshape(*result.shape)
-            elif stored.doc_string == LAYER_END and not self.source.in_float32:
-                result = Variable.of(result.flat().settled, result.shape)
         for name, value in zip(writes, result if isinstance(result, list) else [result], strict=False):
-            self.values[name], self.dtypes[name] = value, node.dtype
-            self.elements += math.prod(value.shape)
+            if value is not None:
+                self.values[name] = self._kept(value, node.dtype, ends_layer=stored.doc_string == LAYER_END)
+                self.dtypes[name] = node.dtype
+                self.elements += math.prod(value.shape)
         if self.elements > MAX_ELEMENTS_IN_ALL:
             raise InputError(f"the graph computes more than the limit of {MAX_ELEMENTS_IN_ALL:,} elements.")
 
+    def _kept(self, value: Value, dtype: str, ends_layer: bool) -> Value:
+        """A node's result, as a constant wherever it no longer depends on the input."""
+        in_float32 = self.source.in_float32
+        if isinstance(value, Ball):
+            return _rounded_constant(value, dtype) if in_float32 and value.steps else value
+        if not isinstance(value, Variable) or value.softmax is not None:
+            return value
+        if not value.affine.terms:
+            return _rounded_constant(value, dtype) if in_float32 else value.flat().bias.reshape(*value.shape)
+        return Variable.of(value.flat().settled, value.shape) if ends_layer and not in_float32 else value
+
     def _value(self, name: str) -> Value:
         if name not in self.values:
-            raise InputError(f"{name!r} is a node's optional output, such as a mask, which is not supported.")
+            raise InputError(f"{name!r} is an output such as a label or a mask, which is not supported.")
         return self.values[name]
 
     def _argument(self, name: str, operator: str) -> Value:
@@ -137,29 +142,9 @@ class _Walk:
             tensors.append(Tensor(output.name, shape, self.dtypes[output.name]))
         _check_width("outputs", sum(tensor.size for tensor in tensors))
         joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
-        flat = joined.flat()
-        network = Network(
-            layers_of(flat, self.source), self.inputs, tuple(tensors), self._softmax_outputs(joined)
-        )
-        return network, flat
-
-    def _softmax_outputs(self, outputs: Variable) -> tuple[tuple[int, ...], ...]:
-        if outputs.softmax is None:
-            return ()
-        places = defaultdict(list)
-        for place, number in enumerate(outputs.softmax.tolist()):
-            places[number].append(place)
-        groups = [[places[number] for number in group.tolist()] for group in self.softmax_groups]
-        groups = [group for group in groups if any(group)]
-        if any(len(found) != 1 for group in groups for found in group):
-            raise InputError("the outputs must hold each value of a Softmax exactly once. Export all of it.")
-        return tuple(sorted(tuple(sorted(found[0] for found in group)) for group in groups))
-
-
-def _is_computed_constant(result: Value | list[Value]) -> bool:
-    if isinstance(result, Variable):
-        return not result.affine.terms and result.softmax is None
-    return isinstance(result, Ball) and result.steps > 0
+        flat, groups = joined.flat(), self.softmaxes.groups_among(joined)
+        layers, are_logarithms = layers_of(flat, self.source), bool(groups) and self.softmaxes.are_logarithmic
+        return Network(layers, self.inputs, tuple(tensors), groups, are_logarithms), flat
 
 
 def _rounded_constant(result: Real, dtype: str) -> Ball:
@@ -195,7 +180,7 @@ def _refuse_unsupported(graph: proto.GraphProto) -> None:
         more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
         listed.append(f"{name} (at {', '.join(nodes[:_NAMES_SHOWN])}{more})")
     advice = [_ADVICE[name] for name in labels if name in _ADVICE]
-    advice.append("`preshrunk supports --onnx-operators` lists the supported ones.")
+    advice.append("docs/networks.md lists the supported ones.")
     raise InputError(f"unsupported operators: {'; '.join(listed)}. {' '.join(advice)}")
 
 
@@ -212,8 +197,8 @@ def _input_tensor(value: proto.ValueInfoProto) -> Tensor:
     dtype, shape = type_name(value.type.tensor_type.elem_type), _declared_shape(value)
     if dtype not in ("float32", "float64"):
         raise InputError(f"input {value.name!r} is {dtype}. Only float32 and float64 tensors are supported.")
-    if shape is None or len(shape) > 16 or not value.name or not isinstance(value.name, str):
-        raise InputError(f"input {value.name!r} needs a name and a shape of at most 16 axes.")
+    if shape is None or len(shape) > MAX_AXES or not value.name or not isinstance(value.name, str):
+        raise InputError(f"input {value.name!r} needs a name and a shape of at most {MAX_AXES} axes.")
     return Tensor(value.name, shape, dtype)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from preshrunk.model.errors import InputError
 
 MAX_NODES = 100_000
+MAX_AXES = 16
 MAX_WEIGHTS = 2**27
 MAX_WIDTH = 2**22
 MAX_ELEMENTS = 2**24

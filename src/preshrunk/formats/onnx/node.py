@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.schema import proto
+from preshrunk.formats.onnx.softmaxes import Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
 from preshrunk.formats.onnx.values import Real, Value
-from preshrunk.model.arrays import Indices
 from preshrunk.model.errors import InputError
 
 Default = TypeVar("Default")
@@ -23,7 +23,7 @@ class Node:
     """Reading an attribute removes it, so whatever an operator does not understand is left to be reported.
 
     `dtypes` are the inputs' element types. `dtype` is the outputs', which an operator may change.
-    `softmax_groups` is shared by the whole graph: the numbers of the outputs of each Softmax so far.
+    `softmaxes` is shared by the whole graph.
     """
 
     inputs: list[Value | None]
@@ -32,7 +32,7 @@ class Node:
     attributes: dict[str, proto.AttributeProto]
     output_count: int
     opset: int
-    softmax_groups: list[Indices]
+    softmaxes: Softmaxes
 
     def has(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position] is not None
@@ -76,7 +76,7 @@ class Node:
         return self._take(name, _Attribute.INT, lambda found: found.i, default)
 
     def numbers(self, name: str, default: Default) -> list[float] | Default:
-        return self._take(name, _Attribute.FLOATS, lambda found: list(found.floats), default)
+        return self._take(name, _Attribute.FLOATS, _finite_numbers, default)
 
     def number(self, name: str, default: float) -> float:
         """Float attributes are float32, and so are their defaults."""
@@ -87,6 +87,12 @@ class Node:
 
     def text(self, name: str, default: str) -> str:
         return self._take(name, _Attribute.STRING, lambda found: found.s.decode(errors="replace"), default)
+
+    def choice(self, name: str, default: str, *others: str) -> str:
+        """A text that is one of these."""
+        if (found := self.text(name, default)) not in (default, *others):
+            raise InputError(f"{name} {found!r} is not supported, only {', '.join((default, *others))}.")
+        return found
 
     def tensor(self, name: str) -> NDArray[Any] | None:
         return self._take(name, _Attribute.TENSOR, lambda found: decode_tensor(found.t), None)
@@ -103,7 +109,14 @@ class Node:
         return default if found is None else read(found)
 
 
-Operator = Callable[[Node], Value | list[Value]]
+Operator = Callable[[Node], Value | list[Value | None]]
+"""One with several outputs gives a list, with None for any that cannot be used."""
+
+
+def _finite_numbers(attribute: proto.AttributeProto) -> list[float]:
+    if not np.isfinite(numbers := list(attribute.floats)).all():
+        raise InputError(f"attribute {attribute.name} holds NaN or an infinite value.")
+    return numbers
 
 
 def required(value: Default | None, name: str) -> Default:

@@ -103,12 +103,8 @@ def subtract(left: Real, right: Real, rounds: bool = True) -> Real:
     return add(left, negate(right), rounds)
 
 
-def multiply(left: Real, right: Real) -> Real:
-    if isinstance(right, Ball):
-        return _scale(Ball.__mul__, left, right)
-    if isinstance(left, Ball):
-        return _scale(Ball.__mul__, right, left)
-    raise InputError("it multiplies two tensors that both depend on the input. One must be a constant.")
+def multiply(value: Real, factors: Ball) -> Real:
+    return _scale(Ball.__mul__, value, factors)
 
 
 def divide(left: Real, right: Real) -> Real:

@@ -7,24 +7,54 @@ from preshrunk.formats.onnx.operators import (
     constants,
     curves,
     products,
+    scikit_learn,
     shapes,
+    upsampling,
     windows,
 )
 
 OPERATORS: dict[str, Operator] = {
     name: operator
-    for family in (activations, arithmetic, constants, curves, products, shapes, windows)
+    for family in (
+        activations,
+        arithmetic,
+        constants,
+        curves,
+        products,
+        scikit_learn,
+        shapes,
+        upsampling,
+        windows,
+    )
     for name, operator in family.OPERATORS.items()
 }
 """By name. Operators from outside the default domain have that domain as a prefix."""
 
-_ON_CONSTANTS_ONLY = {"Equal", "Range", "Reciprocal", "ReduceProd", "Sqrt", "Where"}
+_ON_CONSTANTS_ONLY = {"Equal", "Mod", "Range", "Reciprocal", "ReduceProd", "Sqrt"}
+_IN_PART = {
+    "Cast",
+    "CastLike",
+    "Div",
+    "LogSoftmax",
+    "Mul",
+    "Pow",
+    "Shape",
+    "Size",
+    "Where",
+    *upsampling.OPERATORS,
+}
 
-FULLY_SUPPORTED = tuple(sorted(name for name in OPERATORS.keys() - _ON_CONSTANTS_ONLY if "." not in name))
-"""What the tool claims to support: the default domain's operators, less those that it only folds."""
+CLAIMED = tuple(sorted(name for name in OPERATORS.keys() - _ON_CONSTANTS_ONLY - _IN_PART if "." not in name))
+"""For the VNN-LIB standard, which has no way to say that an operator loads only in its usual roles."""
 
-AFTER_SOFTMAX = frozenset(shapes.OPERATORS) - {"Pad"} | {"Cast", "CastLike", "Shape", "Size"}
+AFTER_SOFTMAX = frozenset(shapes.OPERATORS) - {"Pad"} | {
+    "Cast",
+    "CastLike",
+    "Shape",
+    "Size",
+    "ai.onnx.ml.Normalizer",
+}
 """The operators that may read a Softmax's output, since they compute nothing from it."""
 
-ACCEPT_INFINITY = frozenset(shapes.OPERATORS) | {"Cast", "CastLike", "Clip", "Min", "Max"}
+ACCEPT_INFINITY = frozenset(shapes.OPERATORS) - {"Where"} | {"Cast", "CastLike", "Clip", "Min", "Max"}
 """An infinite constant is a missing limit to these, or is only passed on."""

@@ -1,4 +1,4 @@
-"""Elementwise nonlinear operators, and the final Softmax."""
+"""Elementwise nonlinear operators, and the final Softmax or LogSoftmax."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.node import Node, Operator, checked_axis
+from preshrunk.formats.onnx.operators.curves import product
 from preshrunk.formats.onnx.values import (
     Real,
     Value,
@@ -17,6 +18,7 @@ from preshrunk.formats.onnx.values import (
     add,
     as_variable,
     common_shape,
+    divide,
     in_order_of,
     multiply,
     one_row_each,
@@ -102,15 +104,17 @@ def _hard_sigmoid(node: Node) -> Real:
     return _clipped(add(multiply(node.real(0), slope), offset), Ball.exact(0), Ball.exact(1))
 
 
-def _softmax(node: Node) -> Variable:
+def _hard_swish(node: Node) -> Real:
+    slope = add(divide(node.real(0), Ball.exact(6)), Ball.exact(0.5))
+    return product(node.real(0), _clipped(slope, Ball.exact(0), Ball.exact(1)))
+
+
+def _softmax(node: Node, logarithmic: bool = False) -> Variable:
     value = as_variable(node.real(0))
     axis = checked_axis(node.integer("axis", -1 if node.opset >= 13 else 1), len(value.shape))
     # Before opset 13 it normalises over all the axes from `axis` on.
-    shape = value.shape if node.opset >= 13 else (*value.shape[:axis], math.prod(value.shape[axis:]))
-    first = 1 + sum(len(group) for group in node.softmax_groups)
-    numbers = np.arange(first, first + value.rows.size).reshape(shape)
-    node.softmax_groups.extend(np.moveaxis(numbers, axis, -1).reshape(-1, shape[axis]))
-    return Variable(value.affine, value.rows, reshaped(numbers, value.shape))
+    logits = value if node.opset >= 13 else reshaped(value, (*value.shape[:axis], -1))
+    return reshaped(node.softmaxes.along(logits, axis, logarithmic), value.shape)
 
 
 OPERATORS: dict[str, Operator] = {
@@ -120,9 +124,11 @@ OPERATORS: dict[str, Operator] = {
     "Abs": lambda node: leaky(node.real(0), -1.0),
     "Clip": _clip,
     "HardSigmoid": _hard_sigmoid,
+    "HardSwish": _hard_swish,
     "Max": partial(_extreme, maximum, np.maximum),
     "Min": partial(_extreme, minimum, np.minimum),
     "Sigmoid": lambda node: activate(node.real(0), Sigmoid()),
     "Tanh": lambda node: activate(node.real(0), Tanh()),
     "Softmax": _softmax,
+    "LogSoftmax": partial(_softmax, logarithmic=True),
 }

@@ -65,13 +65,6 @@ def _batch_normalization(node: Node) -> Real:
     return add(multiply(subtract(value, mean), factor), bias)
 
 
-def _scaler(node: Node) -> Real:
-    if node.dtype != "float32":
-        raise InputError("it is supported for float32 inputs only.")
-    offset, scale = Ball.exact(node.numbers("offset", [0.0])), Ball.exact(node.numbers("scale", [1.0]))
-    return multiply(subtract(node.real(0), offset), scale)
-
-
 OPERATORS: dict[str, Operator] = {
     "Add": partial(_binary, add, np.add),
     "Sub": partial(_binary, subtract, np.subtract),
@@ -83,5 +76,4 @@ OPERATORS: dict[str, Operator] = {
     "Sqrt": lambda node: node.constant(0).sqrt(),
     "Reciprocal": lambda node: Ball.exact(1) / node.constant(0),
     "BatchNormalization": _batch_normalization,
-    "ai.onnx.ml.Scaler": _scaler,
 }

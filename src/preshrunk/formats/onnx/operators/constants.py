@@ -52,11 +52,12 @@ def _equal(node: Node) -> Value:
     return _typed(node, np.asarray(node.indices(0) == node.indices(1)))
 
 
-def _where(node: Node) -> Value:
-    condition, chosen, other = map(node.indices, range(3))
-    common_shape(condition, chosen, other)
-    node.dtype = node.dtypes[1]
-    return np.where(condition, chosen, other)
+def _modulo(node: Node) -> Value:
+    left, right = node.indices(0), node.indices(1)
+    common_shape(left, right)
+    if not right.all():
+        raise InputError("it divides by zero.")
+    return np.asarray(np.fmod(left, right) if node.integer("fmod", 0) else left % right)
 
 
 def _cast(node: Node) -> Value:
@@ -95,7 +96,7 @@ OPERATORS: dict[str, Operator] = {
     "Size": lambda node: _typed(node, np.array(math.prod(node.value(0).shape), np.int64)),
     "Range": _range,
     "Equal": _equal,
-    "Where": _where,
+    "Mod": _modulo,
     "Cast": _cast,
     "CastLike": lambda node: _converted(node, node.dtypes[1]),
 }

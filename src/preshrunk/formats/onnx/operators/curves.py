@@ -43,8 +43,10 @@ def cosine(value: Real) -> Real:
 
 def product(left: Real, right: Real) -> Real:
     """Of two variables it is ((a + b)² − (a − b)²) / 4, which is relaxed best where a and b vary alike."""
-    if isinstance(left, Ball) or isinstance(right, Ball):
+    if isinstance(right, Ball):
         return multiply(left, right)
+    if isinstance(left, Ball):
+        return multiply(right, left)
     if left is right:
         return activate(left, Square())
     shape = common_shape(left, right)

@@ -15,13 +15,16 @@ from preshrunk.formats.onnx.values import (
     Real,
     Value,
     Variable,
+    activate,
     add,
     as_variable,
     divide,
     moved,
     multiply,
+    negate,
     reshaped,
 )
+from preshrunk.model.activations import Relu
 from preshrunk.model.errors import InputError
 from preshrunk.model.window import Window
 
@@ -30,7 +33,7 @@ def _transposed(value: Real) -> Real:
     return value if len(value.shape) < 2 else moved(value, lambda array: array.swapaxes(-1, -2))
 
 
-def _product(left: Real, right: Real) -> Real:
+def matrix_product(left: Real, right: Real) -> Real:
     """As numpy.matmul."""
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-min(2, len(right.shape))]:
         raise InputError(f"shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied.")
@@ -79,7 +82,7 @@ def _gemm(node: Node) -> Real:
     def scaled(value: Real, factor: float) -> Real:
         return value if factor == 1 else multiply(value, Ball.exact(factor))
 
-    result = scaled(_product(operand(0, "transA"), operand(1, "transB")), node.number("alpha", 1))
+    result = scaled(matrix_product(operand(0, "transA"), operand(1, "transB")), node.number("alpha", 1))
     beta = node.number("beta", 1)
     total = add(result, scaled(node.real(2), beta)) if node.has(2) else result
     if total.shape != result.shape:
@@ -110,6 +113,14 @@ def _window_means(images: Variable, window: Window) -> Real:
     return divide(window_sums(images, window), Ball.exact(window.input_positions))
 
 
+def _window_minima(images: Variable, window: Window) -> Real:
+    return negate(window_maxima(as_variable(negate(images)), window))
+
+
+def _window_l1_norms(images: Variable, window: Window) -> Real:
+    return window_sums(activate(images, Relu(leak=-1)), window)
+
+
 def _reduce_product(node: Node) -> Value:
     axes, shape = _reduction(node)
     return np.asarray(node.indices(0).prod(axis=tuple(axes))).reshape(shape)
@@ -117,9 +128,11 @@ def _reduce_product(node: Node) -> Value:
 
 OPERATORS: dict[str, Operator] = {
     "Gemm": _gemm,
-    "MatMul": lambda node: _product(node.real(0), node.real(1)),
+    "MatMul": lambda node: matrix_product(node.real(0), node.real(1)),
     "ReduceSum": partial(_reduce, window_sums),
     "ReduceMean": partial(_reduce, _window_means),
     "ReduceMax": partial(_reduce, window_maxima),
+    "ReduceMin": partial(_reduce, _window_minima),
+    "ReduceL1": partial(_reduce, _window_l1_norms),
     "ReduceProd": _reduce_product,
 }

@@ -66,7 +66,7 @@ def _sliced(value: Value, ranges: dict[int, slice]) -> Value:
     return moved(value, lambda array: array[index])
 
 
-def _split(node: Node) -> list[Value]:
+def _split(node: Node) -> list[Value | None]:
     value = node.value(0)
     axis = checked_axis(node.integer("axis", 0), len(value.shape))
     length, count = value.shape[axis], node.output_count
@@ -112,16 +112,23 @@ def _tile(node: Node) -> Value:
     return moved(value, partial(np.tile, reps=repeats))
 
 
+def _where(node: Node) -> Value:
+    condition, chosen, other = node.indices(0), node.value(1), node.value(2)
+    shape, node.dtype = common_shape(condition, chosen, other), node.dtypes[1]
+    if isinstance(chosen, np.ndarray):
+        return np.where(condition, chosen, node.indices(2))
+    both = [moved(node.real(position), partial(np.broadcast_to, shape=(1, *shape))) for position in (1, 2)]
+    return moved(concatenate(both, 0), lambda array: np.where(condition, *array))
+
+
 def _pad(node: Node) -> Value:
-    value, mode = node.value(0), node.text("mode", "constant")
+    value, mode = node.value(0), node.choice("mode", "constant", "reflect", "edge", "wrap")
     rank = len(value.shape)
     pads = required(node.integers("pads", None, position=1), "pads")
     axes = [checked_axis(axis, rank) for axis in node.integers("axes", range(rank), position=3)]
     fill = node.constant(2).reshape() if node.has(2) else Ball.exact(node.number("value", 0))
-    if mode not in ("constant", "reflect", "edge", "wrap"):
-        raise InputError(f"mode {mode!r} is not supported.")
-    if not fill.is_finite:
-        raise InputError("it pads with an infinite value.")
+    if not fill.is_finite or (isinstance(value, np.ndarray) and not fill.is_zero):
+        raise InputError("it pads with an infinite value, or pads integers with anything but zero.")
     widths = np.zeros((rank, 2), np.int64)
     widths[axes] = np.reshape(pads, (2, len(axes))).T
     check_size(
@@ -132,11 +139,11 @@ def _pad(node: Node) -> Value:
     if (crops.sum(axis=1) > value.shape).any():
         raise InputError("it removes more elements than there are.")
     kept = _sliced(value, {axis: slice(crops[axis, 0], value.shape[axis] - crops[axis, 1]) for axis in axes})
-    node.inputs[0] = moved(kept, partial(np.pad, pad_width=growth, mode=mode))
-    if mode != "constant" or fill.is_zero:
-        return node.value(0)
+    padded = moved(kept, partial(np.pad, pad_width=growth, mode=mode))
+    if mode != "constant" or fill.is_zero or isinstance(padded, np.ndarray):
+        return padded
     border = np.pad(np.zeros(kept.shape), growth, constant_values=1)
-    return add(node.real(0), Ball(border) * fill)
+    return add(padded, Ball(border) * fill)
 
 
 OPERATORS: dict[str, Operator] = {
@@ -153,5 +160,6 @@ OPERATORS: dict[str, Operator] = {
     "Gather": _gather,
     "Expand": _expand,
     "Tile": _tile,
+    "Where": _where,
     "Pad": _pad,
 }

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from preshrunk.formats.ball import Ball
-from preshrunk.formats.onnx.limits import MAX_WEIGHTS, check_size
+from preshrunk.formats.onnx.limits import MAX_ELEMENTS, MAX_WEIGHTS, check_size
 from preshrunk.formats.onnx.maps import Kernel, Matrix
 from preshrunk.formats.onnx.node import Node, Operator, required
 from preshrunk.formats.onnx.values import Real, Variable, add, as_variable, divide
@@ -66,34 +66,24 @@ def _absorb_padding(images: Variable, window: Window) -> tuple[Variable, Window]
     )
 
 
-def _images(node: Node) -> Variable:
+def images_of(node: Node) -> Variable:
     images = as_variable(node.real(0))
     if len(images.shape) < 3:
         raise InputError(f"its input must be [batch, channels, ...], but has shape {list(images.shape)}.")
     return images
 
 
-def _window(node: Node, images: Variable, kernel: list[int]) -> Window:
+def window_of(node: Node, images: Variable, kernel: list[int]) -> Window:
     lengths = images.shape[2:]
     axes = len(lengths)
     strides, dilations = node.integers("strides", [1] * axes), node.integers("dilations", [1] * axes)
     pads, auto_pad = node.integers("pads", [0] * 2 * axes), node.text("auto_pad", "NOTSET")
     if {len(kernel), len(strides), len(dilations), len(pads) / 2} != {axes}:
         raise InputError(f"its kernel, strides, dilations and pads do not fit {axes} spatial axes.")
-    if (
-        min(kernel + strides + dilations) < 1
-        or min(pads) < 0
-        or max(kernel + strides + dilations + pads) > 2**24
-    ):
+    steps = kernel + strides + dilations
+    if min(steps) < 1 or min(pads) < 0 or max(steps + pads) > MAX_ELEMENTS:
         raise InputError("its kernel, strides, dilations or pads are out of range.")
-    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        spans = np.multiply(np.subtract(kernel, 1), dilations) + 1
-        total = np.maximum((np.subtract(lengths, 1) // strides) * strides + spans - lengths, 0)
-        before = (total + (auto_pad == "SAME_LOWER")) // 2
-        pads = [*before.tolist(), *(total - before).tolist()]
-    elif auto_pad not in ("NOTSET", "") and (auto_pad != "VALID" or any(pads)):
-        raise InputError(f"auto_pad {auto_pad!r} with pads {pads} is not valid.")
-    return Window(
+    window = Window(
         input_shape=lengths,
         kernel_shape=tuple(kernel),
         strides=tuple(strides),
@@ -101,6 +91,15 @@ def _window(node: Node, images: Variable, kernel: list[int]) -> Window:
         pads_before=tuple(pads[:axes]),
         pads_after=tuple(pads[axes:]),
     )
+    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+        total = np.maximum((np.subtract(lengths, 1) // strides) * strides + window.spans - lengths, 0)
+        before = (total + (auto_pad == "SAME_LOWER")) // 2
+        return replace(
+            window, pads_before=tuple(before.tolist()), pads_after=tuple((total - before).tolist())
+        )
+    if auto_pad not in ("NOTSET", "") and (auto_pad != "VALID" or any(pads)):
+        raise InputError(f"auto_pad {auto_pad!r} with pads {pads} is not valid.")
+    return window
 
 
 def _checked(window: Window) -> Window:
@@ -112,13 +111,12 @@ def _checked(window: Window) -> Window:
 
 def _pooling_windows(node: Node, images: Variable) -> tuple[Window, Window]:
     """The window as it is declared, and with the overhang that `ceil_mode` adds."""
-    declared = window = _window(node, images, required(node.integers("kernel_shape", None), "kernel_shape"))
+    declared = window = window_of(node, images, required(node.integers("kernel_shape", None), "kernel_shape"))
     if node.integer("ceil_mode", 0):
         strides, reach = np.array(window.strides), np.add(window.input_shape, window.pads_before)
-        spans = np.multiply(np.subtract(window.kernel_shape, 1), window.dilations) + 1
-        last_start = -((spans - reach - window.pads_after) // strides) * strides
+        last_start = -((window.spans - reach - window.pads_after) // strides) * strides
         last_start -= strides * (last_start >= reach)  # no window starts in the padding
-        pads_after = np.maximum(last_start + spans - reach, 0)
+        pads_after = np.maximum(last_start + window.spans - reach, 0)
         window = replace(window, pads_after=tuple(pads_after.tolist()))
     if (_checked(window).taps < 0).all(axis=1).any():
         raise InputError("one of its windows lies wholly in the padding.")
@@ -126,21 +124,26 @@ def _pooling_windows(node: Node, images: Variable) -> tuple[Window, Window]:
 
 
 def _conv(node: Node) -> Real:
-    images, weight, groups = _images(node), node.constant(1), node.integer("group", 1)
+    images, weight, groups = images_of(node), node.constant(1), node.integer("group", 1)
     kernel = list(weight.shape[2:])
     fits = len(weight.shape) == len(images.shape) and weight.shape[1] * groups == images.shape[1]
     if not fits or weight.shape[0] % groups or node.integers("kernel_shape", kernel) != kernel:
         raise InputError(
             f"weights {list(weight.shape)} in {groups} groups do not fit the input {list(images.shape)}."
         )
-    result = convolve(images, weight, _checked(_window(node, images, kernel)), groups)
-    return (
-        add(result, node.constant(2).reshape(weight.shape[0], *[1] * len(kernel))) if node.has(2) else result
-    )
+    return convolved(node, images, weight, window_of(node, images, kernel), groups)
+
+
+def convolved(node: Node, images: Variable, weight: Ball, window: Window, groups: int) -> Real:
+    """With the node's bias added, if it has one."""
+    result = convolve(images, weight, _checked(window), groups)
+    if not node.has(2):
+        return result
+    return add(result, node.constant(2).reshape(weight.shape[0], *[1] * len(window.kernel_shape)))
 
 
 def _average_pool(node: Node) -> Real:
-    images = _images(node)
+    images = images_of(node)
     declared, window = _pooling_windows(node, images)
     counted = window
     if node.integer("count_include_pad", 0):
@@ -157,7 +160,7 @@ def _average_pool(node: Node) -> Real:
 
 
 def _global_average_pool(node: Node) -> Real:
-    images = _images(node)
+    images = images_of(node)
     sums = window_sums(images, plain_window(images.shape[2:], images.shape[2:]))
     return divide(sums, Ball.exact(math.prod(images.shape[2:])))
 
@@ -170,12 +173,12 @@ def window_maxima(images: Variable, window: Window) -> Variable:
 
 def _max_pool(node: Node) -> Variable:
     node.ignore("storage_order")  # it concerns the second output only
-    images = _images(node)
+    images = images_of(node)
     return window_maxima(images, _pooling_windows(node, images)[1])
 
 
 def _global_max_pool(node: Node) -> Variable:
-    images = _images(node)
+    images = images_of(node)
     return window_maxima(images, plain_window(images.shape[2:], images.shape[2:]))
 
 
