@@ -8,6 +8,7 @@ from vnnlib_oracle import is_unsafe
 
 from preshrunk import (
     InputError,
+    Network,
     always_decides,
     box,
     never_decides,
@@ -15,7 +16,9 @@ from preshrunk import (
     read_query,
     robust_around,
     save_query,
+    verify,
 )
+from preshrunk.formats.vnnlib import read_domain
 
 UNIT = box([0], [1])
 
@@ -55,6 +58,11 @@ def test_a_saved_property_reads_back_the_same(query, tmp_path):
     assert read_query(tmp_path / "p.vnnlib") == query
 
 
+def test_boxes_are_saved_as_a_domain(tmp_path):
+    save_query([UNIT, box(2, 3)], tmp_path / "d.vnnlib")
+    assert read_domain(tmp_path / "d.vnnlib", 1) == (UNIT, box(2, 3))
+
+
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
@@ -68,6 +76,13 @@ def test_a_saved_property_reads_back_the_same(query, tmp_path):
         (lambda: never_decides(UNIT, 0, outputs=1), "at least two outputs"),
         (lambda: never_decides(UNIT, 0, outputs=2, decision="max"), "argmax or argmin"),
         (lambda: never_decides(([0], [1]), 0, outputs=2), "a region is box"),
+        (lambda: Network.dense([np.ones((2, 3)), np.ones((3, 1))], [[0] * 3, [0]]), "layer 0 has weights"),
+        (lambda: Network.dense([np.ones((3, 2))], [np.ones((3, 1))]), "layer 0 has weights"),
+        (lambda: Network.dense([[[1, 2]]], [[0]])(np.ones((2, 3))), r"not \[batch, 2\]"),
+        (
+            lambda: verify(Network.dense([[[1]]], [[0]]), UNIT),
+            "or a Query such as outputs_within gives, not Box",
+        ),
         (lambda: robust_around([0], -0.1, 0, outputs=2), "negative"),
         (lambda: robust_around([255], 0.1, 0, outputs=2, valid_range=(0, 1)), "outside"),
     ],

@@ -67,6 +67,13 @@ def test_text_says_what_each_file_is_and_what_fits(run):
         assert expected in result.stdout
 
 
+def test_samples_are_shown_as_they_are_read(run, tmp_path):
+    (tmp_path / "inputs.csv").write_text("id;X_1;X_0;label\n1;0,5;-2;2\n2;3;1;0")
+    assert run("inputs.csv", "net.onnx").stdout.endswith(
+        "inputs.csv: 2 samples for net.onnx, with labels\n  Values run from -2 to 3\n  The first is -2, 0.5\n"
+    )
+
+
 def test_json(run):
     answer = json.loads(run("net.onnx", "good.vnnlib", "wide.vnnlib", "--json").stdout)
     assert answer["format_version"] == 1
@@ -74,7 +81,7 @@ def test_json(run):
     assert [fit["fits"] for fit in answer["fits"]] == [True, False]
 
 
-@pytest.mark.parametrize("name", ["missing.onnx", "missing.vnnlib", "inputs.csv"])
+@pytest.mark.parametrize("name", ["missing.onnx", "missing.vnnlib", "inputs.csv", "notes.pdf"])
 def test_a_file_that_cannot_be_used_exits_2(run, name):
     result = run(name)
     assert result.exit_code == 2

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 
 from preshrunk.analysis.binding import Runnable, network_of, notes_of
 from preshrunk.analysis.vacuity import why_vacuous
@@ -11,6 +10,7 @@ from preshrunk.analysis.wording import describe
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
 from preshrunk.formats.files import suffix_of
 from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.samples import read_samples
 from preshrunk.model.activations import Identity, Relu
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense
@@ -32,6 +32,7 @@ class NetworkSummary:
     layers: tuple[str, ...]
     """In words, with equal neighbours counted, such as "6 × dense 50 ReLU"."""
     softmax: bool
+    log_softmax: bool
     notes: tuple[str, ...]
 
 
@@ -59,40 +60,56 @@ class Fit:
     reason: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class SampleSummary:
+    """A file of samples, as it is read for one network. `first` shows which columns were taken."""
+
+    name: str
+    network: str
+    count: int
+    has_labels: bool
+    least: float
+    most: float
+    first: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class Inspection(Readable):
     networks: tuple[NetworkSummary, ...]
     properties: tuple[PropertySummary, ...]
+    samples: tuple[SampleSummary, ...]
     fits: tuple[Fit, ...]
 
 
 def inspect(*sources: NetworkSource | QuerySource) -> Inspection:
-    """Describe networks and properties, given in any order, and try each property on each network.
+    """Describe networks, properties and files of samples, given in any order, and try them on each network.
 
     A property about several networks is tried on all of those given, in their order.
     """
     networks: list[tuple[str, Runnable]] = []
     queries: list[tuple[str, Query]] = []
+    sample_files: list[str] = []
     for number, source in enumerate(sources, start=1):
         name = str(path_of(source) or f"argument {number}")
         if isinstance(source, Network | NetworkFile):
             networks.append((name, source))
-        elif isinstance(source, Query) or _is_property(Path(source)):
+        elif isinstance(source, Query) or suffix_of(name) in (".vnnlib", ".smt2"):
             queries.append((name, open_query(source)))
-        else:
+        elif suffix_of(name) in (".onnx", ".nnet"):
             networks.append((name, open_network(source)))
+        elif suffix_of(name) in (".npy", ".npz", ".csv", ".tsv"):
+            sample_files.append(name)
+        else:
+            kinds = "networks (.onnx, .nnet), properties (.vnnlib) and samples (.npy, .npz, .csv)"
+            raise InputError(f"inspect takes {kinds}.", name)
+    if sample_files and not networks:
+        raise InputError("samples are read for a network. Give that too.", sample_files[0])
     return Inspection(
         tuple(_summarise_network(*each) for each in networks),
         tuple(_summarise_property(*each) for each in queries),
+        tuple(_summarise_samples(name, *each) for name in sample_files for each in networks),
         tuple(fit for name, query in queries for fit in _fits(name, query, networks)),
     )
-
-
-def _is_property(path: Path) -> bool:
-    suffix = suffix_of(path)
-    if suffix not in (".onnx", ".nnet", ".vnnlib", ".smt2"):
-        raise InputError("inspect takes networks (.onnx, .nnet) and properties (.vnnlib).", path)
-    return suffix in (".vnnlib", ".smt2")
 
 
 def _summarise_network(name: str, source: Runnable) -> NetworkSummary:
@@ -107,6 +124,7 @@ def _summarise_network(name: str, source: Runnable) -> NetworkSummary:
         hidden_neurons=network.hidden_neurons,
         layers=tuple(text if count == 1 else f"{count} × {text}" for text, count in runs),
         softmax=bool(network.softmax),
+        log_softmax=network.log_softmax,
         notes=notes_of(source),
     )
 
@@ -140,16 +158,29 @@ def _summarise_property(name: str, query: Query) -> PropertySummary:
     )
 
 
+def _summarise_samples(name: str, network_name: str, source: Runnable) -> SampleSummary:
+    samples = read_samples(name, network_of(source))
+    return SampleSummary(
+        name=name,
+        network=network_name,
+        count=len(samples.inputs),
+        has_labels=samples.labels is not None,
+        least=float(samples.inputs.min()),
+        most=float(samples.inputs.max()),
+        first=tuple(samples.inputs[0].tolist()),
+    )
+
+
 def _fits(name: str, query: Query, networks: Sequence[tuple[str, Runnable]]) -> Iterator[Fit]:
-    needed = [declared.name for declared in query.networks if declared.equal_to is None]
-    groups = [networks] if len(needed) > 1 and networks else [[each] for each in networks]
+    groups = [networks] if len(query.distinct_networks) > 1 and networks else [[each] for each in networks]
     for group in groups:
         names, sources = zip(*group, strict=True)
-        reason = _obstacle(query, needed, sources)
+        reason = _obstacle(query, sources)
         yield Fit(property=name, networks=names, fits=reason is None, reason=reason)
 
 
-def _obstacle(query: Query, needed: Sequence[str], sources: Sequence[Runnable]) -> str | None:
+def _obstacle(query: Query, sources: Sequence[Runnable]) -> str | None:
+    needed = query.distinct_networks
     if len(needed) > 1 and len(needed) != len(sources):
         return f"it is about {len(needed)} networks ({', '.join(needed)}). Give that many, in that order."
     if query.is_domain and len(sources) == 1:

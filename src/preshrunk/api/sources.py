@@ -41,20 +41,25 @@ def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:
         return source
     if isinstance(source, NetworkFile):
         return load_network(source.path, hidden) if hidden else source
-    if suffix_of(source) == ".vnnlib":
-        raise InputError("this is a property, where a network belongs. The network comes first.", source)
-    return load_network(source, hidden)
+    path = _required_path(source, "a network is an ONNX or .nnet file, or a Network")
+    if suffix_of(path) == ".vnnlib":
+        raise InputError("this is a property, where a network belongs. The network comes first.", path)
+    return load_network(path, hidden)
 
 
 def open_query(source: QuerySource) -> Query:
     if isinstance(source, Query):
         return source
-    if suffix_of(source) in (".onnx", ".nnet"):
-        raise InputError(
-            "this is a network, where a property belongs. Are the arguments swapped? Give it first.",
-            source,
-        )
-    return read_query(source)
+    path = _required_path(source, "a property is a VNN-LIB file, or a Query such as outputs_within gives")
+    if suffix_of(path) in (".onnx", ".nnet"):
+        raise InputError("this is a network, where a property belongs. Are the arguments swapped?", path)
+    return read_query(path)
+
+
+def _required_path(source: object, rule: str) -> Path:
+    if (path := path_of(source)) is None:
+        raise InputError(f"{rule}, not {type(source).__name__}.")
+    return path
 
 
 def open_problem(
@@ -69,19 +74,15 @@ def open_networks(networks: NetworkSources, query: Query, place: Path | None) ->
     """One for each network that the query speaks of, in order. `place` is the query's file."""
     if query.networks:
         sources = _sources_by_name(query, networks, place)
-        opened = [open_network(sources[d.equal_to or d.name], d.hidden_nodes) for d in query.networks]
-    else:
-        given = list(networks.values()) if isinstance(networks, Mapping) else [networks]
-        if len(given) != 1:
-            raise InputError(
-                f"a VNN-LIB 1.0 property is about one network, but {len(given)} are given.", place
-            )
-        opened = [open_network(given[0])]
-    return opened
+        return [open_network(sources[d.equal_to or d.name], d.hidden_nodes) for d in query.networks]
+    given = list(networks.values()) if isinstance(networks, Mapping) else [networks]
+    if len(given) != 1:
+        raise InputError(f"a VNN-LIB 1.0 property is about one network, but {len(given)} are given.", place)
+    return [open_network(given[0])]
 
 
 def _sources_by_name(query: Query, given: NetworkSources, place: Path | None) -> Mapping[str, NetworkSource]:
-    needed = [declared.name for declared in query.networks if declared.equal_to is None]
+    needed = query.distinct_networks
     sources = given if isinstance(given, Mapping) else {needed[0]: given}
     advice = "Give " + " ".join(f"--network {name}=FILE" for name in needed) + "."
     for name in sources:

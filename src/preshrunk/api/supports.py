@@ -1,21 +1,29 @@
 """What this verifier can do, in the terms of the VNN-LIB standard."""
 
+from typing import NamedTuple
+
 from preshrunk.formats.onnx.operators import CLAIMED
 from preshrunk.formats.onnx.schema import OPSETS
 from preshrunk.model.errors import InputError
 
+
+class Capability(NamedTuple):
+    meaning: str
+    answer: tuple[str, ...]
+
+
 CAPABILITIES = {
-    "onnx-opset-versions": tuple(map(str, OPSETS)),
-    "onnx-element-types": ("real", "float32"),
-    "onnx-operators": CLAIMED,
-    "vnnlib-versions": ("1.0", "2.1"),
-    "hidden-node-theories": ("NH", "H"),
-    "multiple-input-output-theories": ("SIO", "MIO"),
-    "multiple-network-theories": ("SNET", "MENET", "MINET", "MNET"),
-    "multiple-node-comparison-theories": ("SNC", "MNC"),
-    "arithmetic-complexity-theories": ("BND", "OUTC", "LIN"),
-    "optimised-disjunctive-reasoning": ("true",),
-    "serialise-assignments": ("true",),
+    "onnx-opset-versions": Capability("The oldest and the newest ONNX opset.", tuple(map(str, OPSETS))),
+    "onnx-element-types": Capability("The types that proofs can be about.", ("real", "float32")),
+    "onnx-operators": Capability("Operators. More load in their usual roles.", CLAIMED),
+    "vnnlib-versions": Capability("The oldest and the newest VNN-LIB.", ("1.0", "2.1")),
+    "hidden-node-theories": Capability("H: conditions on hidden nodes.", ("NH", "H")),
+    "multiple-input-output-theories": Capability("MIO: several inputs or outputs.", ("SIO", "MIO")),
+    "multiple-network-theories": Capability("MNET: several networks.", ("SNET", "MENET", "MINET", "MNET")),
+    "multiple-node-comparison-theories": Capability("MNC: comparisons across tensors.", ("SNC", "MNC")),
+    "arithmetic-complexity-theories": Capability("LIN: any linear condition.", ("BND", "OUTC", "LIN")),
+    "optimised-disjunctive-reasoning": Capability("Whether an `or` is solved as a whole.", ("true",)),
+    "serialise-assignments": Capability("Whether verify can write counterexamples as .pb.", ("true",)),
 }
 
 
@@ -23,4 +31,4 @@ def supports(capability: str) -> tuple[str, ...]:
     """The lines of the standard's answer to a capability such as "onnx-operators"."""
     if capability not in CAPABILITIES:
         raise InputError(f"{capability!r} is not a capability. Choose from {', '.join(CAPABILITIES)}.")
-    return CAPABILITIES[capability]
+    return CAPABILITIES[capability].answer

@@ -11,24 +11,29 @@ from preshrunk.cli import options
 from preshrunk.cli.terminal import show
 
 if TYPE_CHECKING:
-    from preshrunk.api.inspect import Fit, NetworkSummary, PropertySummary
+    from preshrunk.api.inspect import Fit, NetworkSummary, PropertySummary, SampleSummary
     from preshrunk.model.network import Tensor
+
+_VALUES_SHOWN = 10
 
 
 @click.command("inspect")
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @options.as_json
 def command(files: tuple[Path, ...], as_json: bool) -> None:
-    """Say what each network is, what each property demands, and whether they fit each other.
+    """Say what each network is, what each property demands, how samples are read, and whether they fit.
+
+    A property that does not fit is part of the answer, so the exit status is still 0.
 
     \b
     Example:
-      preshrunk inspect net.onnx property.vnnlib
+      preshrunk inspect net.onnx property.vnnlib inputs.csv
     """
     from preshrunk.api.inspect import inspect
 
     inspection = inspect(*files)
     paragraphs = [*map(_network, inspection.networks), *map(_property, inspection.properties)]
+    paragraphs += map(_samples, inspection.samples)
     texts = ["\n  ".join(lines) for lines in paragraphs] + ["\n".join(map(_fit, inspection.fits))]
     show(as_json, asdict(inspection), ["\n\n".join(filter(None, texts))])
 
@@ -37,7 +42,8 @@ def _network(network: "NetworkSummary") -> Iterator[str]:
     sizes = _sizes(network.input_size, network.output_size)
     yield f"{network.name}: a network with {sizes}, and {_count(network.hidden_neurons, 'hidden neuron')}"
     yield f"Takes {_tensors(network.inputs)}"
-    yield f"Layers: {', '.join(network.layers)}{', Softmax' if network.softmax else ''}"
+    ending = ["LogSoftmax" if network.log_softmax else "Softmax"] if network.softmax else []
+    yield f"Layers: {', '.join([*network.layers, *ending])}"
     yield f"Gives {_tensors(network.outputs)}"
     yield from (f"Note: {note}" for note in network.notes)
 
@@ -55,6 +61,14 @@ def _property(summary: "PropertySummary") -> Iterator[str]:
     yield summary.description
     if summary.vacuous:
         yield f"Vacuous: it holds for any network, because {summary.vacuous}."
+
+
+def _samples(samples: "SampleSummary") -> Iterator[str]:
+    labels = "with labels" if samples.has_labels else "with no labels"
+    yield f"{samples.name}: {_count(samples.count, 'sample')} for {samples.network}, {labels}"
+    yield f"Values run from {samples.least:g} to {samples.most:g}"
+    first = [f"{value:g}" for value in samples.first[:_VALUES_SHOWN]]
+    yield f"The first is {', '.join(first)}{', ...' if len(samples.first) > _VALUES_SHOWN else ''}"
 
 
 def _fit(fit: "Fit") -> str:

@@ -10,7 +10,10 @@ _ALIASES = {"multiple-input-output-theories": ["--multiple-inputs-output-theorie
 
 @click.command(
     "supports",
-    params=[click.Option([f"--{name}", *_ALIASES.get(name, [])], is_flag=True) for name in CAPABILITIES],
+    params=[
+        click.Option([f"--{name}", *_ALIASES.get(name, [])], is_flag=True, help=capability.meaning)
+        for name, capability in CAPABILITIES.items()
+    ],
     no_args_is_help=True,
 )
 def command(**flags: bool) -> None:

@@ -8,11 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.formats.evaluation import run_in_own_precision
-from preshrunk.formats.files import PathLike, decode_text, read_bytes, suffix_of, write_atomically
+from preshrunk.formats.files import (
+    PathLike,
+    decode_text,
+    read_bytes,
+    refuse_overwrite,
+    suffix_of,
+    write_atomically,
+)
 from preshrunk.formats.nnet import format_nnet, parse_nnet
 from preshrunk.formats.onnx.container import external_locations, open_container
 from preshrunk.formats.onnx.importer import import_float32, import_network
@@ -61,7 +67,7 @@ class NetworkFile(Readable):
 
     def run(self, inputs: ArrayLike) -> Floats:
         """What the file itself computes, after any Softmax: [n, input_size] to [n, output_size]."""
-        return self._run(np.asarray(inputs, np.float64).reshape(-1, self.network.input_size))
+        return self._run(self.network.as_rows(inputs))
 
 
 def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
@@ -109,8 +115,11 @@ def as_file(network: Network) -> NetworkFile:
     return _load_onnx(Path("<network>"), encode_network(network), ())
 
 
-def save_network(network: Network, path: PathLike) -> None:
+def save_network(network: Network | NetworkFile, path: PathLike) -> None:
     """Write the network atomically: as .nnet if the name ends so, and otherwise as ONNX."""
+    if isinstance(network, NetworkFile):
+        refuse_overwrite(path, [network.path, *external_data_files(network.path)])
+        network = network.network
     with about(path):
         content = format_nnet(network).encode() if suffix_of(path) == ".nnet" else encode_network(network)
     is_gzip = Path(path).suffix.lower() == ".gz"

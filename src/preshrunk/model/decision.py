@@ -11,6 +11,12 @@ class Decision(StrEnum):
     ARGMAX = "argmax"
     ARGMIN = "argmin"
 
+    @staticmethod
+    def named(name: str) -> "Decision":
+        if name not in tuple(Decision):
+            raise InputError(f"the decision must be argmax or argmin, not {name!r}.")
+        return Decision(name)
+
     @property
     def sign(self) -> int:
         """The factor that turns outputs into scores, of which the highest wins."""
@@ -26,8 +32,7 @@ def decision_for(network: Network, asked: str | None) -> Decision | None:
     if asked is None:
         is_classifier = [len(group) for group in network.softmax] == [network.output_size]
         return Decision.ARGMAX if is_classifier and network.output_size > 1 else None
-    if asked not in tuple(Decision):
-        raise InputError(f"the decision must be argmax or argmin, not {asked!r}.")
+    decision = Decision.named(asked)
     if network.output_size == 1:
         raise InputError(f"{asked} of a network's only output is always 0. Leave out --decision.")
-    return Decision(asked)
+    return decision

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.model.activations import Activation, Identity, MaxPool, Relu
 from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Dense, LinearMap
 from preshrunk.model.readable import Readable
 
@@ -108,6 +111,7 @@ class Network(Readable):
     ) -> "Network":
         """A chain of [outputs, inputs] matrices, with `activation` (by default Relu) between them."""
         maps = [Dense(np.array(weight, np.float64)) for weight in weights]
+        _check_chain([linear.weight.shape for linear in maps], [np.shape(bias) for bias in biases])
         activations = [activation or Relu()] * (len(maps) - 1) + [Identity()]
         layers = tuple(
             Layer((Term(index, linear),), np.array(bias, np.float64), after)
@@ -148,9 +152,18 @@ class Network(Readable):
             f"{self.input_size} inputs, hidden widths {list(self.hidden_widths)}, {self.output_size} outputs"
         )
 
+    def as_rows(self, inputs: ArrayLike) -> Floats:
+        """The inputs as [batch, input_size]. No input may straddle two rows of what is given."""
+        array = np.asarray(inputs, np.float64)
+        if array.ndim > 1 and self.input_size not in accumulate(reversed(array.shape), mul, initial=1):
+            raise InputError(
+                f"the inputs have the shape {list(array.shape)}, not [batch, {self.input_size}]."
+            )
+        return array.reshape(-1, self.input_size)
+
     def values(self, inputs: ArrayLike) -> list[Floats]:
         """The input and every layer's output in float64, each as [batch, size]."""
-        values = [np.asarray(inputs, np.float64).reshape(-1, self.input_size)]
+        values = [self.as_rows(inputs)]
         for layer in self.layers:
             values.append(layer.activation.apply(layer.affine(values)))
         return values
@@ -172,3 +185,17 @@ class Network(Readable):
             total = powers.sum(axis=1, keepdims=True)
             outputs[:, group] = shifted - np.log(total) if self.log_softmax else powers / total
         return outputs
+
+
+def _check_chain(weights: list[tuple[int, ...]], biases: list[tuple[int, ...]]) -> None:
+    """Given the shapes."""
+    if not weights or len(weights) != len(biases):
+        raise InputError(
+            f"there are {len(weights)} matrices and {len(biases)} biases. Each layer needs both."
+        )
+    for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+        if len(weight) != 2 or bias != weight[:1] or (index and weight[1] != weights[index - 1][0]):
+            raise InputError(
+                f"layer {index} has weights {list(weight)} and a bias {list(bias)}. They must be "
+                "[outputs, inputs] and [outputs], where the inputs are the outputs of the layer before."
+            )

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
-from preshrunk.model.query import Box, Case, Constraint, Formula, Query, all_of, any_of
+from preshrunk.model.query import And, Box, Case, Constraint, Formula, Query, all_of, any_of
 
 Region = Box | Sequence[Box]
 """A box of inputs, or a union of boxes."""
@@ -93,8 +93,13 @@ def robust_around(
     return always_decides(ball(point, epsilon, valid_range), label, outputs=outputs, decision=decision)
 
 
+def domain_query(region: Region) -> Query:
+    """The query that only bounds the inputs, as a domain's file does."""
+    return _query(region, 0, And(()))
+
+
 def _query(region: Region, outputs: int, unsafe: Formula) -> Query:
-    boxes = [region] if isinstance(region, Box) else list(region)
+    boxes = region if isinstance(region, Sequence) else [region]
     if not all(isinstance(each, Box) for each in boxes) or len({len(each.lower) for each in boxes}) != 1:
         raise InputError("a region is box(lower, upper), or a list of such boxes over the same inputs.")
     return Query(len(boxes[0].lower), outputs, tuple(Case(each, unsafe) for each in boxes))
@@ -109,9 +114,7 @@ def _rivals(choice: int, outputs: int) -> list[int]:
 
 
 def _scores_at_least(first: int, second: int, decision: str) -> Constraint:
-    if decision not in tuple(Decision):
-        raise InputError(f"the decision must be argmax or argmin, not {decision!r}.")
-    sign = Fraction(Decision(decision).sign)
+    sign = Fraction(Decision.named(decision).sign)
     return Constraint((), tuple(sorted([(int(first), -sign), (int(second), sign)])), Fraction(0))
 
 

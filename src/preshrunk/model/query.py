@@ -178,6 +178,11 @@ class Query(Readable):
         """Whether it speaks of one network, and only of its inputs and outputs."""
         return len(self.networks) <= 1 and not any(declared.hidden for declared in self.networks)
 
+    @property
+    def distinct_networks(self) -> list[str]:
+        """The names of the declared networks that need a file of their own."""
+        return [declared.name for declared in self.networks if declared.equal_to is None]
+
     def input_name(self, index: int) -> str:
         """What VNN-LIB calls this entry of X."""
         tensors = [tensor for network in self.networks for tensor in network.inputs]
