@@ -16,7 +16,7 @@ def test_an_option_is_described_alike_wherever_it_is():
     for name in COMMANDS:
         for param in main.get_command(click.Context(main), name).params:
             if isinstance(param, click.Option):
-                descriptions[param.opts[-1]].add((param.help or "").partition(". ")[0])
+                descriptions[param.opts[-1]].add((param.help or "").partition(". ")[0].removesuffix("."))
     differing = {option for option, texts in descriptions.items() if len(texts) > 1}
     # Each command has its own output, methods and use for samples.
     assert differing == {"--output", "--method", "--samples"}

@@ -91,6 +91,16 @@ def test_a_failure_replaces_an_earlier_result(net, tmp_path):
     assert run_instance(net, tmp_path / "missing.vnnlib", tmp_path / "result") == (2, "error\n")
 
 
+def test_a_terminal_gets_whole_words_and_a_pipe_whole_lines(capsys, monkeypatch):
+    lines = ["a well-made sentence", "row  of a table, left whole"]
+    monkeypatch.setenv("COLUMNS", "10")
+    show(False, {}, lines)
+    assert capsys.readouterr().out.splitlines() == lines
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    show(False, {}, lines)
+    assert capsys.readouterr().out.splitlines() == ["a", "well-made", "sentence", lines[1]]
+
+
 def test_json_has_no_nan(capsys):
     show(True, {"point": {"outputs": (1.5, float("nan"), float("-inf"))}}, [])
     assert json.loads(capsys.readouterr().out)["point"] == {"outputs": [1.5, None, None]}

@@ -1,11 +1,14 @@
 """What commands print: results on stdout, and notices and progress on stderr."""
 
 import re
+import shutil
 import sys
+import textwrap
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -25,10 +28,20 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def _fitted(text: str, stream: TextIO | None) -> str:
+    """On a terminal, sentences break between words. A table's rows, which have wider gaps, stay whole."""
+    if not (stream and stream.isatty()):
+        return text
+    wrapper = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(line if "  " in line.lstrip() else wrapper.fill(line) for line in text.split("\n"))
+
+
 def notice(text: str) -> None:
     """A line for a person, on stderr. It appears above any progress that is showing."""
     if sys.stderr:
-        print(printable(text), file=sys.stderr, flush=True)
+        print(_fitted(printable(text), sys.stderr), file=sys.stderr, flush=True)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -44,7 +57,7 @@ def show(as_json: bool, record: Mapping[str, Any], lines: Iterable[str], notes: 
     if as_json:
         click.echo(json_line({"format_version": FORMAT_VERSION, **record}), nl=False)
     else:
-        click.echo(printable("\n".join(lines)))
+        click.echo(_fitted(printable("\n".join(lines)), sys.stdout))
     for note in notes:
         notice(f"note: {note}")
 
@@ -67,8 +80,8 @@ def progress() -> Iterator[Progress]:
 class _ProgressLine(threading.Thread):
     def __init__(self) -> None:
         super().__init__(daemon=True)
-        self.finished = threading.Event()
-        self.latest: tuple[str, float | None] = ("working", None)
+        self.finished, self.began = threading.Event(), time.monotonic()
+        self.latest: tuple[str, float | None] = ("Starting", None)
 
     def report(self, activity: str, share: float | None) -> None:
         self.latest = activity, share
@@ -76,21 +89,29 @@ class _ProgressLine(threading.Thread):
     def run(self) -> None:
         if self.finished.wait(_SECONDS_BEFORE_PROGRESS):
             return
-        from rich import console, progress
+        from rich import console, progress, table
 
         screen = console.Console(stderr=True, soft_wrap=True)
+        # The words come last and take what is left, so the bar stands still while they change.
+        words = progress.TextColumn(
+            "{task.description}", markup=False, table_column=table.Column(ratio=1, no_wrap=True)
+        )
         columns = (
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
+            progress.BarColumn(screen.width // 5),
+            progress.TaskProgressColumn(),
+            words,
         )
         with progress.Progress(
-            *columns, console=screen, transient=True, auto_refresh=False, redirect_stdout=False
+            *columns, console=screen, expand=True, transient=True, auto_refresh=False, redirect_stdout=False
         ) as bar:
             screen.show_cursor()  # Ctrl-C ends the process with no chance to restore it
-            task = bar.add_task("", total=None)
+            task = bar.add_task("", total=None, visible=False)
+            bar.tasks[0].start_time = self.began
             while not self.finished.wait(_SECONDS_BETWEEN_FRAMES):
                 activity, share = self.latest
-                bar.tasks[0].total = None if share is None else 1.0
-                bar.update(task, description=printable(activity), completed=share or 0.0, refresh=True)
+                # rich's clock stops for good at a full bar, unless it is told that there is more to come.
+                bar.tasks[0].total, bar.tasks[0].finished_time = None if share is None else 1.0, None
+                bar.update(
+                    task, description=printable(activity), completed=share or 0.0, visible=True, refresh=True
+                )
