@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from preshrunk.model.network import Network
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _INDEX_NAMES = ("", "id", "index", "unnamed: 0")
+_SUMMARY_NAMES = ("total", "sum", "mean", "average")
+_ROWS_TO_TELL_TEXT = 20
 _SURE_HEADER_WIDTH = 4
 """From this width on, a first row of 0, 1, 2, 3... is a header and no sample."""
 _PLAIN = re.compile(r"[-+0-9.,eE ]*")
@@ -27,13 +29,13 @@ def parse_sample_table(text: str, path: PathLike, network: Network) -> tuple[Flo
     """The inputs as [samples, input size], and the labels if the header names a column of them."""
     size = network.input_size
     table = parse_table(text.replace("\N{MINUS SIGN}", "-"), path, partial(_is_sample, size=size))
-    first = next(table.rows, None)
-    if first is None:
+    head = list(islice(table.rows, _ROWS_TO_TELL_TEXT))
+    if not head:
         raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
-    with about(path, first.line):
-        inputs, label = _columns(_header(first, table.above), len(first.cells), network)
-    numbers = _Numbers(table, path, len(first.cells), inputs if label is None else [*inputs, label])
-    values = np.array([numbers.read(row) for row in chain([first], table.rows)])
+    with about(path, head[0].line):
+        inputs, label = _columns(_header(head[0], table.above), head, network)
+    numbers = _Numbers(table, path, len(head[0].cells), inputs if label is None else [*inputs, label])
+    values = np.array([numbers.read(row) for row in chain(head, table.rows)])
     numbers.check_decimal_marks()
     return values[:, :size], None if label is None else values[:, size]
 
@@ -70,14 +72,18 @@ def _is_known_name(name: str) -> bool:
     return name in _LABEL_NAMES + _INDEX_NAMES[1:] or bool(_NUMBERED_INPUT.fullmatch(name))
 
 
-def _columns(names: list[str], width: int, network: Network) -> tuple[list[int], int | None]:
+def _columns(names: list[str], head: list[Row], network: Network) -> tuple[list[int], int | None]:
     """Which columns hold the inputs, in the network's order, and which the labels."""
-    size, first = network.input_size, int(bool(names) and names[0] in _INDEX_NAMES)
+    size, columns = network.input_size, list(range(len(head[0].cells)))
+    if names and names[0] in _INDEX_NAMES:
+        del columns[0]
     inputs = _named_inputs(names, network)
     labels = [names.index(name) for name in _LABEL_NAMES if name in names]
     # A column called y is as likely to be a coordinate, so it holds labels only if it is one too many.
-    label = next((n for n in labels if n not in inputs and (names[n] != "y" or width - first > size)), None)
-    inputs = inputs or [n for n in range(first, width) if n != label]
+    label = next((n for n in labels if n not in inputs and (names[n] != "y" or len(columns) > size)), None)
+    inputs = inputs or [n for n in columns if n != label]
+    if names and len(inputs) > size:  # remarks, names and dates
+        inputs = [n for n in inputs if any(is_number(cell) for row in head for cell in row.cells[n : n + 1])]
     if len(inputs) != size:
         hint = " In a header, call labels 'label', row numbers 'index', or the inputs X_0, X_1 and so on."
         cause = f"has {len(inputs)} columns of inputs, but the network takes {size}."
@@ -104,6 +110,8 @@ class _Numbers:
         self._decimal_marks: set[str] = set()
 
     def read(self, row: Row) -> Floats:
+        if row.cells[0].lower() in _SUMMARY_NAMES:
+            raise InputError(f"the row {row.cells[0]!r} is no sample. Remove it.", self._path, row.line)
         if len(row.cells) != self._width:
             cause = f"has {len(row.cells)} values, but the first sample has {self._width}."
             raise InputError(cause, self._path, row.line)
@@ -121,7 +129,7 @@ class _Numbers:
                 return values
         column = next(n for n in self._columns if not _is_finite(row.cells[n]))
         cell = row.cells[column][:40]
-        cause = f"{cell!r} in column {column + 1} is not a finite number, such as -0.5 or 1e-3."
+        cause = f"{cell!r} in column {column + 1} is not a plain finite number, such as -1200.5 or 1e-3."
         raise InputError(cause if cell else f"column {column + 1} is empty.", self._path, row.line)
 
     def check_decimal_marks(self) -> None:
