@@ -106,6 +106,15 @@ def test_a_table_without_details_is_trusted_only_if_newer_than_the_files(listed,
     assert preshrunk.batch(listed, out).rows[0].seconds != 123.5
 
 
+def test_without_details_a_file_that_was_replaced_by_an_older_one_counts_as_changed(listed, out, net):
+    assert preshrunk.batch(listed, out).summary == "1 unsat, 1 sat"
+    out.with_name("results.csv.details.jsonl").unlink()
+    os.utime(out, (1000, 1000))
+    for path in (write_chain(net, *SUM), *net.parent.glob("*.vnnlib")):
+        os.utime(path, (0, 0))
+    assert preshrunk.batch(listed, out).summary == "2 sat"
+
+
 def test_a_timeout_is_tried_again_only_with_more_time(listed, out, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("preshrunk.verifier.solve", lambda *_, **__: Verification(verdict=Verdict.TIMED_OUT))

@@ -69,12 +69,10 @@ def _constraint(constraint: Constraint, group: Group) -> Formula:
             signs = tuple((i, weight / abs(weight)) for i, weight in weights.items())
             ratio = -min(weights.values()) / max(weights.values())
             return Constraint((), signs, _log_rounded_up(ratio), constraint.strict)
-    outputs = ", ".join(str(output) for output in coefficients)
-    raise InputError(
-        f"a condition on output {outputs} is about the values of a final Softmax. Only comparisons between "
-        "two outputs of one Softmax can be proved, such as (>= Y_0 Y_1), or thresholds if it has just two. "
-        "To bound the logits, export the network without its Softmax."
+    provable = (
+        "comparisons between two of its outputs, such as (>= Y_0 Y_1), or thresholds if it has just two"
     )
+    raise _refusal(constraint, "Softmax", provable)
 
 
 def _rounded_constraint(constraint: Constraint, group: Group) -> Formula:
@@ -108,12 +106,8 @@ def _log_constraint(constraint: Constraint, group: Group) -> Formula:
     coefficients = dict(constraint.outputs)
     if coefficients.keys() <= set(group) and not sum(coefficients.values()):
         return constraint
-    outputs = ", ".join(str(output) for output in coefficients)
-    raise InputError(
-        f"a condition on output {outputs} is about the values of a final LogSoftmax. Only differences "
-        "between its outputs can be proved, such as (>= Y_0 Y_1) or (>= (- Y_0 Y_1) 2). To bound the logits, "
-        "export the network without its LogSoftmax."
-    )
+    provable = "differences between its outputs, such as (>= Y_0 Y_1) or (>= (- Y_0 Y_1) 2)"
+    raise _refusal(constraint, "LogSoftmax", provable)
 
 
 def _rounded_log_constraint(constraint: Constraint, group: Group) -> Formula:
@@ -128,6 +122,14 @@ def _rounded_log_constraint(constraint: Constraint, group: Group) -> Formula:
     near = replace(constraint, outputs=tuple(weights.items()), bound=constraint.bound + slack)
     far = [_lead_at_most(pivot, k, Fraction(-_FURTHEST_BEHIND)) for k in group if k != pivot]
     return any_of([near, *far])
+
+
+def _refusal(constraint: Constraint, operator: str, provable: str) -> InputError:
+    outputs = ", ".join(str(output) for output, _ in constraint.outputs)
+    return InputError(
+        f"a condition on output {outputs} is about the values of a final {operator}. What can be proved is "
+        f"{provable}. To bound the logits, export the network without its {operator}."
+    )
 
 
 def _lead_at_most(i: int, k: int, lead: Fraction) -> Constraint:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,6 +14,7 @@ from typing import Any
 from preshrunk.api.checks import check_limits, check_outputs
 from preshrunk.api.deciding import Answer
 from preshrunk.api.methods import DEFAULT_METHOD, Method, load_verifier, method_of
+from preshrunk.api.sources import files_of
 from preshrunk.api.verify import verify
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.files import PathLike, read_bytes
@@ -37,6 +38,11 @@ class Batch(Readable):
     """One for each instance, in the order of the list."""
     resumed: int
     """How many of them an earlier run had finished."""
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(row.verdict for row in self.rows)
+        return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
 
 
 @dataclass(frozen=True)
@@ -145,7 +151,12 @@ def _still_stands(row: Row, job: _Job, table: Path, network_hash: _Hasher) -> bo
     # The table has come without its details, so only the files' dates can tell, and not of the options.
     if job.arithmetic or job.method != DEFAULT_METHOD:
         return False
-    return all(path.is_file() and path.stat().st_mtime <= table.stat().st_mtime for path in job.files)
+    return all(_last_change(path) <= table.stat().st_mtime for path in files_of(job.files))
+
+
+def _last_change(path: Path) -> float:
+    """A file that is moved or unpacked into place keeps its old date, but not its old ctime."""
+    return max(path.stat().st_mtime, path.stat().st_ctime) if path.is_file() else math.inf
 
 
 def _run(job: _Job, settle: Callable[..., Answer]) -> Row:

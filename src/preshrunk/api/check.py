@@ -70,6 +70,7 @@ def check(
         raise InputError("a closed loop has one controller. Give it as NET.")
     else:
         problem = bind_loop(loop, network, spec, arithmetic)
+    progress("Loading the checker, which is compiled on its first use", None)
     load_numba()
     flaw = flaw_in(evidence, problem, progress)
     if flaw and len(evidence.sha256) > len(problem.hashes) > 0 and loop is None:

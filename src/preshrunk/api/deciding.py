@@ -70,7 +70,7 @@ def decide(
         seconds += solving.seconds
     return problem, Answer(
         **vars(replace(found, seconds=seconds)),
-        violation=found.counterexample and problem.violation_at(found.counterexample),
+        violation=problem.violation_at(found.counterexample) if found.counterexample else None,
         declared=problem.stated.networks,
         sha256={file.path: file.sha256 for file in problem.files},
     )
@@ -79,11 +79,11 @@ def decide(
 def _solve(
     problem: Problem, method: Method, deadline: Deadline, via_abstraction: bool = False, **settings: Any
 ) -> Verification:
-    found, notes = None, []
+    found, note = None, None
     if via_abstraction:
         from preshrunk.api.via_abstraction import settle_via_abstraction
 
-        found, *notes = settle_via_abstraction(problem, deadline.timeout, **settings)
+        found, note = settle_via_abstraction(problem, deadline.timeout, **settings)
     found = found or method.solve(
         problem.network,
         problem.query,
@@ -92,7 +92,7 @@ def _solve(
         replay_suffices=problem.replay_suffices,
         **settings,
     )
-    return problem.as_run(replace(found, notes=(*found.notes, *notes)))
+    return problem.as_run(replace(found, notes=(*found.notes, note)) if note else found)
 
 
 def _within(timeout: float | None, work: Callable[[], Result]) -> Result | None:

@@ -98,7 +98,7 @@ def _proof(step_count: int, entry_count: int, tables: "_Tables", outline: bool) 
     in_outline = _in_outline(steps)
     entries = np.empty(len(in_outline), ENTRY)
     for share in (in_outline, ~in_outline):
-        entries.view(_WHOLE_ENTRY)[share] = tables.take(np.count_nonzero(share), _WHOLE_ENTRY)
+        entries.view(_WHOLE_ENTRY)[share] = tables.take(int(np.count_nonzero(share)), _WHOLE_ENTRY)
     if not (outline or tables.are_all_taken()):
         raise ValueError("its length is not what its header says")
     if not all(np.isfinite(each).all() for each in (steps["point"], entries["first"], entries["second"])):

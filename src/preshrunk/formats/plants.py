@@ -33,7 +33,7 @@ def load_plant(path: PathLike) -> NetworkFile:
         equations = parse_equations(decode_text(content))
         states, controls = len(equations.states), len(equations.controls)
         network = equations.step.network(state=states, control=controls)
-        sensor = equations.sensor and equations.sensor.network(state=states)
+        sensor = equations.sensor.network(state=states) if equations.sensor else None
     digest, run = hashlib.sha256(content).hexdigest(), equations.step.run
     return EquationsFile(
         Path(path), digest, network, (), run, _no_float32, equations=equations, sensor=sensor
