@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -12,11 +13,13 @@ from command_files import cli, write_chain, write_property, write_standard
 
 import preshrunk
 from preshrunk.cli.main import COMMANDS, main
+from preshrunk.formats.study_file import Sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-TRAINING = ("shrink", "demo", "distill", "study")
-"""Too slow to run here, at the manual's sizes."""
+RUN_ELSEWHERE = re.compile(r"^demo|scheduler|ACASXU|SET/")
+"""CI runs the demo on each installation. The others need a cluster, or benchmark files."""
+STEPS = 100
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -55,50 +58,90 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """Small files under the names that the manual uses."""
+def write_stand_in(path):
+    """A small file of the kind that the name suggests."""
     random = np.random.default_rng(0)
-    for name in ("net", "network", "a", "b", "original", "out/model"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        weights = [random.normal(size=shape) for shape in ((20, 2), (2, 20))]
-        write_chain(tmp_path / f"{name}.onnx", weights, [random.normal(size=20), [0, 0]])
-    for name in ("property", "prop_1", "a", "b"):
-        write_property(tmp_path / f"{name}.vnnlib", "(>= Y_0 1000)")
-    write_property(tmp_path / "domain.vnnlib", "(>= X_0 0)")
-    write_standard(tmp_path / "query.vnnlib", "(> P[0,0] Q[0,0])", second="")
-    two_networks = (tmp_path / "query.vnnlib").read_text()
-    (tmp_path / "close.vnnlib").write_text(two_networks.replace("k f", "k big").replace("k g", "k small"))
-    (tmp_path / "instances.csv").write_text("net.onnx,property.vnnlib,60\n")
-    for name in ("images", "fit"):
-        np.savez(tmp_path / name, x=random.random((12, 2)))
-    shutil.copytree(ROOT / "examples/lane_keeping", tmp_path, dirs_exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".onnx":
+        weights = [random.normal(size=shape) / shape[1] ** 0.5 for shape in ((220, 2), (2, 220))]
+        write_chain(path, weights, [random.normal(size=220), [0, 0]])
+    elif path.suffix == ".npz":
+        np.savez(path, x=random.random((40, 2)), y=random.integers(2, size=40))
+    elif path.suffix == ".csv":
+        path.write_text("net.onnx,property.vnnlib,60\n" if "instances" in path.name else "0.5,0.5\n")
+    elif path.stem in ("query", "close"):
+        text = write_standard(path, "(> P[0,0] (+ Q[0,0] 1000.0))", second="").read_text()
+        path.write_text(
+            text if path.stem == "query" else text.replace("k f", "k big").replace("k g", "k small")
+        )
+    else:
+        write_property(path, "(>= X_0 0)" if "domain" in path.name else "(>= Y_0 1000)")
+
+
+@pytest.fixture
+def folder(page, tmp_path, monkeypatch):
+    """The shipped examples, the page's own study, and stand-ins for the other files that it names."""
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copytree(ROOT / "examples/lane_keeping", ".", dirs_exist_ok=True)
+    code = "\n".join(text for _, text in blocks(page)).replace("*", "1")
+    names = re.findall(r"(?<![\w/.])((?:out/)?[a-z]\w*\.(?:onnx|vnnlib|npz|csv))\b", code)
+    for name in {"net.onnx", "property.vnnlib", *names}:
+        if not (Path(name).exists() or f"-o {name}" in code):
+            write_stand_in(Path(name))
+    for language, text in blocks(page):
+        if language == "toml" and "network =" in text:
+            Path("study.toml").write_text(text)
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """Training takes a few steps, and a sweep has one cell for each method."""
+    every_point = Sweep.points.fget
+
+    def few_points(sweep):
+        first = {point.get("method"): point for point in reversed(every_point(sweep))}
+        return [point | {"training_steps": STEPS, "epochs": 2} for point in first.values()]
+
+    def distill(*arguments, recipe=None, real=preshrunk.distill, **options):
+        return real(*arguments, recipe=replace(recipe or preshrunk.Recipe(), training_steps=STEPS), **options)
+
+    def shrink(*arguments, real=preshrunk.shrink, **options):
+        return real(*arguments, **options | {"training_steps": STEPS, "distance_timeout": 0})
+
+    def study(*arguments, real=preshrunk.study, **options):
+        result = real(*arguments, **options | {"threads": 1})
+        assert not result.failed, [row["reason"] for row in result.rows]
+        return result
+
+    monkeypatch.setattr(Sweep, "points", property(few_points))
+    for function in (distill, shrink, study):
+        monkeypatch.setitem(vars(preshrunk), function.__name__, function)
 
 
 def run_line(arguments):
-    outputs = {"-o", "--picture", "--certificate"}
-    words = [word for before, word in zip(["", *arguments], arguments, strict=False) if before not in outputs]
-    files = re.findall(r"[^ =]+\.[a-z]\w+", " ".join(words))
-    if arguments[0] in TRAINING or not all(Path(name).exists() for name in files):
-        return
-    hurry = ["--timeout", 0.5] if "--timeout" in options_of(command_named(arguments[0]) or main) else []
-    result = cli(*arguments, *hurry)
+    options = options_of(command_named(arguments[0]) or main)
+    is_open_ended = "--timeout" in options and "--training-steps" not in options
+    result = cli(*(word.replace("*", "1") for word in arguments), *["--timeout", 0.5] * is_open_ended)
     assert result.exit_code == 0, (arguments, result.output)
 
 
 @each_page
-def test_examples_parse_and_run(page, folder):
+def test_examples_parse_and_run(page, folder, hurried):
     names = {"preshrunk": preshrunk, "inputs": [[0.5, 0.5]], "counterexamples": [[0.5, 0.5]]}
     for language, text in blocks(page):
         if language == "python":
             code = compile(text, page.name, "exec")
-            if not set(code.co_names) & set(TRAINING):
+            if not RUN_ELSEWHERE.search(text):
                 exec(code, names)
+        elif language == "lisp":
+            Path("shown.vnnlib").write_text(text)
+            preshrunk.read_query("shown.vnnlib")
         elif language in ("sh", "console"):
             for arguments in command_lines(text):
                 parse(arguments)
-                run_line(arguments)
+                if not RUN_ELSEWHERE.search(" ".join(arguments)):
+                    run_line(arguments)
 
 
 @each_page
