@@ -1,6 +1,8 @@
-"""How fast properties are read, and whether every network and property under a folder loads.
+"""How fast networks and properties are read, and whether every one under a folder loads.
 
 python benchmarks/reading.py [FOLDER]
+
+A network's time is everything that `load_network` does, the check against onnxruntime included.
 """
 
 import argparse
@@ -71,23 +73,29 @@ def loads(path: Path, load: Callable[[Path], object], problems: list[str]) -> bo
     return True
 
 
+def cells_for(paths: list[Path], load: Callable[[Path], object], problems: list[str]) -> str:
+    times = [milliseconds(partial(load, path), 3) for path in paths if loads(path, load, problems)]
+    spread = f"{statistics.median(times):.1f}, {max(times):.1f}" if times else "–"
+    return f"{len(times)} of {len(paths)} | {spread}"
+
+
 def print_folder(folder: Path) -> list[str]:
     sets: dict[str, list[Path]] = defaultdict(list)
     for path in sorted(folder.rglob("*")):
         if path.name.removesuffix(".gz").endswith((".onnx", ".nnet", ".vnnlib")):
             sets["/".join(path.relative_to(folder).parent.parts[:2]) or "."].append(path)
     problems = [] if sets else [f"{folder} has no networks or properties"]
-    print("\n| Folder | Networks | Properties | Median (ms) | Slowest (ms) | Slowest vacuity check (ms) |")
-    print("|---|---|---|---|---|---|")
+    print("\n| Folder | Networks | Median, slowest (ms) | Properties | Median, slowest (ms) |")
+    print("|---|---|---|---|---|")
     for name, paths in sets.items():
         properties = [path for path in paths if ".vnnlib" in path.suffixes]
-        networks = [loads(path, load_network, problems) for path in paths if path not in properties]
-        read = [path for path in properties if loads(path, read_query, problems)]
-        reading = [milliseconds(partial(read_query, path), 3) for path in read]
-        vacuity = [milliseconds(partial(why_vacuous, read_query(path)), 3) for path in read]
-        times = [statistics.median(reading), max(reading), max(vacuity)] if read else []
-        cells = [f"{sum(networks)} of {len(networks)}", f"{len(read)} of {len(properties)}"]
-        print("|", " | ".join([name, *cells, *([f"{each:.2f}" for each in times] or ["–"] * 3)]), "|")
+        networks = [path for path in paths if path not in properties]
+        cells = [
+            name,
+            cells_for(networks, load_network, problems),
+            cells_for(properties, read_query, problems),
+        ]
+        print(f"| {' | '.join(cells)} |")
     return problems
 
 

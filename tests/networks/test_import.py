@@ -178,6 +178,11 @@ def test_cancellation_is_not_taken_for_a_mismatch(seed, tmp_path):
     assert load_network(g.save(tmp_path, g.Tanh(g.MatMul(large, [[1.0], [-1.0]])))).notes == ()
 
 
+def test_the_sine_of_a_huge_argument_is_not_taken_for_a_mismatch(tmp_path):
+    g = Graph(x=[1, 50])
+    assert load_network(g.save(tmp_path, g.Sin(g.Mul("x", 1e9 * normal(50))))).notes == ()
+
+
 def test_gzip_external_data_and_unsorted_nodes_give_the_same_network(tmp_path):
     g = Graph(x=[1, 3])
     output = g.Relu(g.Gemm("x", normal(3, 2), normal(2)))

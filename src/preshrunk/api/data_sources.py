@@ -18,10 +18,8 @@ SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequ
 DomainSource = PathLike | Box | Sequence[Box]
 
 
-def open_samples(source: SampleSource, network: Network | int) -> Samples:
+def open_samples(source: SampleSource, network: Network) -> Samples:
     """A file, one input, or an array with an input in each row."""
-    if isinstance(network, int):
-        network = Network.dense([np.zeros((1000, network))], [np.zeros(1000)])
     if path := path_of(source):
         return read_samples(path, network)
     given, labels = (source.inputs, source.labels) if isinstance(source, Samples) else (source, None)

@@ -41,10 +41,7 @@ def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:
         return source
     if isinstance(source, NetworkFile):
         return load_network(source.path, hidden) if hidden else source
-    path = _required_path(source, "a network is an ONNX or .nnet file, or a Network")
-    if suffix_of(path) == ".vnnlib":
-        raise InputError("this is a property, where a network belongs. The network comes first.", path)
-    return load_network(path, hidden)
+    return load_network(_required_path(source, "a network is an ONNX or .nnet file, or a Network"), hidden)
 
 
 def open_query(source: QuerySource) -> Query:

@@ -48,6 +48,16 @@ class Ball:
         return self.mid.shape
 
     @property
+    def error(self) -> Floats | float:
+        """The radius, or 0 for exact numbers."""
+        return 0.0 if self.radius is None else self.radius
+
+    @property
+    def least(self) -> Floats:
+        """A lower bound on each absolute value."""
+        return np.abs(self.mid) - self.error
+
+    @property
     def support(self) -> NDArray[np.bool_]:
         """Where the number may be other than zero."""
         if self.uncancelled is not None:
@@ -79,7 +89,7 @@ class Ball:
 
     def widened(self, errors: Floats) -> "Ball":
         """The same numbers as given ones, with these errors added to their radii."""
-        return _ball(self.mid, (errors + (0 if self.radius is None else self.radius)) * (1 + sum_error(2)))
+        return _ball(self.mid, (errors + self.error) * (1 + sum_error(2)))
 
     def reshape(self, *shape: int) -> "Ball":
         return self.moved(lambda array: array.reshape(shape))
@@ -108,7 +118,7 @@ class Ball:
         return bilinear(np.matmul, self, other, terms=self.shape[-1])
 
     def __truediv__(self, other: "Ball") -> "Ball":
-        smallest = np.abs(other.mid) - (0 if other.radius is None else other.radius)
+        smallest = other.least
         if not (smallest > 0).all():
             raise InputError("it divides by zero.")
         quotient = Ball(self.mid / other.mid)
@@ -116,7 +126,7 @@ class Ball:
         return quotient._within(self - quotient * other, smallest)._computed(self.magnitude / smallest, steps)
 
     def sqrt(self) -> "Ball":
-        if (self.mid < (0 if self.radius is None else self.radius)).any():
+        if (self.mid < self.error).any():
             raise InputError("it takes the square root of a negative number.")
         root = Ball(np.sqrt(self.mid))
         root = root._within(self - root * root, root.mid)  # |√a − r| = |a − r²| / (√a + r)
@@ -124,8 +134,7 @@ class Ball:
 
     def _edge_steps(self) -> float:
         """No count of steps covers the root or reciprocal of a number that float32 is about to lose."""
-        least = np.abs(self.mid) - (0 if self.radius is None else self.radius)
-        in_range = (least >= _LEAST_MAGNITUDE) & (self.magnitude <= 1 / _LEAST_MAGNITUDE)
+        in_range = (self.least >= _LEAST_MAGNITUDE) & (self.magnitude <= 1 / _LEAST_MAGNITUDE)
         return 0 if (in_range | ~self.support).all() else math.inf
 
     def _computed(self, uncancelled: Floats, steps: float) -> "Ball":
@@ -134,7 +143,7 @@ class Ball:
 
     def _within(self, residual: "Ball", divisor: Floats) -> "Ball":
         """These numbers, with an error of |residual| / divisor."""
-        size = np.abs(residual.mid) + (0 if residual.radius is None else residual.radius)
+        size = np.abs(residual.mid) + residual.error
         error = np.where(size == 0, 0, np.maximum(size / divisor * (1 + sum_error(4)), _FLOOR**2))
         return _ball(self.mid, error)
 

@@ -12,6 +12,7 @@ from preshrunk.model.network import Network
 _ROUNDINGS_ALLOWED = 256
 _SAMPLE_SCALES = (0.1, 1.0, 10.0)
 _NOISY_RUNS = 4
+_ROUNDINGS_IN_A_RADIUS = 8
 # Beyond this, and below its inverse, float32 may have overflowed or underflowed on the way.
 _LARGEST_COMPARED = 1e30
 
@@ -76,6 +77,8 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
         noise = _scatter(size.shape, index + run // 2 * len(network.layers)) * (-1) ** run
         noise *= _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF
         value = layer.activation.apply(layer.affine(values) + noise * size)
+        if isinstance(layer.activation, Sin):  # or a long shift could come round to the same value
+            noise *= np.maximum(size, 1)
         # Runtimes approximate these with an absolute error.
         values.append(value + noise if isinstance(layer.activation, Sigmoid | Tanh | Sin) else value)
     return network.after_softmax(values[-1])
@@ -83,7 +86,9 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
 
 def _size(values: Floats, radius: Floats | None) -> Floats:
     """The magnitudes, or those of numbers that a few roundings would move by `radius`."""
-    return np.abs(values) if radius is None else np.maximum(np.abs(values), radius / (8 * FLOAT32_ROUNDOFF))
+    if radius is None:
+        return np.abs(values)
+    return np.maximum(np.abs(values), radius / (_ROUNDINGS_IN_A_RADIUS * FLOAT32_ROUNDOFF))
 
 
 def _scatter(shape: tuple[int, ...], seed: int) -> Floats:

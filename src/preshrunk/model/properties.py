@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
-from preshrunk.model.query import And, Box, Case, Constraint, Formula, Query, all_of, any_of
+from preshrunk.model.query import And, Box, Case, Constraint, Formula, Query, all_of, any_of, output_bound
 
 Region = Box | Sequence[Box]
 """A box of inputs, or a union of boxes."""
@@ -60,9 +60,9 @@ def outputs_within(
         if low > high or low == math.inf or high == -math.inf:
             raise InputError(f"output {index} can never lie between {low} and {high}.")
         if low > -math.inf:
-            breaches.append(Constraint((), ((index, Fraction(1)),), _exact(low), strict=True))
+            breaches.append(output_bound(index, _exact(low), upper=True, strict=True))
         if high < math.inf:
-            breaches.append(Constraint((), ((index, Fraction(-1)),), -_exact(high), strict=True))
+            breaches.append(output_bound(index, _exact(high), upper=False, strict=True))
     if not breaches:
         raise InputError("give a finite lower or upper limit for at least one output.")
     return _query(region, outputs, any_of(breaches))

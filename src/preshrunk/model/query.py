@@ -15,6 +15,8 @@ from preshrunk.model.readable import Readable
 Coefficients = tuple[tuple[int, Fraction], ...]
 """(flat index, coefficient) pairs in the order of the indices, with no zero and no index twice."""
 
+_SIGNS = {True: Fraction(1), False: Fraction(-1)}  # making a Fraction is slow
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -91,7 +93,12 @@ def any_of(parts: Sequence[Formula]) -> Formula:
 
 def input_bound(index: int, value: Fraction, *, upper: bool, strict: bool = False) -> Constraint:
     """X_index <= value where `upper`, else X_index >= value."""
-    return Constraint(((index, Fraction(1 if upper else -1)),), (), value if upper else -value, strict)
+    return Constraint(((index, _SIGNS[upper]),), (), value if upper else -value, strict)
+
+
+def output_bound(index: int, value: Fraction, *, upper: bool, strict: bool = False) -> Constraint:
+    """Y_index <= value where `upper`, else Y_index >= value."""
+    return Constraint((), ((index, _SIGNS[upper]),), value if upper else -value, strict)
 
 
 @dataclass(frozen=True)

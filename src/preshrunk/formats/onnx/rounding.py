@@ -53,9 +53,8 @@ class Rounding:
 
     def over(self, divisors: Ball) -> "Rounding":
         """A runtime may multiply by the rounded reciprocal."""
-        smallest = np.abs(divisors.mid) - (0 if divisors.radius is None else divisors.radius)
         step = _products(divisors.reshape(-1, 1))
-        return self._after(Rounding(2 * step.roundings, 2 * step.steps, np.maximum(1 / smallest, 1)))
+        return self._after(Rounding(2 * step.roundings, 2 * step.steps, np.maximum(1 / divisors.least, 1)))
 
     def mapped(self, weight: Ball, outputs: int) -> "Rounding":
         """After dot products with the rows of `weight`, each of which serves a run of the outputs."""

@@ -7,6 +7,7 @@ from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.declarations import Declarations
 from preshrunk.formats.vnnlib.syntax import Expression, Form, Malformed, show
 from preshrunk.formats.vnnlib.terms import Terms
+from preshrunk.model.query import output_bound
 
 MAX_DISTINCT = 200
 
@@ -61,10 +62,13 @@ class Assertions:
         self, left: Expression, right: Expression, ascending: bool, strict: bool, target: Conjunction
     ) -> None:
         if isinstance(left, str) and isinstance(right, str):
-            # Nearly every line of a large file bounds one input by a number, so that skips the algebra.
+            # Nearly every line of a large file bounds one variable by a number, so that skips the algebra.
             variable, value = self._terms.atom(left), self._terms.atom(right)
-            if isinstance(variable, int) and variable >= 0 and not isinstance(value, int):
-                target.bound(variable, value, ascending, strict)
+            if isinstance(variable, int) and not isinstance(value, int):
+                if variable >= 0:
+                    target.bound(variable, value, ascending, strict)
+                else:
+                    target.parts.append(output_bound(~variable, value, upper=ascending, strict=strict))
                 return
         smaller, larger = (left, right) if ascending else (right, left)
         target.require(self._terms.constraint(smaller, larger, strict))

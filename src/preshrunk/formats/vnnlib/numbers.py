@@ -21,7 +21,7 @@ def parse_number(token: str) -> Fraction | None:
     if match is None:
         return None
     whole, decimals, exponent = match.groups()
-    if exponent is None and len(token) < 300:
+    if exponent is None and len(token) < sys.float_info.max_10_exp:  # the usual case, which is in range
         return Fraction(int(whole + decimals), 10 ** len(decimals))
     if len(token) > MAX_DIGITS or abs(int(exponent or 0)) > MAX_DIGITS:
         raise Malformed(f"{show(token)} is too long: digits and exponents are limited to {MAX_DIGITS}.")

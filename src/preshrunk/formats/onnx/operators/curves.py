@@ -30,7 +30,7 @@ _MOST_BALANCING = 100  # as a power of two
 def sine(value: Real) -> Real:
     if isinstance(value, Variable):
         return activate(value, Sin())
-    error = np.full(value.shape, _SINE_ERROR) + (0 if value.radius is None else 2 * value.radius)
+    error = np.full(value.shape, _SINE_ERROR) + 2 * value.error
     float32_steps = value.steps + LIBRARY_ERROR / FLOAT32_ROUNDOFF
     return Ball(
         np.asarray(np.sin(value.mid)), np.asarray(error), np.asarray(value.magnitude + 1), float32_steps

@@ -118,7 +118,7 @@ def _where(node: Node) -> Value:
     if isinstance(chosen, np.ndarray):
         return np.where(condition, chosen, node.indices(2))
     both = [moved(node.real(position), partial(np.broadcast_to, shape=(1, *shape))) for position in (1, 2)]
-    return moved(concatenate(both, 0), lambda array: np.where(condition, *array))
+    return moved(concatenate(both, 0), lambda array: np.where(condition, array[0], array[1]))
 
 
 def _pad(node: Node) -> Value:

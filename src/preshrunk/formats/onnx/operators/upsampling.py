@@ -1,5 +1,6 @@
 """The operators with which decoders enlarge an image."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,11 @@ _REPEATING = {
 """For each way to map coordinates, the ways to round them under which a whole scale repeats each pixel."""
 
 
+def _in_each_image(*limits: Iterable[int]) -> tuple[slice, ...]:
+    """Given the starts, the ends and any steps along the spatial axes."""
+    return (slice(None), slice(None), *map(slice, *limits))
+
+
 def _conv_transpose(node: Node) -> Real:
     """A convolution with the mirrored kernel, over the image with zeros between and around its pixels."""
     node.choice("auto_pad", "NOTSET", "VALID")
@@ -36,8 +42,8 @@ def _conv_transpose(node: Node) -> Real:
 
     def spread(array: NDArray[Any]) -> NDArray[Any]:
         whole = np.zeros((*array.shape[:2], *lengths), array.dtype)
-        whole[..., *map(slice, margins, margins + filled, window.strides)] = array
-        return whole[..., *map(slice, window.pads_before, np.maximum(lengths - window.pads_after, 0))]
+        whole[_in_each_image(margins, margins + filled, window.strides)] = array
+        return whole[_in_each_image(window.pads_before, np.maximum(lengths - window.pads_after, 0))]
 
     def mirrored(array: NDArray[Any]) -> NDArray[Any]:
         by_group = array.reshape(groups, -1, *array.shape[1:]).swapaxes(1, 2)
@@ -58,7 +64,11 @@ def _resize(node: Node) -> Value:
         rounding = node.text("nearest_mode", "round_prefer_floor")
         if rounding not in _REPEATING.get(mapping, ()):
             raise InputError(f"{mapping!r} coordinates with the nearest mode {rounding!r} are not supported.")
-    scales = node.indices(3) / value.shape if node.has(3) else node.constant(2 if node.opset >= 11 else 1).mid
+    axes, scales = node.integers("axes", list(range(len(value.shape)))), np.ones(len(value.shape))
+    if node.has(3):
+        scales[axes] = node.indices(3) / np.take(value.shape, axes)
+    else:
+        scales[axes] = node.constant(2 if node.opset >= 11 else 1).mid
     if (scales < 1).any() or (scales % 1).any():
         raise InputError(f"it scales by {scales.tolist()}. Only whole multiples are supported.")
     counts = [int(scale) for scale in scales]
