@@ -88,7 +88,8 @@ def _checked_labels(array: np.ndarray, samples: int, outputs: int) -> Indices | 
         raise InputError(f"there are {samples} samples, but labels of the shape {list(array.shape)}.")
     labels = array.ravel()
     if len(strays := labels[~np.isin(labels, np.arange(outputs))]):
-        raise InputError(f"the label {strays[0]:g} is not the index of an output, from 0 to {outputs - 1}.")
+        rule = f"labels run from 0 to {outputs - 1}"
+        raise InputError(f"the label {strays[0]:g} is not the index of an output: {rule}.")
     return labels.astype(np.int64)
 
 
