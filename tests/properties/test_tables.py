@@ -115,7 +115,7 @@ def test_random_tables_read_back_exactly(saved):
         ("id,a,b\n1,2,3\nTotal,2,3", 3, "'Total' is no sample"),
         ("a,b,y\n1,5%,0", 2, "'5%' in column 2"),
         ("5%,7%\n1,2", 1, "'5%' in column 1"),
-        ("a,b,label\n1,2,1\n3,4,2", None, "the label 2 is not the index of an output"),
+        ("a,b,label\n1,2,1\n3,4,2", None, "labels run from 1 to 2, but the outputs from 0 to 1"),
         ("a,label\n3,1", 2, "1 columns of inputs"),
         ("1,250;2\n3;4", 1, "decimals or thousands"),
         ("7;2\n3;1.250", 2, "decimals or thousands"),

@@ -86,10 +86,12 @@ def _checked_labels(array: np.ndarray, samples: int, outputs: int) -> Indices | 
         return array.argmax(axis=1) if is_one_hot else None
     if array.size != samples:
         raise InputError(f"there are {samples} samples, but labels of the shape {list(array.shape)}.")
-    labels = array.ravel()
-    if len(strays := labels[~np.isin(labels, np.arange(outputs))]):
-        rule = f"labels run from 0 to {outputs - 1}"
-        raise InputError(f"the label {strays[0]:g} is not the index of an output: {rule}.")
+    labels = array.ravel().astype(np.float64)
+    if len(fractions := labels[labels != np.floor(labels)]):
+        raise InputError(f"the label {fractions[0]:g} is not the index of a class: 0, 1, 2...")
+    if not 0 <= labels.min() <= labels.max() < outputs:
+        found = f"{labels.min():g} to {labels.max():g}"
+        raise InputError(f"the labels run from {found}, but the outputs from 0 to {outputs - 1}.")
     return labels.astype(np.int64)
 
 
