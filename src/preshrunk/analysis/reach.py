@@ -1,6 +1,6 @@
 """A closed loop as a problem for the verifier, and its runs on the user's own files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,6 +40,16 @@ class Loop:
 
     plant: Runnable
     horizon: Horizon
+    sensor: Network | None = None
+    """From the state to what the controller reads, unless that is the state itself."""
+    observe: Callable[[Floats], Floats] = np.asarray
+    """The same for rows of states, as the plant's file writes it."""
+
+    @staticmethod
+    def of(plant: Runnable, horizon: Horizon) -> "Loop":
+        if isinstance(plant, EquationsFile) and plant.equations.sensor:
+            return Loop(plant, horizon, plant.sensor, plant.equations.sensor.run)
+        return Loop(plant, horizon)
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -53,16 +63,6 @@ class Loop:
             return self.plant.equations.controls
         plant = network_of(self.plant)
         return tuple(f"u_{index}" for index in range(plant.input_size - plant.output_size))
-
-    @property
-    def sensor(self) -> Network | None:
-        """From the state to what the controller reads, unless that is the state itself."""
-        return self.plant.sensor if isinstance(self.plant, EquationsFile) else None
-
-    def observe(self, states: Floats) -> Floats:
-        """What the controller reads at each of these rows."""
-        sensor = self.plant.equations.sensor if isinstance(self.plant, EquationsFile) else None
-        return sensor.run(states) if sensor else states
 
     def simulate(self, controller: Runnable, starts: ArrayLike) -> tuple[Floats, Floats]:
         """States as [run, step from 0, state], and controls likewise, with each file run step by step."""

@@ -104,7 +104,7 @@ def reach(
 
 
 def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
-    return Loop(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
+    return Loop.of(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
 
 
 def bind_loop(
