@@ -51,12 +51,28 @@ def test_constant_outputs_and_single_points_end(region):
     assert found.outputs[0].lower.proved <= 7 <= found.outputs[0].upper.proved < 7.001
 
 
-def test_probabilities_follow_from_the_logits():
-    network = replace(random_network(1, [1, 8, 3]), softmax=((0, 1, 2),))
+@pytest.mark.parametrize("log", [False, True])
+def test_probabilities_follow_from_the_logits(log):
+    network = replace(random_network(1, [1, 8, 3]), softmax=((0, 1, 2),), log_softmax=log)
     found, outputs = bounds(network, box(-1, 1)), network(np.linspace(-1, 1, 2001))
     for each, column in zip(found.outputs, outputs.T, strict=True):
-        assert 0 < each.lower.proved <= column.min() and column.max() <= each.upper.proved < 1
-        assert each.lower.proved <= each.lower.attained < each.upper.attained <= each.upper.proved
+        assert each.lower.proved <= each.lower.attained <= column.min() + 1e-6
+        assert column.max() - 1e-6 <= each.upper.attained <= each.upper.proved
+        assert each.upper.proved - each.lower.proved < 3 * np.ptp(column)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_first_pass_bounds_every_box(seed):
+    network = random_network(seed, [1, 12, 12, 3])
+    exact = network(np.concatenate([kinks(network, -3, -1), kinks(network, 0.5, 2)]))
+    found = extremes(network, [box(-3, -1), box(0.5, 2)], max_branches=0)
+    assert found.branches == 0 and np.isfinite(found.proved).all()
+    assert (found.proved[0] <= exact).all() and (exact <= found.proved[1]).all()
+
+
+def test_the_first_pass_covers_a_peak_that_samples_miss():
+    upper = extremes(spike(0.375, 2**-16), [box(0, 1)], max_branches=0).ranges[0].upper
+    assert upper.attained < 0.01 and 1 <= upper.proved < np.inf
 
 
 def test_overflow_is_an_input_error():

@@ -7,6 +7,7 @@ from analysis_oracles import kinks, parameters, perturbed, random_network, spike
 from command_files import DIFFERENCE, SUM, cli, write_chain, write_property
 
 from preshrunk import InputError, Network, box, compare, load_network, save_network
+from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.comparison.agreement import agreement
 from preshrunk.analysis.comparison.difference import Link, difference
 from preshrunk.analysis.comparison.distance import distance
@@ -14,6 +15,10 @@ from preshrunk.analysis.extremes import extremes
 from preshrunk.analysis.regions import Balls, ValidRange
 from preshrunk.model.activations import Relu, Sigmoid, Tanh
 from preshrunk.model.decision import Decision
+
+
+def branches(count):
+    return Allowance(max_branches=count, threads=1)
 
 
 def threshold(at, inputs=1):
@@ -51,14 +56,14 @@ def test_links_prove_what_relaxing_apart_cannot():
     first = random_network(0, [40, 30, 30, 2])
     second, region = perturbed(first, 1e-5), [box(-np.ones(40), 1)]
     apart = extremes(difference(first, second, {}), region, max_branches=20, threads=1).proved[1].max()
-    assert distance(first, second, region, max_branches=20, threads=1).proved < apart / 100
+    assert distance(first, second, region, branches(20)).proved < apart / 100
 
 
 def test_a_reordered_copy_is_proved_the_same():
     first = random_network(0, [8, 20, 20, 2])
     (w0, w1, w2), (b0, b1, b2) = parameters(first)
     second = Network.dense([w0[::-1], w1[:, ::-1], w2], [b0[::-1], b1, b2])
-    assert distance(first, second, [box(-np.ones(8), 1)], max_branches=20, threads=1).proved < 1e-6
+    assert distance(first, second, [box(-np.ones(8), 1)], branches(20)).proved < 1e-6
 
 
 @pytest.mark.parametrize("count", [3, 20])
@@ -69,15 +74,29 @@ def test_around_inputs_every_ball_counts_and_nothing_between_them(count):
         assert expected - 0.01 <= found.observed <= expected <= found.proved <= expected + 0.01
 
 
-def test_softmax_is_compared_after_it_and_ignores_a_shift():
+@pytest.mark.parametrize("log", [False, True])
+def test_softmax_is_compared_after_it_and_ignores_a_shift(log):
     plain = random_network(0, [1, 6, 3])
     weights, biases = parameters(perturbed(plain, 0.05))
     shifted = Network.dense(weights, [biases[0], biases[1] + 100])
-    first, second = (replace(network, softmax=((0, 1, 2),)) for network in (plain, shifted))
+    first, second = (replace(network, softmax=((0, 1, 2),), log_softmax=log) for network in (plain, shifted))
     grid = np.linspace(-1, 1, 4001)
-    sampled, found = np.abs(first(grid) - second(grid)).max(), distance(first, second, [box(-1, 1)])
+    sampled, found = (
+        np.abs(first(grid) - second(grid)).max(),
+        distance(first, second, [box(-1, 1)], Allowance()),
+    )
     assert found.observed == pytest.approx(sampled, rel=1e-3)
     assert sampled <= found.proved < 5 * sampled
+
+
+def test_probabilities_are_observed_to_differ_at_least_as_much_as_on_samples():
+    """They differ most along thin borders between decisions, where the logits' difference is ordinary."""
+    weights, biases = parameters(random_network(3, [4, 20, 3]))
+    steep = Network.dense([weights[0], 40 * weights[1]], biases)
+    first, second = (replace(net, softmax=((0, 1, 2),)) for net in (steep, perturbed(steep, 0.01)))
+    points = np.random.default_rng(0).uniform(-1, 1, (100_000, 4))
+    found = distance(first, second, [box(-np.ones(4), 1)], branches(10))
+    assert np.abs(first(points) - second(points)).max() <= found.observed <= found.proved
 
 
 @pytest.mark.parametrize(
@@ -89,9 +108,7 @@ def test_softmax_is_compared_after_it_and_ignores_a_shift():
     ],
 )
 def test_proved_agreement_approaches_the_truth_from_below(region, truth):
-    found = agreement(
-        threshold(0.3, 2), threshold(0.4, 2), region, Decision.ARGMAX, max_branches=80, threads=1
-    )
+    found = agreement(threshold(0.3, 2), threshold(0.4, 2), region, Decision.ARGMAX, branches(80))
     assert truth - 0.01 < found.proved <= truth
     (only,) = found.disagreements
     assert (only.first, only.second) == (0, 1)
@@ -101,7 +118,7 @@ def test_proved_agreement_approaches_the_truth_from_below(region, truth):
 def test_agreement_is_not_proved_where_samples_miss_a_difference():
     (first, last), (biases, _) = parameters(spike(0.375, 2**-20))
     peak = Network.dense([first, [last[0], [0, 0, 0]]], [biases, [0, 0.5]])
-    found = agreement(peak, threshold(2), [box(0, 1)], Decision.ARGMAX, max_branches=200, threads=1)
+    found = agreement(peak, threshold(2), [box(0, 1)], Decision.ARGMAX, branches(200))
     assert found.sampled.value == 1 and 0.99 < found.proved <= 1 - 2**-20
     assert found.disagreements[0].example[0] == pytest.approx(0.375, abs=2**-20)
 
@@ -118,6 +135,13 @@ def test_agreement_is_not_proved_where_samples_miss_a_difference():
 def test_bad_input(second, settings, message):
     with pytest.raises(InputError, match=message):
         compare(threshold(0), second, **settings)
+
+
+def test_a_decision_across_two_softmaxes_is_refused():
+    """The largest logit is then not the largest output."""
+    network = replace(random_network(0, [1, 4]), softmax=((0, 1), (2, 3)))
+    with pytest.raises(InputError, match="different Softmaxes"):
+        compare(network, network, box(0, 1), decision="argmax")
 
 
 def test_command(tmp_path):

@@ -91,6 +91,12 @@ def test_two_networks_with_tied_inputs(tmp_path):
     found = estimate({"f": Network.dense(*DIFFERENCE), "g": Network.dense(*SUM)}, spec, samples=20_000)
     assert found.share == pytest.approx(0.25, abs=0.015)
     assert found.example.inputs[:2] == found.example.inputs[2:]
+    files = {"f": write_chain(tmp_path / "f.onnx", *DIFFERENCE), "g": write_chain(tmp_path / "g.onnx", *SUM)}
+    named = [f"--network={name}={path}" for name, path in files.items()]
+    assert (
+        json.loads(cli("estimate", spec, *named, "--samples", 20_000, "--json").stdout)["share"]
+        == found.share
+    )
 
 
 @pytest.mark.parametrize(

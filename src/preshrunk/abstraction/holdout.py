@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.abstraction.augmenting import variations
 from preshrunk.abstraction.plan import inputs_used, row_kinds
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats, Indices
@@ -13,6 +12,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.sampling import Sampler, evenly, uniform
+from preshrunk.training.shifting import variations
 
 FOLDS = 5
 

@@ -59,7 +59,9 @@ class Subject:
 
     def required_inputs(self) -> Floats:
         if not len(self.inputs):
-            raise InputError("this method works on activations, and needs inputs. Give --inputs or --domain.")
+            raise InputError(
+                "abstraction needs inputs, to see what the neurons do. Give --inputs or --domain."
+            )
         return self.inputs
 
     @cached_property

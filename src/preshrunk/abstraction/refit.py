@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from preshrunk.abstraction import greedy, maps
-from preshrunk.abstraction.augmenting import variations
 from preshrunk.abstraction.blocks import Replacement
 from preshrunk.abstraction.plan import Plan, Subject, inputs_used
 from preshrunk.abstraction.regression import RIDGE, Link, centred, fit_on_rows, fit_on_sources, free_units
@@ -14,6 +13,7 @@ from preshrunk.abstraction.trace import Trace, cast, steepness
 from preshrunk.model.activations import Activation, Clip, Identity, Relu, Sigmoid, Tanh
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Layer, Network
+from preshrunk.training.shifting import variations
 
 _ENOUGH_INPUTS = 2048
 _DAMPING = 0.1

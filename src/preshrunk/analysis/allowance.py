@@ -3,33 +3,39 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
+from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Verification
 
 
 class Allowance(Deadline):
-    """A limit of None is no limit."""
+    """A limit of None is no limit. With one thread and no `timeout`, every run does the same."""
 
     def __init__(
-        self, timeout: float | None, max_branches: int | None, threads: int | None, seed: int
+        self,
+        timeout: float | None = None,
+        max_branches: int | None = None,
+        threads: int | None = None,
+        seed: int = 0,
+        progress: Progress = quiet,
     ) -> None:
         super().__init__(timeout)
-        self.branches = 0
+        self.branches, self.random = 0, np.random.default_rng(seed)
         self._max_branches = math.inf if max_branches is None else max_branches
-        self._threads, self._seed = threads, seed
+        self._threads, self._seed, self._progress = threads, seed, progress
 
     @property
-    def share(self) -> float | None:
-        """How much of it is spent, if it has a limit."""
-        if self.limit == self._max_branches == math.inf:
-            return None
-        return 1.0 if self.is_spent() else max(self.seconds / self.limit, self.branches / self._max_branches)
+    def is_spent(self) -> bool:
+        return not self.left or self.branches >= self._max_branches
 
-    def is_spent(self, count_branches: bool = True) -> bool:
-        return not self.left or (count_branches and self.branches >= self._max_branches)
+    def report(self, activity: str) -> None:
+        """As progress, with the share of the time that is spent."""
+        self._progress(activity, min(self.seconds / self.limit, 1) if 0 < self.limit < math.inf else None)
 
     def solve(
         self,

@@ -12,8 +12,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.unsafe_set import Particles, UnsafeSet
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
@@ -57,7 +57,7 @@ def estimate_share(
     progress: Progress = quiet,
 ) -> Share:
     """Count violations among uniform samples. Where they are rare, split. A timeout widens the interval."""
-    sampler = _Sampler(unsafe, np.random.default_rng(seed), Allowance(timeout, None, None, seed), progress)
+    sampler = _Sampler(unsafe, np.random.default_rng(seed), Deadline(timeout), progress)
     # The method is chosen on other samples than it reports, which would bias the interval.
     is_common = sampler.count(math.ceil(_PILOT_SHARE * samples), until=0.1)[0] >= _COMMON
     violations, drawn = sampler.count(samples, until=1.0 if is_common else 0.3)
@@ -109,7 +109,7 @@ class _Level:
 
 class _Sampler:
     def __init__(
-        self, unsafe: UnsafeSet, random: np.random.Generator, clock: Allowance, progress: Progress
+        self, unsafe: UnsafeSet, random: np.random.Generator, clock: Deadline, progress: Progress
     ) -> None:
         self._unsafe, self._random, self._clock, self._progress = unsafe, random, clock, progress
         self._tried = self._drawn = 0
@@ -119,7 +119,7 @@ class _Sampler:
     def count(self, samples: int, until: float) -> tuple[int, int]:
         """Violations and samples. It ends early once the share `until` of the time is spent."""
         violations = drawn = 0
-        while drawn < samples and not (drawn and (self._clock.share or 0) >= until):
+        while drawn < samples and not (drawn and self._clock.seconds >= until * self._clock.limit):
             self._progress("sampling", drawn / samples)
             scores = self._draw(min(_BATCH, samples - drawn)).scores
             violations, drawn = violations + int((scores <= 0).sum()), drawn + len(scores)
@@ -128,7 +128,7 @@ class _Sampler:
     def find_levels(self) -> list[_Level]:
         """Scores that each leave a quarter of the last, down to 0. Empty if the scores stop falling first."""
         particles, reach, levels = self._draw(_PARTICLES), 0.5, list[_Level]()
-        while len(levels) < _MOST_LEVELS and not self._clock.is_spent():
+        while len(levels) < _MOST_LEVELS and self._clock.left:
             scores = np.sort(particles.scores)
             score = max(scores[int(_SURVIVING * _PARTICLES)], 0)
             if score == 0:
@@ -149,7 +149,7 @@ class _Sampler:
             self._progress(f"splitting: run {len(shares) + 1} of {_RUNS}", len(shares) / _RUNS)
             particles, share = self._draw(_PARTICLES), 1.0
             for level in levels:
-                if self._clock.is_spent():
+                if not self._clock.left:
                     return shares
                 share *= float((particles.scores <= level.score).mean())
                 if share and level is not levels[-1]:

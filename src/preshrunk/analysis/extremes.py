@@ -1,8 +1,8 @@
 """How far each output goes on a union of boxes: attained from inside, and proved from outside.
 
-The verifier is asked whether any output passes a threshold a gap beyond its best attained value. `unsat`
-proves those thresholds, and the gap shrinks. A counterexample raises an attained value. Nothing else is ever
-taken for a proof.
+One pass of the verifier's bounds gives the first proof. Then it is asked whether any output passes a
+threshold a gap beyond its best attained value. `unsat` proves those thresholds, and the gap shrinks. A
+counterexample raises an attained value.
 """
 
 import math
@@ -13,21 +13,25 @@ from fractions import Fraction
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, Constraint, Query, any_of
-from preshrunk.model.verification import Verdict
+from preshrunk.model.verification import Verdict, Verification
 from preshrunk.training.sampling import in_chunks
 
 DEFAULT_TOLERANCE = 1e-4
 """As a share of the attained range."""
 
-_LARGEST, _CLOSEST = 1e99, 1e-9
+_LARGEST = 1e99  # the verifier bounds nothing larger
+_CLOSEST = 1e-9  # as a share of the outputs' size: rounding keeps a proof from coming much closer
+_ROUNDING, _UNDERFLOW = 1e-11, 1e-300  # far more than working out a Softmax's limits loses
+_LAST_GAP = 0.99  # of the tolerance, so that rounding cannot leave it just outside
 _FIRST_BRANCHES = 64
-_GENTLEST_STEP, _BOLDEST_STEP = 1.25, 64.0
+_GENTLEST_STEP, _FIRST_STEP, _BOLDEST_STEP = 1.25, 4.0, 1e6
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,8 @@ class Extremes:
     @property
     def proved(self) -> tuple[Floats, Floats]:
         """The lower and the upper corner of a box that holds every output."""
-        return np.array([r.lower.proved for r in self.ranges]), np.array(
-            [r.upper.proved for r in self.ranges]
-        )
+        lower, upper = np.array([(each.lower.proved, each.upper.proved) for each in self.ranges]).T
+        return lower, upper
 
 
 def extremes(
@@ -76,19 +79,15 @@ def extremes(
 ) -> Extremes:
     """The range of each logit, tightened until every gap is within `tolerance` or a limit is reached.
 
-    `tolerance` is in the outputs' units, and by default is that `share` of each attained range. With one
-    thread, `max_branches` gives the same result on every run. It does not stop the search before there is a
-    finite bound.
+    `tolerance` is in the outputs' units, and by default is that `share` of each attained range.
     """
-    allowance = Allowance(timeout, max_branches, threads, seed)
-    points = spread_over(network, boxes, np.random.default_rng(seed))
-    search = Tightening(network, boxes, points, tolerance, share=share)
-    while search.can_improve and not allowance.is_spent(count_branches=search.is_bounded):
-        progress(
-            f"tightening: the widest gap is {np.max(search.proved - search.levels):.3g}", allowance.share
-        )
+    allowance = Allowance(timeout, max_branches, threads, seed, progress)
+    search = Tightening(network, boxes, spread_over(network, boxes, allowance.random), tolerance, share=share)
+    search.start(allowance)
+    while search.can_improve and not allowance.is_spent:
+        allowance.report(f"tightening: the widest gap is {np.max(search.proved - search.levels):.3g}")
         search.step(allowance)
-    return Extremes(search.ranges(), search.worst_gap <= 1, allowance.branches)
+    return Extremes(search.ranges(), search.has_converged, allowance.branches)
 
 
 class Tightening:
@@ -113,8 +112,7 @@ class Tightening:
         self.floor = -math.inf
         """No end needs a proof that comes closer than to this value."""
         self._meet(points)
-        # With many inputs, first bounds are loose and a failed attempt is slow, so the first gap is wide.
-        self._provers = [_Prover(each, network.input_size / 4) for each in (*stand_ins, network)]
+        self._provers = [_Prover(each) for each in (*stand_ins, network)]
 
     @property
     def levels(self) -> Floats:
@@ -122,33 +120,34 @@ class Tightening:
         return np.maximum(self.attained, self.floor)
 
     @property
-    def worst_gap(self) -> float:
-        """In multiples of the tolerance."""
-        return float(np.max((self.proved - self.levels) / self._units))
-
-    @property
-    def is_bounded(self) -> bool:
-        return bool(np.isfinite(self.proved).all())
+    def has_converged(self) -> bool:
+        return self._worst_gap <= 1
 
     @property
     def can_improve(self) -> bool:
-        return self.worst_gap > 1 and bool(self._provers)
+        return not self.has_converged and bool(self._provers)
+
+    def start(self, allowance: Allowance) -> None:
+        """The first proof, with no search."""
+        from preshrunk.analysis.one_pass import shortfalls
+
+        query = _passing(self.boxes, self.levels, np.arange(len(self.levels)))
+        for prover in self._provers:
+            bounds = np.nextafter(self.levels + shortfalls(prover.network, query, allowance), np.inf)
+            self.proved = np.minimum(self.proved, bounds)
 
     def step(self, allowance: Allowance) -> None:
         """One call to the verifier, about the ends with the widest gaps."""
-        prover, worst = min(self._provers, key=lambda each: each.branches), self.worst_gap
-        first = prover.first_share * max(float(np.max(self._widths / self._units)), 1)
-        thresholds = self.levels + self._units * max(worst / prover.step if self.is_bounded else first, 0.99)
+        prover = min(self._provers, key=lambda each: each.branches)
+        worst = min(self._worst_gap, _LARGEST / self._units.max())
+        thresholds = self.levels + self._units * max(worst / prover.step, _LAST_GAP)
         asked = np.flatnonzero(thresholds < self.proved)
-        if not len(asked) or np.abs(thresholds).max() >= _LARGEST:
-            self._provers.remove(prover)
-            return
         found = allowance.solve(prover.network, _passing(self.boxes, thresholds, asked), prover.branches)
         if found.verdict is Verdict.UNSAT:
             self.proved[asked] = thresholds[asked]
         if point := found.counterexample or found.closest:
             self._meet(np.array([point.inputs]))
-        if not prover.learn(found.verdict, found.branches, self.is_bounded):
+        if not prover.learn(found):
             self._provers.remove(prover)
 
     def ranges(self) -> tuple[Range, ...]:
@@ -170,6 +169,12 @@ class Tightening:
         self.inputs[better] = points[values.argmax(axis=0)[better]]
 
     @property
+    def _worst_gap(self) -> float:
+        """In multiples of the tolerance."""
+        with np.errstate(over="ignore"):
+            return float(np.max((self.proved - self.levels) / self._units))
+
+    @property
     def _widths(self) -> Floats:
         """An output that has looked constant takes the widest range, or its gap would hold up all others."""
         widths = self.levels + np.roll(self.levels, self._network.output_size)
@@ -177,56 +182,63 @@ class Tightening:
 
     @property
     def _units(self) -> Floats:
-        """The gap that each end may keep. Rounding keeps any proof from coming much closer than the least."""
+        """The gap that each end may keep."""
         least = np.full_like(self.attained, _CLOSEST * (np.abs(self.levels).max() or 1))
         return np.maximum(least, self._share * self._widths if self._tolerance is None else self._tolerance)
 
 
 @dataclass(eq=False)
 class _Prover:
-    """How boldly to shrink the gap, and with how many branches: a few times those of the last proof."""
+    """By what factor to shrink the gap, and with how many branches: a few times those of the last proof."""
 
     network: Network
-    first_share: float
-    """Of the attained range: the gap to ask for while nothing is proved."""
-    step: float = 4.0
+    step: float = _FIRST_STEP
     branches: int = _FIRST_BRANCHES
 
-    def learn(self, verdict: Verdict, branches: int, is_bounded: bool) -> bool:
+    def learn(self, found: Verification) -> bool:
         """Whether another attempt can be of use."""
-        if verdict is Verdict.SAT:
-            return True
-        if verdict is Verdict.UNSAT:
-            if 4 * branches <= self.branches:
+        if found.verdict is Verdict.UNSAT:
+            if 4 * found.branches <= self.branches:
                 self.step = min(self.step**1.5, _BOLDEST_STEP)
-            self.branches = max(self.branches, 8 * branches)
-        elif not is_bounded:
-            self.first_share, self.step = max(64 * self.first_share, self.first_share**2), 16
-        elif verdict is Verdict.UNKNOWN and self.step == _GENTLEST_STEP:
+            self.branches = max(self.branches, 8 * found.branches)
+        elif found.verdict is Verdict.UNKNOWN and self.step == _GENTLEST_STEP:
             return False
-        else:
+        elif found.verdict is not Verdict.SAT:
             self.step = max(math.sqrt(self.step), _GENTLEST_STEP)
-            self.branches = 2 * max(self.branches, branches)
+            self.branches = 2 * max(self.branches, found.branches)
         return True
 
 
-def after_softmax(network: Network, ranges: Sequence[Range]) -> tuple[Range, ...]:
-    """Ranges of the outputs, from those of the logits. A probability's gap does not close with theirs."""
-    points = np.array([end.inputs for each in ranges for end in (each.lower, each.upper)])
-    outputs, result = network(points), list(ranges)
-    proved = np.array([(each.lower.proved, each.upper.proved) for each in ranges])
+def of_outputs(
+    network: Network, boxes: Sequence[Box], logits: Sequence[Range], random: np.random.Generator
+) -> tuple[Range, ...]:
+    """Ranges after any Softmax, from those of the logits, with a last search for what is attained."""
+
+    def signed(points: Floats) -> Floats:
+        outputs = network(points)
+        return np.stack([-outputs, outputs], axis=2).reshape(len(points), -1)
+
+    starts = np.array([end.inputs for each in logits for end in (each.lower, each.upper)])
+    points = peaks(signed, network, boxes, starts, random)
+    outputs = in_chunks(network, points)
+    proved = _after_softmax(network, np.array([(each.lower.proved, each.upper.proved) for each in logits]))
+    ends = [
+        Extreme(limit, float(outputs[end, end // 2]), tuple(points[end].tolist()))
+        for end, limit in enumerate(proved.ravel().tolist())
+    ]
+    return tuple(map(Range, ends[::2], ends[1::2]))
+
+
+def _after_softmax(network: Network, logits: Floats) -> Floats:
+    """A probability rises with its own logit, and falls with every rival's. Rows are (lower, upper)."""
+    limits, outward = logits.copy(), np.array([-1, 1])
     for group in network.softmax:
         for output in group:
-            rivals, ends = [rival for rival in group if rival != output], []
-            for side, sign in enumerate((-1, 1)):
-                # A probability rises with its own logit, and falls with every rival's.
-                with np.errstate(over="ignore"):
-                    odds = np.exp(proved[rivals, 1 - side] - proved[output, side]).sum()
-                limit = float(np.clip((1 + sign * 1e-11) / (1 + odds) + sign * 1e-300, 0, 1))
-                best = (sign * outputs[:, output]).argmax()
-                ends.append(Extreme(limit, float(outputs[best, output]), tuple(points[best].tolist())))
-            result[output] = Range(*ends)
-    return tuple(result)
+            leads = logits[[rival for rival in group if rival != output], ::-1] - logits[output]
+            log = -np.logaddexp.reduce(leads, axis=0, initial=0)
+            log = np.minimum(log * (1 - outward * _ROUNDING) + outward * _ROUNDING, 0)
+            limits[output] = log if network.log_softmax else (np.exp(log) + outward * _UNDERFLOW).clip(0, 1)
+    return limits
 
 
 def _passing(boxes: Sequence[Box], thresholds: Floats, asked: np.ndarray) -> Query:

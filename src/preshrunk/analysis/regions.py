@@ -11,10 +11,14 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.properties import ball
 from preshrunk.model.query import Box
+from preshrunk.training.costs import work_of
+from preshrunk.training.sampling import uniform
 
 _FEWEST_PIXELS = 64
 _BRIGHTEST = 255
 _FEWEST_POINTS, _MOST_VALUES = 16, 2**16
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2**8, 2**15
+_MOST_SAMPLED_VALUES, _MOST_WORK = 2**22, 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +109,18 @@ class Balls:
 
 
 Region = Sequence[Box] | Balls
+
+
+def affordable_points(network: Network) -> int:
+    """How many inputs take about a tenth of a second to draw and evaluate."""
+    count = min(_MOST_SAMPLES, _MOST_SAMPLED_VALUES // network.input_size, _MOST_WORK // work_of(network))
+    return max(count, _FEWEST_SAMPLES)
+
+
+def samples_of(network: Network, region: Region, random: np.random.Generator) -> Floats:
+    """Uniform points."""
+    draw = region.sample if isinstance(region, Balls) else uniform(region)
+    return draw(random, affordable_points(network))
 
 
 def spread_over(

@@ -10,10 +10,9 @@ from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import Runnable, bind, network_of, notes_of
 from preshrunk.analysis.regions import ValidRange
 from preshrunk.formats.samples import Samples
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
-from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.properties import always_decides
 from preshrunk.model.readable import Readable
@@ -90,7 +89,6 @@ def robustness(
     valid = (valid_range or ValidRange.of(inputs)).require(inputs)
     predicted = decision.of(in_chunks(network.logits, inputs))
     labels = predicted if samples.labels is None else samples.labels
-    check_labels(labels, network.output_size)
     deadline, radii = Deadline(timeout), []
     for index, (point, label, own) in enumerate(
         zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
@@ -118,12 +116,6 @@ def robustness(
     )
 
 
-def check_labels(labels: Indices, outputs: int) -> None:
-    if not 0 <= labels.min() <= labels.max() < outputs:
-        found = f"{labels.min()} to {labels.max()}"
-        raise InputError(f"the labels run from {found}, but the outputs from 0 to {outputs - 1}.")
-
-
 @dataclass(eq=False)
 class _Around:
     source: Runnable
@@ -137,7 +129,7 @@ class _Around:
     counterexample: tuple[float, ...] | None = None
 
     def ask(self, epsilon: float, branches: float = math.inf) -> Verdict:
-        if self.allowance.is_spent():
+        if self.allowance.is_spent:
             return Verdict.TIMED_OUT
         outputs, box = network_of(self.source).output_size, self.valid.around(self.point, epsilon)
         problem = bind(always_decides(box, self.label, outputs=outputs, decision=self.decision), self.source)
@@ -156,12 +148,12 @@ class _Around:
         largest, branches = min(everything * (1 + 1e-12), _LARGEST_RADIUS * size), _FIRST_BRANCHES
         while True:
             open_radii: dict[float, Verdict] = {}
-            while not self.allowance.is_spent() and (
+            while not self.allowance.is_spent and (
                 epsilon := next(self._worth_asking(list(open_radii), size, largest), None)
             ):
                 if (verdict := self.ask(epsilon, branches)) in (Verdict.TIMED_OUT, Verdict.UNKNOWN):
                     open_radii[epsilon] = verdict
-            if self.allowance.is_spent() or Verdict.TIMED_OUT not in open_radii.values():
+            if self.allowance.is_spent or Verdict.TIMED_OUT not in open_radii.values():
                 break
             branches *= 4
         if self.proved is None and self.broken != 0:

@@ -121,8 +121,7 @@ def abstract(
     rule = decision_for(original, decision)
     boxes = () if domain is None else open_domain(domain, original.input_size)
     given, test, to_agree = (
-        None if rows is None else open_samples(rows, original.input_size)
-        for rows in (inputs, test_inputs, agree_on)
+        None if rows is None else open_samples(rows, original) for rows in (inputs, test_inputs, agree_on)
     )
     _check_agreeing(agree_within, to_agree is not None, rule is not None)
     goals = Goals(
@@ -182,7 +181,7 @@ def refine(
         raise InputError("a result of exact removal or of distillation has no neurons to restore.")
     if neurons < 1:
         raise InputError(f"restore at least 1 neuron, not {neurons}.")
-    points = open_samples(counterexamples, job.original.input_size).inputs
+    points = open_samples(counterexamples, job.original).inputs
     refined = restore(abstracted._abstraction, points, neurons, look_up(by, STRATEGIES))
     restored = abstracted.restored + refined.network.hidden_neurons - abstracted.network.hidden_neurons
     return replace(_described(job, refined), restored=restored, seconds=time.monotonic() - started)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from preshrunk.analysis.binding import network_of, notes_of
-from preshrunk.analysis.extremes import Range, after_softmax, extremes
+from preshrunk.analysis.extremes import Range, extremes, of_outputs
 from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, open_domain
 from preshrunk.api.methods import load_verifier
@@ -20,7 +22,7 @@ class Bounds(Readable):
     logits: tuple[Range, ...] | None
     """The ranges before a final Softmax, if there is one. These are the ones that are tightened."""
     converged: bool
-    """Whether every gap came within the tolerance before the time ran out."""
+    """Whether every gap, before any Softmax, came within the tolerance before the time ran out."""
     branches: int
     seconds: float
     notes: tuple[str, ...]
@@ -52,8 +54,11 @@ def bounds(
     found = extremes(
         opened, boxes, timeout=timeout, tolerance=tolerance, threads=threads, seed=seed, progress=progress
     )
+    outputs = found.ranges
+    if opened.softmax or not found.converged:
+        outputs = of_outputs(opened, boxes, outputs, np.random.default_rng(seed))
     return Bounds(
-        outputs=after_softmax(opened, found.ranges),
+        outputs=outputs,
         logits=found.ranges if opened.softmax else None,
         converged=found.converged,
         branches=found.branches,

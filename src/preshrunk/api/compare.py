@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
+from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.comparison.agreement import Agreement, agreement
 from preshrunk.analysis.comparison.distance import Distance, distance, require_comparable
@@ -67,8 +68,12 @@ def compare(
     ours, theirs = map(network_of, sources)
     require_comparable(ours, theirs)
     rule = decision_for(ours, decision)
+    if rule and [len(group) for group in ours.softmax] not in ([], [ours.output_size]):
+        raise InputError(
+            "a decision cannot span outputs that are in different Softmaxes. Leave out --decision."
+        )
     if inputs is not None and epsilon is not None:
-        samples = open_samples(inputs, ours.input_size)
+        samples = open_samples(inputs, ours)
         valid = open_valid_range(valid_range, domain, samples.inputs)
         region: Region = Balls(first_of(samples, first).inputs, epsilon, valid)
     elif domain is not None and all(x is None for x in (inputs, epsilon, valid_range, first)):
@@ -78,27 +83,11 @@ def compare(
 
     load_verifier(announce)
     deadline, agreed = Deadline(timeout), None
-    found = distance(
-        ours,
-        theirs,
-        region,
-        timeout=timeout and timeout / (2 if rule else 1),
-        tolerance=tolerance,
-        threads=threads,
-        seed=seed,
-        progress=progress,
-    )
+    for_distance = timeout and timeout / (2 if rule else 1)
+    found = distance(ours, theirs, region, Allowance(for_distance, None, threads, seed, progress), tolerance)
     if rule:
-        agreed = agreement(
-            ours,
-            theirs,
-            region,
-            rule,
-            timeout=deadline.timeout,
-            threads=threads,
-            seed=seed,
-            progress=progress,
-        )
+        rest = Allowance(deadline.timeout, None, threads, seed, progress)
+        agreed = agreement(ours, theirs, region, rule, rest)
     return Comparison(
         **vars(found),
         outputs=(tuple(ours(found.inputs)[0].tolist()), tuple(theirs(found.inputs)[0].tolist())),

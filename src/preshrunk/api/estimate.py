@@ -49,7 +49,7 @@ def estimate(
         stated = joined = side_by_side(networks)
         # Logits keep their slope where a Softmax is flat, but not every condition can be stated on them.
         with suppress(InputError):
-            joined, query = replace(joined, softmax=()), on_logits(query, joined.softmax)
+            joined, query = replace(joined, softmax=()), on_logits(query, joined)
         joined, query, merged = merge_tied_inputs(joined, query)
         if not query.cases:
             raise InputError("no input meets the property's conditions, so there is no region to sample.")

@@ -56,7 +56,7 @@ def radius(
         )
         raise InputError(cause, path_of(network))
     rule = decision_for(opened, decision) or Decision.ARGMAX
-    samples = open_samples(inputs, opened.input_size)
+    samples = open_samples(inputs, opened)
     valid = open_valid_range(valid_range, domain, samples.inputs)
     samples = first_of(samples, first)
     load_verifier(announce)

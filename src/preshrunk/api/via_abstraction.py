@@ -46,8 +46,8 @@ def settle_via_abstraction(
 
     everything, rounds = network.hidden_neurons, 0
     abstraction = abstractor.within(max(round(_FIRST_SHARE * everything), abstractor.subject.fewest_neurons))
-    while not allowance.is_spent() and abstraction.network.hidden_neurons < everything:
-        progress(f"abstracting to {abstraction.network.hidden_neurons:,} neurons", allowance.share)
+    while not allowance.is_spent and abstraction.network.hidden_neurons < everything:
+        progress(f"abstracting to {abstraction.network.hidden_neurons:,} neurons", None)
         small, rounds = enclose(network, _removals(abstraction), prove), rounds + 1
         if small is None:
             break

@@ -9,10 +9,9 @@ import click
 
 from preshrunk.abstraction.names import METHODS, STRATEGIES, name_of
 from preshrunk.abstraction.theorem import SampledErrorBound
-from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.abstract import Abstracted, abstract
 from preshrunk.cli import options
-from preshrunk.cli.terminal import notice, progress, show
+from preshrunk.cli.terminal import aligned, notice, progress, show
 from preshrunk.formats.answers import answer_record
 from preshrunk.model.network import Network
 from preshrunk.report.bounds_in_words import distance_lines
@@ -113,17 +112,34 @@ def _record(result: Abstracted) -> dict[str, Any]:
 
 
 def _in_words(result: Abstracted) -> Iterator[str]:
+    from preshrunk.report import tables
+
+    yield from _steps(result)
+    for table in tables.measurements(result.measurements):
+        yield from aligned(table)
+    recalls = result.fidelity.recalls if result.fidelity else ()
+    if lost := [str(each.decision) for each in recalls if each.recall and each.recall.value == 0]:
+        yield f"WARNING: it never matches the original's decision {', '.join(lost)}."
+    if result.sampled_error_bound:
+        yield from _theorem(result.sampled_error_bound)
+    if result.distance:
+        yield ""
+        yield from distance_lines(result.distance)
+    if result.path:
+        yield f"\nnetwork: {result.path}"
+
+
+def _steps(result: Abstracted) -> Iterator[str]:
     before, after = result.original.hidden_neurons, result.network.hidden_neurons
-    widths = ", ".join(map(str, result.network.hidden_widths)) or "none"
-    removed = 1 - after / before if before else 0
+    widths = ",".join(map(str, result.network.hidden_widths)) or "none"
     yield (
-        f"{result.path or 'Not written'}: {after:,} of {before:,} hidden neurons (layers: {widths}), "
-        f"{removed:.1%} removed by {name_of(result.method)} in {result.seconds:.2f} s"
+        f"Kept {after:,} of {before:,} hidden neurons ({widths}): {1 - after / before if before else 0:.1%} "
+        f"removed by {name_of(result.method)} in {result.seconds:.2f} s."
     )
-    if result.stable:
+    if stable := result.stable:
         yield (
-            f"On the domain, {result.stable.constant:,} neurons are proved constant and "
-            f"{result.stable.linear:,} linear. {result.stable.unsettled:,} more are unsettled."
+            f"On the domain, {stable.constant:,} neurons are proved constant and {stable.linear:,} linear. "
+            f"{stable.unsettled:,} more are unsettled."
         )
     if result.distilled:
         yield "Distillation helped on held-out inputs, and was kept."
@@ -132,30 +148,7 @@ def _in_words(result: Abstracted) -> Iterator[str]:
     if result.restored:
         yield f"Refinement restored {result.restored:,} neurons."
     for name, answer in result.properties:
-        yield f"{name}: {answer.verdict.in_words}" + (
-            f", but VACUOUSLY: {answer.vacuous}" if answer.vacuous else ""
-        )
-    for on, fidelity in result.measurements.items():
-        yield from _fidelity(on, fidelity)
-    if result.sampled_error_bound:
-        yield from _theorem(result.sampled_error_bound)
-    if result.distance:
-        yield ""
-        yield from distance_lines(result.distance)
-
-
-def _fidelity(on: str, fidelity: Fidelity) -> Iterator[str]:
-    yield f"\nMeasured on {on} ({fidelity.samples:,} samples, 95% intervals):"
-    if fidelity.agreement:
-        yield f"  agreement      {fidelity.agreement:.1%}"
-    if fidelity.accuracy and fidelity.original_accuracy:
-        yield f"  accuracy       {fidelity.accuracy:.1%}"
-        yield f"  the original's {fidelity.original_accuracy:.1%}"
-    yield f"  RMS error      {fidelity.rms_error:.3g}"
-    yield f"  largest error  {fidelity.largest_error:.3g}"
-    lost = [str(item.decision) for item in fidelity.recalls if item.recall and item.recall.value == 0]
-    if lost:
-        yield f"  WARNING: it never matches the original's decision {', '.join(lost)}"
+        yield f"{name}: {answer.summary}"
 
 
 def _theorem(bound: SampledErrorBound) -> Iterator[str]:

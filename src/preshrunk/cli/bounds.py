@@ -44,7 +44,8 @@ def _in_words(result: Bounds) -> Iterator[str]:
     if result.logits:
         yield "\nBefore the Softmax, from which those follow:"
         yield from _table("logit", result.logits)
-    ending = "Every gap is within the tolerance" if result.converged else "Gaps remain"
+    gap = "logit's gap" if result.logits else "gap"
+    ending = f"Every {gap} is within the tolerance" if result.converged else "Gaps remain"
     yield f"{ending} after {result.seconds:.2f} s. The proofs are over the reals."
 
 

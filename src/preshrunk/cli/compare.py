@@ -11,8 +11,8 @@ from preshrunk.analysis.comparison.agreement import Agreement
 from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.compare import Comparison, compare
 from preshrunk.cli import options
-from preshrunk.cli.terminal import notice, progress, show
-from preshrunk.report.bounds_in_words import VALUES_SHOWN, at_least, both_figures, values
+from preshrunk.cli.terminal import aligned, notice, progress, show
+from preshrunk.report.bounds_in_words import at_least, both_figures, values
 
 _DISAGREEMENTS_SHOWN = 8
 
@@ -36,6 +36,7 @@ def command(a: Path, b: Path, as_json: bool, **settings: Any) -> None:
 
     Give --domain, or --inputs with --epsilon. The two figures are tightened until they meet, or for 30 s
     unless --timeout says otherwise. With --decision, also prove a share on which the decisions agree.
+    Beside --inputs, --domain is the box that the moved inputs keep to.
 
     \b
     Example:
@@ -44,27 +45,30 @@ def command(a: Path, b: Path, as_json: bool, **settings: Any) -> None:
     with progress() as report:
         result = compare(a, b, progress=report, announce=notice, **settings)
     record = {**asdict(result), "valid_range": result.valid_range and result.valid_range.limits}
-    show(as_json, {"arithmetic": "real", **record}, _in_words(result), result.notes)
+    show(as_json, {"arithmetic": "real", **record}, _in_words(result, a, b), result.notes)
 
 
-def _in_words(result: Comparison) -> Iterator[str]:
+def _in_words(result: Comparison, a: Path, b: Path) -> Iterator[str]:
     yield "The largest difference of any output:"
     yield from both_figures(result)
     if result.agreement:
-        yield from _agreement(result.agreement)
+        yield from _agreement(result.agreement, a, b)
     if result.valid_range:
         yield f"Values are {result.valid_range}."
     yield f"It took {result.seconds:.2f} s."
 
 
-def _agreement(agreed: Agreement) -> Iterator[str]:
+def _agreement(agreed: Agreement, a: Path, b: Path) -> Iterator[str]:
     yield f"The share on which the decisions ({agreed.decision}) agree:"
     yield f"  sampled   {agreed.sampled:.2%}, with its 95% interval"
     yield f"  proved    at least {at_least(100 * agreed.proved, 4)}%"
-    for each in agreed.disagreements[:_DISAGREEMENTS_SHOWN]:
-        yield f"A decides {each.first} and B {each.second} on {each.sampled_share:.2%} of the samples:"
-        yield f"  such as {values(each.example)}"
-        if each.lower != each.upper and len(each.lower) <= VALUES_SHOWN:
-            yield f"  from    {values(each.lower)}\n  to      {values(each.upper)}"
-    if (rest := len(agreed.disagreements) - _DISAGREEMENTS_SHOWN) > 0:
+    if not agreed.disagreements:
+        return
+    rows = [
+        (str(each.first), str(each.second), f"{each.sampled_share:.2%}", values(each.example))
+        for each in agreed.disagreements[:_DISAGREEMENTS_SHOWN]
+    ]
+    yield from aligned([(f"{a} decides", f"{b} decides", "Of the samples", "For example at"), *rows])
+    if (rest := len(agreed.disagreements) - len(rows)) > 0:
         yield f"--json has {rest} more pairs of decisions."
+    yield ""

@@ -12,12 +12,13 @@ from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.estimate import Estimation, estimate
 from preshrunk.cli import options
 from preshrunk.cli.terminal import progress, show
+from preshrunk.cli.verify import given_networks, named_networks
 from preshrunk.report.bounds_in_words import at_least, at_most, values
 
 
 @click.command("estimate", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
-@click.argument("network", type=options.PATH, metavar="NET")
-@click.argument("spec", type=options.PATH)
+@click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="[NET] SPEC")
+@named_networks
 @click.option(
     "--samples",
     type=options.COUNT,
@@ -38,7 +39,9 @@ from preshrunk.report.bounds_in_words import at_least, at_most, values
 @options.threads
 @options.seed
 @options.as_json
-def command(network: Path, spec: Path, as_json: bool, threads: int | None, **settings: Any) -> None:
+def command(
+    files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, threads: int | None, **settings: Any
+) -> None:
     """Measure the share of SPEC's region on which the network NET violates it, by sampling.
 
     Rare violations are reached by multilevel splitting. It stops after 30 s unless --timeout says otherwise.
@@ -48,8 +51,9 @@ def command(network: Path, spec: Path, as_json: bool, threads: int | None, **set
     Example:
       preshrunk estimate net.onnx property.vnnlib --confidence 0.99
     """
+    given = given_networks(files[:-1], networks, "SPEC")
     with progress() as report:
-        result = estimate(network, spec, progress=report, **settings)
+        result = estimate(given, files[-1], progress=report, **settings)
     show(as_json, asdict(result), _in_words(result), result.notes)
 
 

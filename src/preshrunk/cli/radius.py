@@ -31,6 +31,7 @@ def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) 
 
     Within a proved radius the network NET keeps the input's label, or its own decision (argmax by default)
     if the file has no labels. With --epsilon, find the share of the inputs that are proved robust at it.
+    Moved inputs keep to --valid-range, or to the one box of --domain.
 
     \b
     Example:
@@ -60,22 +61,26 @@ def _record(result: Robustness) -> dict[str, Any]:
 
 
 def _in_words(result: Robustness) -> Iterator[str]:
-    if result.epsilon is None:
-        row = "{:>6} {:>6} {:>13} {:>13}  {}".format
-        yield row("input", "label", "proved", "broken", "").rstrip()
-        for index, each in enumerate(result.radii):
-            proved = "-" if each.proved is None else at_least(each.proved, 4)
-            broken = "-" if each.broken is None else at_most(each.broken, 4)
-            remark = "" if each.predicted == each.label else f"taken for {each.predicted}"
-            yield row(index, each.label, proved, broken, remark).rstrip()
-    else:
-        count, shares = len(result.radii), (result.proved_share, result.broken_share)
-        yield f"At epsilon {result.epsilon:g}, of {count:,} inputs:"
-        for name, share in zip(
-            ("proved robust", "broken", "unsettled"), (*shares, 1 - sum(shares)), strict=True
-        ):
-            yield f"  {name:<13} {round(share * count):>7,} {abs(share):>7.1%}"
+    yield from _radii(result) if result.epsilon is None else _shares(result)
     if result.accuracy is not None:
         yield f"The accuracy is {result.accuracy:.1%}. A misclassified input counts as broken."
     yield f"The decision is {result.decision}. Values are {result.valid_range}."
     yield f"It took {result.seconds:.2f} s."
+
+
+def _radii(result: Robustness) -> Iterator[str]:
+    row = "{:>6} {:>8} {:>13} {:>13}".format
+    yield row("input", "decision" if result.accuracy is None else "label", "proved", "broken")
+    for index, each in enumerate(result.radii):
+        proved = "-" if each.proved is None else at_least(each.proved, 4)
+        broken = "-" if each.broken is None else at_most(each.broken, 4)
+        remark = "" if each.predicted == each.label else f"  taken for {each.predicted}"
+        yield row(index, each.label, proved, broken) + remark
+
+
+def _shares(result: Robustness) -> Iterator[str]:
+    count = len(result.radii)
+    proved, broken = round(result.proved_share * count), round(result.broken_share * count)
+    yield f"At epsilon {result.epsilon:g}, of {count:,} inputs:"
+    for name, part in (("proved robust", proved), ("broken", broken), ("unsettled", count - proved - broken)):
+        yield f"  {name:<13} {part:>7,} {part / count:>7.1%}"

@@ -13,19 +13,18 @@ import numpy as np
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.comparison.difference import both
 from preshrunk.analysis.fidelity import Estimate
-from preshrunk.analysis.regions import Balls, Region, spread_over
+from preshrunk.analysis.regions import Balls, Region, samples_of, spread_over
 from preshrunk.model.arrays import Floats, round_down
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
-from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, Constraint, Query, any_of
 from preshrunk.model.verification import Verdict
-from preshrunk.training.sampling import in_chunks, uniform
+from preshrunk.training.sampling import in_chunks
 
-_SAMPLES, _SAMPLED_VALUES, _SAMPLES_IN_A_PART = 2**15, 2**22, 48
-_FEWEST_BRANCHES, _MOST_BRANCHES = 500, 6000
+_SAMPLES_IN_A_PART = 48
+_FEWEST_BRANCHES, _MOST_BRANCHES = 500, 6000  # for one part
 _FIRST_CREDIT, _CREDIT_FOR_A_PROOF = 2, 3
-_SMALLEST_PART = Fraction(1, 2**24)
+_SMALLEST_PART = Fraction(1, 2**24)  # of the region
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,59 +51,47 @@ class Agreement:
 
 
 def agreement(
-    first: Network,
-    second: Network,
-    region: Region,
-    decision: Decision,
-    *,
-    timeout: float | None = None,
-    max_branches: int | None = None,
-    threads: int | None = None,
-    seed: int = 0,
-    progress: Progress = quiet,
+    first: Network, second: Network, region: Region, decision: Decision, allowance: Allowance
 ) -> Agreement:
     """Cut the region into parts, and add up those on which both networks are proved to take one decision.
 
     Boxes count by their volume, and balls all alike.
     """
-    allowance = Allowance(timeout, max_branches, threads, seed)
-    cutting = _Cutting(both(first, second), decision, np.random.default_rng(seed))
-    draw = region.sample if isinstance(region, Balls) else uniform(region)
-    points = draw(cutting.random, min(_SAMPLES, _SAMPLED_VALUES // first.input_size + 1))
-    if isinstance(region, Balls):
-        parts: Iterator[tuple[Box, Fraction]] = ((ball, Fraction(1, len(region))) for ball in region)
-    else:
-        parts = _by_volume(region)
-    while not allowance.is_spent() and (part := (whole := next(parts, None)) or cutting.next_part()):
-        progress(f"agreement is proved on {float(cutting.proved):.1%}", allowance.share)
-        cutting.settle(*part, allowance, is_whole=whole is not None)
-
+    cutting = _Cutting(both(first, second), decision, allowance)
+    cutting.run(_shares(region))
+    points = samples_of(first, region, allowance.random)
     seen = np.vstack([points, *cutting.found])
-    ours, theirs = (decision.of(in_chunks(network.logits, seen)) for network in (first, second))
+    pairs = np.column_stack([decision.of(in_chunks(network.logits, seen)) for network in (first, second)])
+    agree = pairs[:, 0] == pairs[:, 1]
     disagreements = [
-        Disagreement(
-            first=a,
-            second=b,
-            sampled_share=float((where := (ours == a) & (theirs == b))[: len(points)].mean()),
-            example=tuple(seen[where][-1].tolist()),
-            lower=tuple(seen[where].min(axis=0).tolist()),
-            upper=tuple(seen[where].max(axis=0).tolist()),
-        )
-        for a, b in np.unique(np.column_stack([ours, theirs])[ours != theirs], axis=0).tolist()
+        _disagreement(pair, seen, (pairs == pair).all(axis=1), len(points))
+        for pair in np.unique(pairs[~agree], axis=0).tolist()
     ]
     return Agreement(
         decision=decision,
         proved=round_down(cutting.proved),
-        sampled=Estimate.share((ours == theirs)[: len(points)]),
+        sampled=Estimate.share(agree[: len(points)]),
         disagreements=tuple(sorted(disagreements, key=lambda item: -item.sampled_share)),
+    )
+
+
+def _disagreement(pair: Sequence[int], seen: Floats, where: np.ndarray, sampled: int) -> Disagreement:
+    """The first `sampled` of the inputs that were `seen` are the uniform ones."""
+    return Disagreement(
+        first=pair[0],
+        second=pair[1],
+        sampled_share=float(where[:sampled].mean()),
+        example=tuple(seen[where][-1].tolist()),
+        lower=tuple(seen[where].min(axis=0).tolist()),
+        upper=tuple(seen[where].max(axis=0).tolist()),
     )
 
 
 class _Cutting:
     """The parts that are still open, the most rewarding first. `joint` gives both networks' logits."""
 
-    def __init__(self, joint: Network, decision: Decision, random: np.random.Generator) -> None:
-        self._joint, self._decision, self.random = joint, decision, random
+    def __init__(self, joint: Network, decision: Decision, allowance: Allowance) -> None:
+        self._joint, self._decision, self._allowance = joint, decision, allowance
         self._open: list[tuple[float, int, Box, Fraction]] = []
         self._order = itertools.count()
         # For each size of part, the failures that it may still cost. Without any, parts are cut untried.
@@ -113,11 +100,14 @@ class _Cutting:
         self.found: list[Floats] = []
         """The verifier's counterexamples."""
 
-    def next_part(self) -> tuple[Box, Fraction] | None:
-        return heapq.heappop(self._open)[2:] if self._open else None
+    def run(self, wholes: Iterator[tuple[Box, Fraction]]) -> None:
+        """Each of the region's boxes, with its share, gets a try before any half of one."""
+        while not self._allowance.is_spent and ((whole := next(wholes, None)) or self._open):
+            self._allowance.report(f"agreement is proved on {float(self.proved):.1%}")
+            self._settle(*(whole or heapq.heappop(self._open)[2:]), is_whole=whole is not None)
 
-    def settle(self, box: Box, share: Fraction, allowance: Allowance, is_whole: bool) -> None:
-        points = spread_over(self._joint, [box], self.random, _SAMPLES_IN_A_PART)
+    def _settle(self, box: Box, share: Fraction, is_whole: bool) -> None:
+        points = spread_over(self._joint, [box], self._allowance.random, _SAMPLES_IN_A_PART)
         scores = self._decision.sign * self._joint.logits(points).reshape(len(points), 2, -1)
         choice = int(np.bincount(scores.argmax(axis=2).ravel()).argmax())
         margins = (scores[:, :, choice] - np.delete(scores, choice, axis=2).max(axis=2)).min(axis=1)
@@ -125,8 +115,9 @@ class _Cutting:
         size = share.denominator.bit_length() - share.numerator.bit_length()
         if margins.min() > 0 and (is_whole or self._credit[size] > 0):
             # The verifier cuts better than samples do, so it gets larger parts once the work proves long.
-            branches = 0 if is_whole else min(allowance.branches // 2, _MOST_BRANCHES)
-            found = allowance.solve(self._joint, self._losing(box, choice), max(branches, _FEWEST_BRANCHES))
+            branches = 0 if is_whole else min(self._allowance.branches // 2, _MOST_BRANCHES)
+            query = self._losing(box, choice)
+            found = self._allowance.solve(self._joint, query, max(branches, _FEWEST_BRANCHES))
             if found.verdict is Verdict.UNSAT:
                 self.proved += share
                 self._credit[size] += _CREDIT_FOR_A_PROOF
@@ -137,7 +128,7 @@ class _Cutting:
                 self._credit[size] -= 1
                 hope /= 4  # hard to prove, so other parts of this size pay sooner
         else:
-            allowance.branches += 1
+            self._allowance.branches += 1
         if share > _SMALLEST_PART and (axis := _best_axis(box, points, margins)) is not None:
             for half in _cut(box, axis, (box.lower[axis] + box.upper[axis]) / 2):
                 heapq.heappush(self._open, (-hope * share, next(self._order), half, share / 2))
@@ -174,11 +165,13 @@ def _cut(box: Box, axis: int, at: Fraction) -> tuple[Box, Box]:
     return Box(box.lower, moved(box.upper)), Box(moved(box.lower), box.upper)
 
 
-def _by_volume(boxes: Sequence[Box]) -> Iterator[tuple[Box, Fraction]]:
+def _shares(region: Region) -> Iterator[tuple[Box, Fraction]]:
     """Parts that share faces only, with their shares. A box that pins more inputs than others has none."""
-    most = max(len(_widths(box)) for box in boxes)
+    if isinstance(region, Balls):
+        return ((ball, Fraction(1, len(region))) for ball in region)
+    most = max(len(_widths(box)) for box in region)
     parts: list[Box] = []
-    for box in boxes:
+    for box in region:
         rest = [Box(box.lower, box.upper)] if len(_widths(box)) == most else []
         for earlier in parts:
             rest = [piece for part in rest for piece in _without(part, earlier)]

@@ -8,19 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.comparison.difference import choose_links, difference
 from preshrunk.analysis.extremes import Tightening
-from preshrunk.analysis.regions import Balls, Region, spread_over, storable
+from preshrunk.analysis.regions import Balls, Region, spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box
 from preshrunk.model.readable import Readable
 from preshrunk.training.sampling import in_chunks
-
-_CLIMBS = 24
-_FEW_BALLS, _STEPS_ON_THE_HULL = 16, 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +31,7 @@ class Distance(Readable):
     """Where the difference is `observed`."""
     output: int
     converged: bool
-    """Whether the search ended because the gap was within the tolerance."""
+    """Whether the gap, before any Softmax, came within the tolerance."""
     branches: int
 
 
@@ -42,7 +39,7 @@ def require_comparable(first: Network, second: Network) -> None:
     sizes = [f"{n.input_size} inputs and {n.output_size} outputs" for n in (first, second)]
     if sizes[0] != sizes[1]:
         raise InputError(f"the first network has {sizes[0]}, but the second has {sizes[1]}.")
-    if first.softmax != second.softmax:
+    if first.softmax != second.softmax or (first.softmax and first.log_softmax != second.log_softmax):
         raise InputError("the networks do not end in the same Softmax. Export both with it, or both without.")
 
 
@@ -50,38 +47,28 @@ def distance(
     first: Network,
     second: Network,
     region: Region,
-    *,
-    timeout: float | None = None,
-    max_branches: int | None = None,
+    allowance: Allowance,
     tolerance: float | None = None,
-    threads: int | None = None,
-    seed: int = 0,
-    progress: Progress = quiet,
     known: Floats | None = None,
 ) -> Distance:
-    """Both figures under a limit. The limits and the tolerance are those of `extremes`.
-
-    `known` are inputs that lie in the region's boxes, for `observed` to start from.
-    """
+    """Both figures, tightened as in `extremes`. `known` are inputs in the region's boxes to start from."""
     require_comparable(first, second)
-    allowance = Allowance(timeout, max_branches, threads, seed)
-    pair = _Pair(first, second, tolerance, np.random.default_rng(seed))
+    pair = _Pair(first, second, allowance, tolerance)
     if isinstance(region, Balls):
-        proved, converged = _around_inputs(pair, region, allowance, progress)
+        proved, converged = _around_inputs(pair, region, allowance)
     else:
         if known is not None:
             pair.observe(known, region)
         search = pair.search(region)
-        while search.can_improve and not allowance.is_spent(count_branches=search.is_bounded):
-            pair.step(search, allowance, progress)
-        proved, converged = float(search.proved.max()), search.worst_gap <= 1
-    if first.softmax:
+        while search.can_improve and not allowance.is_spent:
+            pair.step(search)
+        proved, converged = float(search.proved.max()), search.has_converged
+    if first.softmax or not converged:
         pair.climb()
-        proved = _after_softmax(proved, is_all_softmax=sum(map(len, first.softmax)) == first.output_size)
     gaps = np.abs(second(pair.worst_point) - first(pair.worst_point))[0]
     return Distance(
         observed=float(gaps.max()),
-        proved=proved,
+        proved=_after_softmax(first, proved),
         inputs=tuple(pair.worst_point.tolist()),
         output=int(gaps.argmax()),
         converged=converged,
@@ -93,77 +80,83 @@ class _Pair:
     """Two networks, and the largest difference seen so far in any box."""
 
     def __init__(
-        self, first: Network, second: Network, tolerance: float | None, random: np.random.Generator
+        self, first: Network, second: Network, allowance: Allowance, tolerance: float | None
     ) -> None:
-        self._first, self._second, self._tolerance, self._random = first, second, tolerance, random
+        self._first, self._second, self._allowance, self._tolerance = first, second, allowance, tolerance
         self._difference = difference(first, second, {})
         self.worst_point, self._worst_gap = np.zeros(first.input_size), -math.inf
-        self._worst_region: Sequence[Box] = ()
+        self._worst_boxes: Sequence[Box] = ()
         self.floor = 0.0
         """The largest difference of logits."""
 
     def gaps(self, points: Floats) -> Floats:
         return in_chunks(lambda rows: np.abs(self._second(rows) - self._first(rows)).max(axis=1), points)
 
-    def search(self, boxes: Sequence[Box], counts: bool = True) -> Tightening:
-        """With `counts` false, the boxes hold more than the region, and their points are not observed."""
-        points = spread_over(self._first, boxes, self._random)
-        links = choose_links(self._first, self._second, points)
-        stand_ins = [difference(self._first, self._second, links)] if links else []
-        search = Tightening(self._difference, boxes, points, self._tolerance, stand_ins)
-        if counts:
-            self.observe(points, boxes)
-        search.floor = max(self.floor, search.attained.max())
+    def ceiling(self, hull: Box) -> float:
+        """A first bound in a box that holds more than the region, so that its points do not count."""
+        return float(self._started([hull]).proved.max())
+
+    def search(self, boxes: Sequence[Box]) -> Tightening:
+        self._take_in(search := self._started(boxes))
         return search
 
-    def step(self, search: Tightening, allowance: Allowance, progress: Progress) -> None:
-        progress(f"logits differ by {self.floor:.3g} to {search.proved.max():.3g}", allowance.share)
-        search.step(allowance)
-        self.observe(search.inputs, search.boxes)
-        search.floor = self.floor
+    def step(self, search: Tightening) -> None:
+        self._allowance.report(f"logits differ by {self.floor:.3g} to {search.proved.max():.3g}")
+        search.step(self._allowance)
+        self._take_in(search)
 
     def observe(self, points: Floats, boxes: Sequence[Box]) -> None:
         gaps = self.gaps(points)
-        self.floor = max(self.floor, float(np.abs(in_chunks(self._difference.logits, points)).max()))
         if gaps.max() > self._worst_gap:
-            self.worst_point, self._worst_gap, self._worst_region = points[gaps.argmax()], gaps.max(), boxes
+            self.worst_point, self._worst_gap, self._worst_boxes = points[gaps.argmax()], gaps.max(), boxes
 
     def climb(self) -> None:
-        """Search near the worst point. The verifier's attack sees logits, whose worst lies elsewhere."""
-        for reach in np.geomspace(0.5, 1e-3, _CLIMBS):
-            point, boxes = self.worst_point, self._worst_region
-            box = next(b for b in boxes if ((b.outer[0] <= point) & (point <= b.outer[1])).all())
-            moved = point + reach * (spread_over(self._first, [box], self._random) - point)
-            self.observe(storable(moved, *box.outer, self._first.dtype), boxes)
+        boxes, start, random = self._worst_boxes, self.worst_point[None], self._allowance.random
+        self.observe(
+            peaks(lambda points: self.gaps(points)[:, None], self._first, boxes, start, random), boxes
+        )
+
+    def _started(self, boxes: Sequence[Box]) -> Tightening:
+        points = spread_over(self._first, boxes, self._allowance.random)
+        links = choose_links(self._first, self._second, points)
+        stand_ins = [difference(self._first, self._second, links)] if links else []
+        search = Tightening(self._difference, boxes, points, self._tolerance, stand_ins)
+        search.start(self._allowance)
+        return search
+
+    def _take_in(self, search: Tightening) -> None:
+        self.observe(search.inputs, search.boxes)
+        search.floor = self.floor = max(self.floor, float(search.attained.max()))
 
 
-def _around_inputs(pair: _Pair, balls: Balls, allowance: Allowance, progress: Progress) -> tuple[float, bool]:
-    """Always tighten the ball with the loosest bound. Of many, each starts with the bound of their hull."""
+def _around_inputs(pair: _Pair, balls: Balls, allowance: Allowance) -> tuple[float, bool]:
+    """Always tighten the ball with the loosest bound. Each starts with the bound of their hull."""
     order = np.argsort(-pair.gaps(balls.centres), kind="stable").tolist()
+    ceiling = pair.ceiling(balls.hull) if len(balls) > 1 else math.inf
     searches = {order[0]: pair.search([balls[order[0]]])}
-    ceiling = math.inf
-    if len(balls) > _FEW_BALLS:
-        hull = pair.search([balls.hull], counts=False)
-        for _ in range(_STEPS_ON_THE_HULL):
-            if hull.can_improve and not allowance.is_spent(count_branches=hull.is_bounded):
-                hull.step(allowance)
-        ceiling = float(hull.proved.max())
+    pair.observe(balls.centres[order[:1]], searches[order[0]].boxes)
     waiting, settled, converged = [(-ceiling, rank, index) for rank, index in enumerate(order)], 0.0, True
-    while waiting and not allowance.is_spent(count_branches=waiting[0][0] > -math.inf):
+    while waiting and not allowance.is_spent:
         _, rank, index = heapq.heappop(waiting)
-        search = searches.pop(index, None) or pair.search([balls[index]])
-        search.floor = pair.floor
-        if search.can_improve:
-            pair.step(search, allowance, progress)
+        if search := searches.pop(index, None):
+            search.floor = pair.floor
+            if search.can_improve:
+                pair.step(search)
+        else:
+            search = pair.search([balls[index]])
         bound = min(float(search.proved.max()), ceiling)
         if search.can_improve:
             searches[index] = search
             heapq.heappush(waiting, (-bound, rank, index))
         else:
-            settled, converged = max(settled, bound), converged and search.worst_gap <= 1
+            settled, converged = max(settled, bound), converged and search.has_converged
     return max(settled, -waiting[0][0] if waiting else 0), converged and not waiting
 
 
-def _after_softmax(bound: float, is_all_softmax: bool) -> float:
+def _after_softmax(network: Network, bound: float) -> float:
     """Logits that move by up to d change any odds by up to e^2d, and so a probability by tanh(d/2)."""
-    return min(math.tanh(bound / 2) * (1 + 1e-12), 1.0) if is_all_softmax else bound
+    if network.softmax and network.log_softmax:
+        return 2 * bound
+    if sum(map(len, network.softmax)) < network.output_size:
+        return bound
+    return min(math.tanh(bound / 2) * (1 + 1e-12), 1.0)

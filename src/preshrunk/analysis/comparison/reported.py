@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.comparison.distance import Distance, distance
 from preshrunk.formats.samples import Samples
 from preshrunk.model.network import Network
@@ -43,7 +44,5 @@ def distance_from(
     if not domain and samples:
         name, known = f"the box around {len(samples.inputs):,} of the inputs", samples.inputs
         domain = [box(known.min(axis=0), known.max(axis=0))]
-    found = distance(
-        original, small, domain, timeout=timeout, threads=threads, seed=seed, progress=progress, known=known
-    )
+    found = distance(original, small, domain, Allowance(timeout, None, threads, seed, progress), known=known)
     return RegionDistance(**vars(found), region=name)

@@ -1,5 +1,0 @@
-"""Moved to `comparison`."""
-
-from preshrunk.analysis.comparison import Distance
-
-__all__ = ["Distance"]

@@ -1,5 +1,0 @@
-"""Moved to `regions`."""
-
-from preshrunk.analysis.regions import spread_over
-
-__all__ = ["spread_over"]
