@@ -39,7 +39,7 @@ def main() -> None:
     options = parser.parse_args()
     original = preshrunk.load_network(options.network).network
     neurons = options.neurons or original.hidden_neurons // 10
-    unseen = read_samples(options.unseen, original.input_size)
+    unseen = read_samples(options.unseen, original)
     if unseen.labels is None:
         parser.error(f"{options.unseen} has no labels")
     chosen = np.random.default_rng(0).permutation(len(unseen.inputs))[: options.samples]

@@ -62,6 +62,8 @@ class Fidelity(Readable):
     """In the outputs' own units, after any Softmax."""
     relative_error: Estimate | None
     """The same, over the standard deviation of the original's outputs. None where those are constant."""
+    relative_errors: tuple[float | None, ...]
+    """Each output's RMS error over its own standard deviation, so that a small one is not hidden."""
     largest_error: float
     agreement: Estimate | None = None
     """None where the outputs are values."""
@@ -77,8 +79,14 @@ class Fidelity(Readable):
 
     @property
     def error(self) -> float:
-        """With no unit: the share of disagreements, or else the relative error."""
-        return 1 - self.agreement.value if self.agreement else (self.relative_error or self.rms_error).value
+        """With no unit: the share of disagreements, or else the error of the values."""
+        return 1 - self.agreement.value if self.agreement else self.value_error
+
+    @property
+    def value_error(self) -> float:
+        """The RMS of the outputs' relative errors. Each counts the same, whatever its unit."""
+        errors = [error for error in self.relative_errors if error is not None]
+        return math.hypot(*errors) / math.sqrt(len(errors)) if errors else self.rms_error.value
 
 
 def measure_fidelity(
@@ -96,8 +104,8 @@ def compare_outputs(
     wanted: Floats, got: Floats, decision: Decision | None, labels: Indices | None = None
 ) -> Fidelity:
     """The same, from the original's outputs and the small network's."""
-    squares = np.square(got - wanted).mean(axis=1)
-    variance = float((wanted - wanted[0]).var(axis=0).mean())
+    squares, variances = np.square(got - wanted), (wanted - wanted[0]).var(axis=0)
+    by_row, by_output = squares.mean(axis=1), zip(squares.mean(axis=0), variances, strict=True)
     agreement = accuracy = original_accuracy = None
     recalls: tuple[Recall, ...] = ()
     if decision is not None:
@@ -108,9 +116,12 @@ def compare_outputs(
             accuracy, original_accuracy = Estimate.share(after == labels), Estimate.share(before == labels)
     return Fidelity(
         samples=len(wanted),
-        rms_error=Estimate.root_mean(squares),
-        relative_error=Estimate.root_mean(squares / variance) if variance else None,
-        largest_error=float(np.abs(got - wanted).max()),
+        rms_error=Estimate.root_mean(by_row),
+        relative_error=Estimate.root_mean(by_row / variances.mean()) if variances.any() else None,
+        relative_errors=tuple(
+            math.sqrt(square / variance) if variance else None for square, variance in by_output
+        ),
+        largest_error=math.sqrt(squares.max()),
         agreement=agreement,
         recalls=recalls,
         accuracy=accuracy,

@@ -14,8 +14,9 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.shrinking.result import Shrunk
+from preshrunk.training.drafts import dense_student
 from preshrunk.training.imitation import TransferSet
-from preshrunk.training.students import fresh_student, trainer_for
+from preshrunk.training.students import trainer_for
 
 _TEACHER_WIDTHS = (300,) * 6
 _TEACHER_SAMPLES = 4096
@@ -64,6 +65,7 @@ def demo(
         decision=Decision.ARGMAX,
         hidden=_STUDENT_WIDTHS,
         training_steps=_STUDENT_STEPS,
+        distance_timeout=0,  # a moment proves nothing about so wide a teacher
         threads=threads,
         seed=seed,
         progress=progress,
@@ -76,8 +78,8 @@ def xor_teacher(seed: int, progress: Progress) -> Network:
     equal_signs = np.sign(inputs.prod(axis=1))
     data = TransferSet(inputs, np.outer(equal_signs, [-1, 1]), np.ones(len(inputs)))
     shape = Network.dense([np.zeros((2, 2))], [np.zeros(2)])
-    untrained = fresh_student(shape, _TEACHER_WIDTHS, data, seed)
-    trainer = trainer_for(untrained, data, Decision.ARGMAX, batch=128, seed=seed)
+    untrained = dense_student(shape, _TEACHER_WIDTHS, data, seed)
+    trainer = trainer_for(untrained, data, Decision.ARGMAX, seed=seed)
     for done in trainer.train(_TEACHER_STEPS, _TEACHER_RATE):
         progress("Training the XOR teacher", done)
     return trainer.network()

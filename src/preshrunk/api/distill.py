@@ -1,14 +1,13 @@
 """Training a student, with no properties."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.economy import Economy, measure_economy
-from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
+from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.api.checks import check_limits, check_outputs, picture_format
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.sources import NetworkSource, open_network
@@ -19,12 +18,14 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
-from preshrunk.shrinking.candidates import Size
+from preshrunk.shrinking.clock import HIT_NOTE, Clock
 from preshrunk.shrinking.distiller import Distiller
 from preshrunk.shrinking.usage import usage_of
-from preshrunk.training.convolutional import Layout
 from preshrunk.training.curves import Score
+from preshrunk.training.drafts import size_of
 from preshrunk.training.recipe import Recipe
+
+_SECONDS_FOR_MEASURING = 1.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,6 +41,7 @@ class Distilled(Readable):
     economy: Economy
     curve: tuple[Score, ...] = field(repr=False)
     path: Path | None
+    hit_time_limit: bool
     notes: tuple[str, ...]
     seconds: float
 
@@ -61,6 +63,7 @@ def distill(
     channels: Sequence[int] | None = None,
     recipe: Recipe | None = None,
     curves: PathLike | None = None,
+    timeout: float | None = None,
     seed: int = 0,
     progress: Progress = quiet,
 ) -> Distilled:
@@ -70,8 +73,8 @@ def distill(
     file for the learning curves. Raises InputError for a file or an option that cannot be used, and for a run
     that diverges. Nothing is written then.
     """
-    started = time.monotonic()
-    check_limits(seed=seed)
+    check_limits(timeout, seed=seed)
+    clock = Clock(timeout and max(0.0, timeout - _SECONDS_FOR_MEASURING))
     check_outputs([output, curves], [network, domain, inputs])
     kind = "" if curves is None else picture_format(curves)
     if domain is None and inputs is None:
@@ -81,20 +84,16 @@ def distill(
     source = open_network(network)
     teacher = network_of(source)
     rule = decision_for(teacher, decision)
-    size = _size(teacher, hidden, neurons, channels)
+    if not (size := size_of(teacher, neurons, hidden, channels)):
+        raise InputError("give a size: --neurons N, or else --hidden A,B,... with perhaps --channels.")
     boxes = () if domain is None else open_domain(domain, teacher.input_size)
-    usage = usage_of(
-        teacher, boxes, None if inputs is None else open_samples(inputs, teacher.input_size), seed
-    )
+    usage = usage_of(teacher, boxes, None if inputs is None else open_samples(inputs, teacher), seed)
     distiller = Distiller(teacher, usage, rule, size, recipe or Recipe())
 
-    student = distiller.train(seed, progress)
+    student = distiller.train(seed, progress, clock)
     progress("Measuring", None)
     file = as_file(student.network)
-    measurements = {
-        on: measure_fidelity(teacher, file.network, samples.inputs, rule, samples.labels)
-        for on, samples in usage.measuring.items()
-    }
+    measurements = usage.measure(teacher, file.network, rule)
     if not all(math.isfinite(each.largest_error) for each in measurements.values()):
         raise InputError("training diverged: the student's outputs are not finite.")
     if output is not None:
@@ -111,19 +110,12 @@ def distill(
         economy=measure_economy(teacher, file.network, usage.choosing),
         curve=student.curve,
         path=None if output is None else Path(output),
-        notes=notes_of(source) + _notes(distiller.recipe, teacher, rule is not None),
-        seconds=time.monotonic() - started,
+        notes=notes_of(source)
+        + _notes(distiller.recipe, teacher, rule is not None)
+        + (HIT_NOTE,) * clock.hit,
+        hit_time_limit=clock.hit,
+        seconds=clock.seconds,
     )
-
-
-def _size(
-    teacher: Network, hidden: Sequence[int] | None, neurons: int | None, channels: Sequence[int] | None
-) -> Size:
-    if (neurons is None) == (hidden is None and channels is None):
-        raise InputError("give one size: --neurons N, or else --hidden A,B,... with perhaps --channels.")
-    if channels is not None:
-        return Layout.exactly(teacher, channels, hidden or ())
-    return tuple(hidden or ()) if neurons is None else neurons
 
 
 def _notes(recipe: Recipe, teacher: Network, decides: bool) -> tuple[str, ...]:

@@ -3,7 +3,6 @@
 from numpy.typing import ArrayLike
 
 from preshrunk.analysis.binding import Runnable, network_of
-from preshrunk.analysis.robustness import check_labels
 from preshrunk.api.checks import check_amounts, check_limits
 from preshrunk.api.data_sources import SampleSource, open_samples, open_valid_range
 from preshrunk.formats.samples import Samples
@@ -35,9 +34,7 @@ def open_robust_goal(
     network = network_of(original)
     if network.output_size == 1:
         raise InputError("--robust-on is about a decision among outputs, and this network has one output.")
-    samples = open_samples(robust_on, network.input_size)
-    if samples.labels is not None:
-        check_labels(samples.labels, network.output_size)
+    samples = open_samples(robust_on, network)
     return RobustGoal(
         original=original,
         samples=samples,

@@ -6,37 +6,43 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from preshrunk.analysis.binding import Runnable, bind, network_of
+from preshrunk.analysis.comparison import seconds_for_distance
 from preshrunk.analysis.reach import Loop
-from preshrunk.analysis.region_distance import seconds_for_distance
 from preshrunk.api.checks import check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.methods import load_verifier
 from preshrunk.api.reach import Window, loop_if_any
 from preshrunk.api.robust_goal import open_robust_goal
-from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
+from preshrunk.api.sources import NetworkSource, QuerySource, files_of, open_network, open_query, path_of
 from preshrunk.formats import run_folder
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
+from preshrunk.formats.samples import Samples
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
+from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.model.query import Box
 from preshrunk.report.page import report_page
+from preshrunk.shrinking.certifying import call_checker
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.closed_loop import LoopJob, loop_usage
 from preshrunk.shrinking.job import Job, Property
 from preshrunk.shrinking.record import result_record
 from preshrunk.shrinking.result import InputFile, Settings, Shrunk
+from preshrunk.shrinking.robust import RobustGoal
 from preshrunk.shrinking.run import run
-from preshrunk.shrinking.usage import usage_of
-from preshrunk.training.convolutional import Layout
-from preshrunk.training.students import DEFAULT_STEPS, check_widths
-from preshrunk.verifier import available_cores
+from preshrunk.shrinking.usage import Usage, usage_of
+from preshrunk.training.costs import DEFAULT_STEPS
+from preshrunk.training.drafts import size_of
+from preshrunk.verifier import available_cores, prepare
 
 _MOST_STEPS_A_SECOND = 2000
 _COST_OF_A_LOOP_STEP = 0.25  # as a share of a training step
@@ -89,19 +95,11 @@ def shrink(
         raise InputError("--steps is about a closed loop. Give --plant, or --training-steps.")
     loop = loop_if_any(plant, steps, window)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
-    if not specs and robust_on is None:
-        raise InputError("give at least one property to prove, or --robust-on FILE.")
-    if loop and robust_on is not None:
-        raise InputError("--robust-on is about a classifier, and --plant about a controller. Give one.")
-    if domain is None and inputs is None and robust_on is None and loop is None:
-        raise InputError(
-            "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE "
-            "(real inputs). The properties' own regions are usually only a sliver of that."
-        )
+    _check_goal(specs, robust_on is not None, loop is not None, domain is not None or inputs is not None)
     original = open_network(network)
     teacher = network_of(original)
     rule = decision_for(teacher, decision)
-    samples = None if inputs is None else open_samples(inputs, teacher.input_size)
+    samples = None if inputs is None else open_samples(inputs, teacher)
     goal = open_robust_goal(original, robust_on, samples, rule, epsilon, valid_range, timeout_each)
     rule = goal.decision if goal else rule
     if not (arithmetic or loop) and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
@@ -122,44 +120,57 @@ def shrink(
         steps=steps,
         window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )
-    _check(settings)
-    if channels is not None:
-        Layout.exactly(teacher, channels, hidden or ())  # refuses a bad one before the folder is touched
+    _check(settings, teacher)
     boxes = () if domain is None else open_domain(domain, teacher.input_size)
     properties = _properties(original, specs, arithmetic, loop)
-    samples, vary = (goal.samples, goal.sampler) if goal else (samples, None)
-    usage = usage_of(teacher, boxes, samples, seed, vary) if boxes or samples else None
+    usage = _usage(teacher, boxes, goal or samples, seed)
     usage = loop_usage(teacher, loop, properties, usage, seed) if loop else usage
     assert usage
-    job = (partial(LoopJob, loop=loop) if loop else Job)(
-        teacher=teacher,
-        properties=properties,
-        usage=usage,
-        decision=rule,
-        steps=settings.training_steps,
-        seed=seed,
-        threads=settings.threads,
-        progress=progress,
-        robust=goal,
+    roles: dict[str, Sequence[object]] = {"network": [network], "property": specs, "plant": [plant]}
+    roles |= {"domain": [domain], "inputs": [inputs], "inputs for robustness": [robust_on]}
+    files = tuple(
+        _input_file(role, path) for role in roles for path in filter(None, map(path_of, roles[role]))
     )
-    roles = [
-        ("network", network),
-        *(("property", spec) for spec in specs),
-        ("plant", plant),
-        ("domain", domain),
-        ("inputs", inputs),
-        ("inputs for robustness", robust_on),
-    ]
-    files = tuple(_input_file(role, path) for role, source in roles if (path := path_of(source)))
     reading = time.monotonic() - started
-    with run_folder.claim(output, [Path(file.path) for file in files]) as earlier:
+    with run_folder.claim(output, files_of(chain(*roles.values()))) as earlier:
         if earlier:
             announce(f"An earlier run's files were moved to {earlier}.")
         load_verifier(announce)
-        started = time.monotonic() - reading
-        clock = Clock(timeout and max(0.0, timeout - reading - _SECONDS_FOR_THE_REPORT))
-        result, contents = run(job, settings, files, Path(output), clock)
-        return _write(job, result, contents, started)
+        prepare(announce, call_checker)
+        job = (partial(LoopJob, loop=loop) if loop else Job)(
+            teacher=teacher,
+            properties=properties,
+            usage=usage,
+            decision=rule,
+            steps=settings.training_steps,
+            seed=seed,
+            threads=settings.threads,
+            progress=progress,
+            robust=goal,
+            clock=Clock(timeout and max(0.0, timeout - reading - _SECONDS_FOR_THE_REPORT)),
+        )
+        result, contents = run(job, settings, files, Path(output))
+        return _write(job, replace(result, seconds=reading + job.clock.seconds), contents)
+
+
+def _check_goal(specs: Sequence[QuerySource], robust: bool, looped: bool, usage_is_given: bool) -> None:
+    if not (specs or robust):
+        raise InputError("give at least one property to prove, or --robust-on FILE.")
+    if looped and robust:
+        raise InputError("--robust-on is about a classifier, and --plant about a controller. Give one.")
+    if not (usage_is_given or robust or looped):
+        raise InputError(
+            "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE "
+            "(real inputs). The properties' own regions are usually only a sliver of that."
+        )
+
+
+def _usage(
+    teacher: Network, boxes: Sequence[Box], rows: RobustGoal | Samples | None, seed: int
+) -> Usage | None:
+    if isinstance(rows, RobustGoal):
+        return usage_of(teacher, boxes, rows.samples, seed, rows.sampler)
+    return usage_of(teacher, boxes, rows, seed) if boxes or rows else None
 
 
 def _default_steps(timeout: float | None, loop: Loop | None) -> int:
@@ -168,16 +179,11 @@ def _default_steps(timeout: float | None, loop: Loop | None) -> int:
     return math.ceil(steps / (1 + loop.horizon.last * _COST_OF_A_LOOP_STEP) if loop else steps)
 
 
-def _check(settings: Settings) -> None:
-    sizes = (settings.neurons, settings.channels or settings.hidden, settings.min_agreement)
-    if sum(size is not None for size in sizes) > 1:
-        raise InputError(
-            "--neurons, --hidden or --channels, and --min-agreement each set the size. Give one of them."
-        )
-    widths = settings.hidden if settings.neurons is None else (settings.neurons,)
-    if widths is not None:
-        check_widths(widths)
+def _check(settings: Settings, teacher: Network) -> None:
+    size = size_of(teacher, settings.neurons, settings.hidden, settings.channels)
     if settings.min_agreement is not None:
+        if size:
+            raise InputError("--min-agreement searches for a size, and another is set. Give one of them.")
         if not 0 < settings.min_agreement <= 1:
             raise InputError(f"--min-agreement is a share, such as 0.97, not {settings.min_agreement}.")
         if settings.decision is None:
@@ -213,12 +219,11 @@ def _input_file(role: str, path: Path) -> InputFile:
         raise InputError(f"cannot be read: {error.strerror}.", path) from error
 
 
-def _write(job: Job, result: Shrunk, contents: dict[Path, bytes], started: float) -> Shrunk:
-    """The network comes last, so that it never stands without the record of its proof."""
+def _write(job: Job, result: Shrunk, contents: dict[Path, bytes]) -> Shrunk:
+    """The network never stands without the record of its proof, and a failure to draw cannot lose it."""
+    record = {result.folder / run_folder.RESULT: json_line(result_record(result)).encode()}
+    for path, content in sorted((contents | record).items(), key=lambda file: file[0] == result.path):
+        write_atomically(path, content)
     job.progress("Writing the report", None)
     write_atomically(result.folder / run_folder.REPORT, report_page(result, job).encode(errors="replace"))
-    result = replace(result, seconds=time.monotonic() - started)
-    write_atomically(result.folder / run_folder.RESULT, json_line(result_record(result)).encode())
-    for path in sorted(contents, key=lambda path: path == result.path):
-        write_atomically(path, contents[path])
     return result

@@ -9,6 +9,7 @@ import click
 import preshrunk
 from preshrunk.cli import options
 from preshrunk.cli.terminal import aligned, progress, show
+from preshrunk.training.recipe import LOSSES, PRESETS, TRANSFERS, Recipe
 
 if TYPE_CHECKING:
     from preshrunk.api.distill import Distilled
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 @options.hidden
 @options.neurons
 @options.channels
-@click.option("--preset", default="best", metavar="P", help="best (the default), or thesis.")
-@click.option("--loss", metavar="L", help="margins (the default), soft, hard, squared or features.")
+@click.option("--preset", type=click.Choice(PRESETS), default=PRESETS[0], help="By default the first.")
+@click.option("--loss", type=click.Choice(LOSSES), help="What the student learns. By default the first.")
 @click.option(
     "--temperature", type=options.POSITIVE, metavar="T", help="Of the soft loss, in the outputs' units."
 )
@@ -36,7 +37,10 @@ if TYPE_CHECKING:
     help="The true labels' share of the loss.",
 )
 @click.option(
-    "--transfer", default="fresh", metavar="S", help="fresh (the default), inputs, mixes or search."
+    "--transfer",
+    type=click.Choice(TRANSFERS),
+    default=TRANSFERS[0],
+    help="The inputs that NET labels. By default the first.",
 )
 @click.option("--samples", type=options.COUNT, metavar="N", help="Train on a fixed set of N inputs.")
 @click.option("--prune", is_flag=True, help="Start from NET, and prune it by magnitude with retraining.")
@@ -49,6 +53,7 @@ if TYPE_CHECKING:
 @click.option(
     "--curves", type=options.PATH, metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf."
 )
+@options.timeout
 @options.threads
 @options.seed
 @options.as_json
@@ -60,7 +65,7 @@ def command(as_json: bool, threads: int | None, **settings: Any) -> None:
       preshrunk distill net.onnx -o small.onnx --hidden 50,50,50,50 \\
           --domain domain.vnnlib --decision argmin
     """
-    recipe = preshrunk.Recipe(**{field.name: settings.pop(field.name) for field in fields(preshrunk.Recipe)})
+    recipe = Recipe(**{field.name: settings.pop(field.name) for field in fields(Recipe)})
     with progress() as report:
         result = preshrunk.distill(recipe=recipe, progress=report, **settings)
     show(as_json, _record(result), _lines(result), result.notes)
@@ -75,6 +80,7 @@ def _record(result: "Distilled") -> dict[str, Any]:
         **asdict(result.economy),
         "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
         "curve": [asdict(score) for score in result.curve],
+        "hit_time_limit": result.hit_time_limit,
         "notes": result.notes,
         "seconds": result.seconds,
     }

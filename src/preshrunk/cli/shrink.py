@@ -34,7 +34,7 @@ _NOT_ACHIEVED = 1
 )
 @options.epsilon
 @options.valid_range
-@options.timeout_each("With --robust-on, on each network. By default 0.25.")
+@options.timeout_each("Used by --robust-on for both networks, and 0.25 by default.")
 @options.training_steps
 @options.plant(required=False)
 @options.window
@@ -61,6 +61,7 @@ def command(as_json: bool, **settings: Any) -> None:
     Example:
       preshrunk shrink net.onnx prop_*.vnnlib --domain domain.vnnlib \\
           --decision argmin --neurons 100 -o out
+      preshrunk shrink net.onnx --robust-on images.npz --epsilon 0.03 -o out
     """
     run_and_show("shrink", as_json, settings)
 

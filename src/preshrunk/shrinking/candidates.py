@@ -1,36 +1,31 @@
 """The ways to get a student of one size: fresh, or from an abstraction of the original."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+
+import numpy as np
 
 from preshrunk.abstraction import abstract_network
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.shrinking.job import Job
-from preshrunk.training.convolutional import Layout, convolutional_student
-from preshrunk.training.loop import Objective, Trainer
+from preshrunk.training.convolutional import Layout
+from preshrunk.training.costs import BATCH, SMALL_BATCH, affordable_steps
+from preshrunk.training.drafts import Draft, Size, dense_student, fresh_draft
+from preshrunk.training.loop import Objective
+from preshrunk.training.losses import needs_soft_targets
 from preshrunk.training.provability import shallow_widths
 from preshrunk.training.pruning import Pruner
 from preshrunk.training.safety import Safety
-from preshrunk.training.students import (
-    BATCH,
-    FRESH_RATE,
-    TUNING_RATE,
-    affordable_steps,
-    fresh_student,
-    needs_soft_targets,
-    trainer_for,
-    wide_student,
-)
+from preshrunk.training.students import trainer_for, tuning_rate
 
 ABSTRACTION_ROWS = 8192
 
-_BATCH_BESIDE_BALLS = 128
-_TUNING_SHARE = 0.1
+_FRESH_SHARE = 0.8  # of the time
+_TUNING_SHARE = 0.1  # of the steps
 _WORTH_TUNING = 2  # times the fresh student's error, which is about what a short training makes up
 
 
@@ -40,18 +35,14 @@ class Start(StrEnum):
     TUNED_ABSTRACTION = "trained abstraction"
 
 
-Size = int | tuple[int, ...] | Layout
-"""At most that many hidden neurons, or exactly these dense widths, or exactly this convolutional network."""
-
-
 @dataclass(frozen=True, eq=False)
 class Training:
     """A student that can be trained further."""
 
-    trainer: Trainer
+    student: Pruner
     safety: Safety | None
     steps: int
-    network: Callable[[], Network]
+    rate: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,71 +56,56 @@ class Candidate:
 def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candidate]:
     """Students that are trained but not yet proved. `effort` is the share of the job's steps to spend."""
     steps = math.ceil(job.steps * effort)
-    fresh = _fresh(job, size, steps, clock.part(0.8))
-    if not isinstance(size, int) or job.robust:  # an abstraction would be closer, but no more robust
+    # Where robustness is wanted, an abstraction would be closer, but no more robust.
+    abstraction = _abstraction(job, size) if isinstance(size, int) and not job.robust else None
+    if abstraction and clock.is_up(SECONDS_TO_COMPILE):
+        return [abstraction]
+    fresh = _trained(job, Start.FRESH, _draft(job, size), steps, clock.part(_FRESH_SHARE))
+    if not abstraction:
         return [fresh]
-    job.progress(f"Abstracting to {size} neurons", None)
-    inputs = job.transfer.inputs[:ABSTRACTION_ROWS].astype(float)
-    try:
-        network = abstract_network(
-            job.teacher, inputs, neurons=size, decision=job.decision, seed=job.seed
-        ).network
-    except InputError:  # the original's shape cannot get that small
-        return [fresh]
-    abstraction = Candidate(Start.ABSTRACTION, network, job.fidelity(network))
-    if abstraction.fidelity.error > _WORTH_TUNING * fresh.fidelity.error or clock.is_up():
+    if abstraction.fidelity.error > _WORTH_TUNING * fresh.fidelity.error or clock.is_up(SECONDS_TO_COMPILE):
         return [fresh, abstraction]
-    tuned = _trained(job, Start.TUNED_ABSTRACTION, network, math.ceil(steps * _TUNING_SHARE), clock)
-    return [fresh, abstraction, tuned]
+    draft = Draft(abstraction.network, tuning_rate(abstraction.fidelity.value_error))
+    steps = math.ceil(steps * _TUNING_SHARE)
+    return [fresh, abstraction, _trained(job, Start.TUNED_ABSTRACTION, draft, steps, clock)]
 
 
-def _fresh(job: Job, size: Size, steps: int, clock: Clock) -> Candidate:
-    """Convolutional if the teacher is, and a total of neurons leaves room for that."""
-    if isinstance(size, int):
-        size = Layout.within(job.teacher, size) or size
-    if isinstance(size, Layout):
-        student = convolutional_student(job.teacher, size, job.transfer, job.seed)
-    elif job.robust:
-        widths = shallow_widths(size, job.teacher.input_size) if isinstance(size, int) else size
-        student = fresh_student(job.teacher, widths, job.transfer, job.seed)
-    else:
-        return _pruned(job, size, steps, clock)
-    return _trained(job, Start.FRESH, student, steps, clock)
+def _abstraction(job: Job, neurons: int) -> Candidate | None:
+    job.progress(f"Abstracting to {neurons} neurons", None)
+    inputs = job.sample(np.random.default_rng([job.seed, 3]), ABSTRACTION_ROWS).astype(float)
+    try:
+        made = abstract_network(job.teacher, inputs, neurons=neurons, decision=job.decision, seed=job.seed)
+    except InputError:  # the original's shape cannot get that small
+        return None
+    return Candidate(Start.ABSTRACTION, made.network, job.fidelity(made.network))
 
 
-def _pruned(job: Job, size: int | tuple[int, ...], steps: int, clock: Clock) -> Candidate:
-    """It starts wider than it ends. Given only a total, pruning shares the neurons between the layers."""
-    wide, neurons, least = wide_student(job.teacher, size, job.transfer, job.seed)
-    trainer, safety, steps = _prepare(job, wide, steps)
-    pruner = Pruner(trainer, neurons, least)
-    for done in trainer.train(steps, FRESH_RATE, clock.pace()):
-        pruner.keep_up(done)
-        job.progress(f"Training a fresh student of {neurons} neurons", done)
-    network = pruner.network()
-    return Candidate(
-        Start.FRESH, network, job.fidelity(network), Training(trainer, safety, steps, pruner.network)
+def _draft(job: Job, size: Size) -> Draft:
+    """Pruning goes by the loss at points, so it would undo what is learnt about balls."""
+    if job.robust and isinstance(size, int):
+        size = Layout.within(job.teacher, size) or shallow_widths(size, job.teacher.input_size)
+    if job.robust and isinstance(size, tuple):
+        return Draft(dense_student(job.teacher, size, job.transfer, job.seed))
+    return fresh_draft(job.teacher, size, job.transfer, job.seed)
+
+
+def _trained(job: Job, start: Start, draft: Draft, steps: int, clock: Clock) -> Candidate:
+    neurons = draft.narrowing.neurons if draft.narrowing else draft.network.hidden_neurons
+    activity = (
+        f"Training {'a fresh student' if start is Start.FRESH else 'an abstraction'} of {neurons} neurons"
     )
-
-
-def _trained(job: Job, start: Start, student: Network, steps: int, clock: Clock) -> Candidate:
-    """It keeps its shape."""
-    trainer, safety, steps = _prepare(job, student, steps)
-    rate, name = (FRESH_RATE, "a fresh student") if start is Start.FRESH else (TUNING_RATE, "an abstraction")
-    for done in trainer.train(steps, rate, clock.pace()):
-        job.progress(f"Training {name} of {student.hidden_neurons} neurons", done)
-    network = trainer.network()
-    return Candidate(start, network, job.fidelity(network), Training(trainer, safety, steps, trainer.network))
-
-
-def _prepare(job: Job, student: Network, steps: int) -> tuple[Trainer, Safety | None, int]:
-    """The trainer, its objective for the properties, and how many of the steps a student this large gets."""
-    safety, steps = job.safety(), affordable_steps(student, steps)
+    job.progress(activity, 0)
+    safety, steps = job.safety(), affordable_steps(draft.network, steps)
     also: list[Objective] = [safety] if safety else []
-    batch, soft = BATCH, needs_soft_targets(student)
+    batch, soft = BATCH, needs_soft_targets(job.teacher)
     if job.robust:
         also.append(job.robust.objective(job.transfer, steps))
-        batch, soft = _BATCH_BESIDE_BALLS, True
+        batch, soft = SMALL_BATCH, True
     trainer = trainer_for(
-        student, job.transfer, job.decision, batch=batch, seed=job.seed, soft=soft, also=also
+        draft.network, job.transfer, job.decision, batch=batch, seed=job.seed, soft=soft, also=also
     )
-    return trainer, safety, steps
+    student = Pruner(trainer, draft.narrowing)
+    for done in student.train(steps, draft.rate, clock.pace()):
+        job.progress(activity, done)
+    network = student.network()
+    return Candidate(start, network, job.fidelity(network), Training(student, safety, steps, draft.rate))

@@ -1,43 +1,80 @@
 """The chosen student's proofs as certificates, each checked from the very bytes that will be written."""
 
-import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
+from preshrunk.analysis.binding import Problem, bind
 from preshrunk.analysis.evidence import certificate_for, flaw_in
 from preshrunk.formats.certificate import decode_certificate, encode_certificate
 from preshrunk.formats.run_folder import CERTIFICATES
-from preshrunk.model.verification import Verdict
+from preshrunk.model.network import Network
+from preshrunk.model.properties import box, outputs_within
+from preshrunk.model.verification import Verdict, Verification
+from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import Proof, settle
 
 # A search that records takes another path, so it gets more than the branches that the first one needed.
 _GROWTH, _SPARE_BRANCHES = 5, 20_000
+_GRACE_SECONDS = 1.0  # or a proof that came just in time would be lost
 
 
-def certify(job: Job, proof: Proof) -> tuple[Proof, dict[int, bytes]]:
+class CertificateFile(NamedTuple):
+    path: Path
+    """Within the run's folder."""
+    content: bytes
+
+
+class _UncertifiedError(Exception):
+    """Why a proof has no certificate."""
+
+
+def certify(job: Job, proof: Proof) -> tuple[Proof, dict[int, CertificateFile]]:
     """The certificates by their property's number. A property that gets none is no longer proved."""
-    verifications, contents = list(proof.verifications), {}
-    for number, (item, found) in enumerate(zip(job.properties, proof.verifications, strict=True)):
+    verifications, files, clock = list(proof.verifications), {}, job.clock.part(1, _GRACE_SECONDS)
+    for number, (item, found, path) in enumerate(
+        zip(job.properties, verifications, _paths(job), strict=True)
+    ):
         job.progress("Writing and checking certificates", number / len(job.properties))
-        problem, again = job.bind(item, proof.file), found
-        if not found.vacuous:
-            again = settle(problem, job.seed, math.inf, 1, _GROWTH * found.branches + _SPARE_BRANCHES, True)
-        flaw: str | None = "the search did not repeat its proof within the limits of a certificate"
-        if again.verdict is Verdict.UNSAT and (certificate := certificate_for(problem, again)):
-            content = encode_certificate(certificate)
-            flaw = flaw_in(decode_certificate(content), problem)
-        if flaw:
+        try:
+            files[number] = CertificateFile(
+                path, _checked(job.bind(item, proof.file), found, job.seed, clock)
+            )
+        except _UncertifiedError as flaw:
             verifications[number] = replace(found, verdict=Verdict.UNKNOWN, reason=f"no certificate: {flaw}")
-        else:
-            contents[number] = content
-    return replace(proof, verifications=tuple(verifications)), contents
+    return replace(proof, verifications=tuple(verifications)), files
 
 
-def certificate_names(job: Job) -> Iterator[Path]:
-    """Within the run's folder. They differ even where the file system ignores case."""
+def call_checker() -> None:
+    """Certify a toy, so that the checker is compiled before any clock starts."""
+    distance = Network.dense([[[1, -1], [-1, 1]], [[1, 1]]], [[0, 0], [0]])
+    problem = bind(outputs_within(box([0, 0], [2, 1]), outputs=1, upper=2.1), distance)
+    with suppress(_UncertifiedError):
+        _checked(problem, Verification(verdict=Verdict.UNSAT), 0, Clock(None))
+
+
+def _checked(problem: Problem, found: Verification, seed: int, clock: Clock) -> bytes:
+    def watch_the_clock(*_: object) -> None:
+        if clock.is_up():
+            raise _UncertifiedError("a proof was found, but the time ran out before it could be checked.")
+
+    if not found.vacuous:
+        found = settle(problem, seed, clock.left, 1, _GROWTH * found.branches + _SPARE_BRANCHES, record=True)
+    if found.verdict is not Verdict.UNSAT or not (certificate := certificate_for(problem, found)):
+        watch_the_clock()
+        raise _UncertifiedError("the search did not repeat its proof within the limits of a certificate")
+    content = encode_certificate(certificate)
+    if flaw := flaw_in(decode_certificate(content), problem, watch_the_clock):
+        raise _UncertifiedError(flaw)
+    return content
+
+
+def _paths(job: Job) -> Iterator[Path]:
+    """They differ even where the file system ignores case."""
     taken: set[str] = set()
     for item in job.properties:
         stem = Path(item.path.name.removesuffix(".gz")).stem if item.path else item.name.replace(" ", "_")

@@ -5,7 +5,11 @@ import math
 from preshrunk.model.deadline import Deadline
 from preshrunk.training.loop import Hurry
 
-_SHORTEST_TRAINING = 1.0  # seconds; with less, the time spent on compiling is wasted
+HIT_NOTE = "The time limit cut the work short, so the same seed may not give this network again."
+SECONDS_TO_COMPILE = 2.5
+"""About what a new training costs before its first step. Nothing can interrupt that."""
+
+_SHORTEST_TRAINING = 0.5  # seconds; with less, the time spent on compiling is wasted
 
 
 class Clock(Deadline):
@@ -16,18 +20,19 @@ class Clock(Deadline):
         self._whole = whole
         self.hit = False
 
-    def part(self, share: float) -> "Clock":
+    def part(self, share: float, at_least: float = 0.0) -> "Clock":
         """A clock for that share of the time that is left."""
-        return Clock(self.left * share, self)
+        return Clock(max(self.left * share, at_least), self)
 
-    def is_up(self) -> bool:
-        """A yes counts as the limit having been hit."""
-        if not self.left:
-            self._note_hit()
-        return not self.left
+    def is_up(self, needed: float = 0.0) -> bool:
+        """Whether no more than the `needed` seconds are left. A yes counts as the limit having been hit."""
+        if self.left > needed:
+            return False
+        self._note_hit()
+        return True
 
     def pace(self) -> Hurry:
-        """Hurries a training schedule so that it ends in time. One that would anyway is never hurried."""
+        """Hurries a training schedule in the second half of its time, and only if it would end late."""
         span: Clock | None = None
 
         def hurry(done: float) -> float:
@@ -35,7 +40,7 @@ class Clock(Deadline):
             if not done or math.isinf(self.limit):
                 return done
             # Timed from here, because the first steps also compile.
-            span = span or Clock(max(self.left, _SHORTEST_TRAINING))
+            span = span or self.part(1, _SHORTEST_TRAINING)
             if (due := 1 - 2 * span.left / span.limit) > done:
                 self._note_hit()
             return max(done, due)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from preshrunk.training.safety import Safety
 from preshrunk.training.sampling import Sampler, evenly, uniform
 from preshrunk.training.scales import own_scale
 
-_RUNS_IN_A_BATCH = 16
+_PROBED_RUNS, _PROBED_STATES = 512, 4096
 _MOST_RUNS, _MOST_STATES = 10_000, 2**19
 _STRAYING = 0.3  # standard deviations
 _LARGEST_STATE = 1e30
@@ -40,17 +41,28 @@ class LoopJob(Job):
         return self.loop.bind(item.problem.stated, file, arithmetic="real")
 
     def safety(self) -> Safety | None:
-        plant, horizon = network_of(self.loop.plant), self.loop.horizon
-        if not self.regions:
-            return None
-        return LoopSafety(self.regions, self.margins, _RUNS_IN_A_BATCH, plant, horizon, self._typical)
+        return self.regions and LoopSafety(
+            self.regions,
+            self.margins,
+            plant=network_of(self.loop.plant),
+            sensor=self.loop.sensor,
+            horizon=self.loop.horizon,
+            visited=self._visited,
+        )
+
+    @cached_property
+    def _visited(self) -> Floats:
+        """States on and near the teacher's runs."""
+        random = np.random.default_rng([self.seed, 4])
+        runs = _runs(self.teacher, self.loop, _starts(self.properties)(random, _PROBED_RUNS))
+        return _around(runs[:, :-1])(random, _PROBED_STATES)
 
     def _outputs(self, inputs: Floats) -> Floats:
         return _runs(self.teacher, self.loop, inputs)[:, self.loop.horizon.window].reshape(len(inputs), -1)
 
     def _typical_outputs(self) -> Floats:
         """A state is measured by its spread over whole runs. At a late step, it may have next to none."""
-        return np.tile(self._typical, len(self.loop.horizon.window))
+        return np.tile(self._visited, len(self.loop.horizon.window))
 
     def _repairable(self) -> Regions | None:
         """No single control is unsafe by itself."""
@@ -60,21 +72,22 @@ class LoopJob(Job):
 def loop_usage(
     teacher: Network, loop: Loop, properties: Sequence[Property], stated: Usage | None, seed: int
 ) -> Usage:
-    """The states at which the teacher acts on runs from the starting boxes, beside any `stated` usage."""
-    boxes = list(dict.fromkeys(case.box for item in properties for case in item.problem.stated.cases))
-    if not boxes:
-        raise InputError("every starting set is empty, so the loop has no runs to learn from.")
+    """What the teacher reads on runs from the starting boxes, beside any `stated` usage."""
     random, steps = np.random.default_rng([seed, 5]), loop.horizon.steps
     count = min(_MOST_RUNS, _MOST_STATES // steps)
     training, choosing, measuring = (
-        _runs(teacher, loop, uniform(boxes)(random, count))[:, :-1] for _ in range(3)
+        _runs(teacher, loop, _starts(properties)(random, count))[:, :-1] for _ in range(3)
     )
 
     def one_from_each(runs: Floats) -> Floats:
         """Confidence intervals need samples that are independent."""
-        return runs[np.arange(count), random.integers(steps, size=count)]
+        return loop.observe(runs[np.arange(count), random.integers(steps, size=count)])
 
-    sampler = _around(training.reshape(-1, teacher.input_size))
+    around = _around(training)
+
+    def sampler(random: np.random.Generator, count: int) -> Floats:
+        return loop.observe(around(random, count))
+
     measured = {"states on fresh runs of the original": Samples(one_from_each(measuring))}
     if stated is None:
         return Usage(sampler, one_from_each(choosing), measured, ())
@@ -86,8 +99,16 @@ def loop_usage(
     )
 
 
-def _around(states: Floats) -> Sampler:
+def _starts(properties: Sequence[Property]) -> Sampler:
+    boxes = list(dict.fromkeys(case.box for item in properties for case in item.problem.stated.cases))
+    if not boxes:
+        raise InputError("every starting set is empty, so the loop has no runs to learn from.")
+    return uniform(boxes)
+
+
+def _around(runs: Floats) -> Sampler:
     """A student's runs stray from the teacher's, and it should know the way back."""
+    states = runs.reshape(-1, runs.shape[-1])
     spread = _STRAYING * own_scale(states)
 
     def sample(random: np.random.Generator, count: int) -> Floats:

@@ -1,6 +1,6 @@
 """What stays the same while students come and go."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,17 +14,18 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Query
+from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.robust import RobustGoal
 from preshrunk.shrinking.usage import Usage
-from preshrunk.training.imitation import TransferSet, affordable_rows
+from preshrunk.training.costs import affordable_rows
+from preshrunk.training.imitation import TransferSet
 from preshrunk.training.regions import Regions
 from preshrunk.training.safety import Safety
-from preshrunk.training.sampling import Sampler, in_chunks
-from preshrunk.training.students import ROWS_PER_STEP
+from preshrunk.training.sampling import in_chunks
 
-_SAFETY_BATCH = 64
-_REGION_ROWS = 0.005
-_MOST_REGION_TESTS = 2**29
+_SHARE_FROM_REGIONS = 0.005
+_SHARE_FOR_LABELLING = 0.15  # of a time limit
+_MOST_REGION_TESTS = 2**29  # of one input value against one bound
 _PROBED_ROWS = 4096
 
 
@@ -51,6 +52,7 @@ class Job:
     threads: int
     progress: Progress
     robust: RobustGoal | None = None
+    clock: Clock = field(default_factory=lambda: Clock(None))
 
     @property
     def passes(self) -> int:
@@ -63,11 +65,19 @@ class Job:
 
     def safety(self) -> Safety | None:
         """One student's objective of meeting the properties."""
-        return Safety(self.regions, self.margins, _SAFETY_BATCH) if self.regions else None
+        return Safety(self.regions, self.margins) if self.regions else None
 
     def fidelity(self, student: Network) -> Fidelity:
         """On the inputs that are set aside for choosing."""
         return compare_outputs(self._wanted, in_chunks(student, self.usage.choosing), self.decision)
+
+    def sample(self, random: np.random.Generator, count: int) -> Floats:
+        """Inputs to imitate the teacher on. A few are from the regions, which may be too thin to meet."""
+        points = self.usage.sampler(random, count)
+        if regions := self._repairable():
+            rows = random.integers(count, size=int(_SHARE_FROM_REGIONS * count))
+            points[rows] = regions.sample(random, len(rows))[0].clip(*self._usual_range)
+        return points
 
     @cached_property
     def regions(self) -> Regions | None:
@@ -85,12 +95,12 @@ class Job:
     def transfer(self) -> TransferSet:
         """The teacher's answers, with those that violate a property moved to the nearest safe ones."""
         self.progress("Asking the original", None)
-        rows = min(ROWS_PER_STEP * self.steps, affordable_rows(self.teacher))
-        random = np.random.default_rng([self.seed, 3])
-        if not (regions := self._repairable()):
-            return TransferSet.draw(self.teacher, self.usage.sampler, rows, self.decision, random)
-        rows = min(rows, _MOST_REGION_TESTS // regions.lower.size)
-        transfer = TransferSet.draw(self.teacher, self._with_regions(regions), rows, self.decision, random)
+        rows, regions = affordable_rows(self.teacher, self.steps), self._repairable()
+        rows = min(rows, _MOST_REGION_TESTS // regions.lower.size) if regions else rows
+        random, clock = np.random.default_rng([self.seed, 3]), self.clock.part(_SHARE_FOR_LABELLING)
+        transfer = TransferSet.draw(self.teacher, self.sample, rows, self.decision, random, clock.is_up)
+        if not regions:
+            return transfer
         return replace(transfer, logits=regions.repaired(transfer.inputs, transfer.logits, self.margins))
 
     @cached_property
@@ -101,6 +111,10 @@ class Job:
     def _typical(self) -> Floats:
         return self.usage.sampler(np.random.default_rng([self.seed, 4]), _PROBED_ROWS)
 
+    @cached_property
+    def _usual_range(self) -> tuple[Floats, Floats]:
+        return self._typical.min(axis=0), self._typical.max(axis=0)
+
     def _outputs(self, inputs: Floats) -> Floats:
         """What the properties' conditions are about, with the teacher."""
         return in_chunks(self.teacher.logits, inputs)
@@ -110,15 +124,3 @@ class Job:
 
     def _repairable(self) -> Regions | None:
         return self.regions
-
-    def _with_regions(self, regions: Regions) -> Sampler:
-        """A region can be too thin for any sample to meet, and the teacher should be followed there too."""
-        lowest, highest = self._typical.min(axis=0), self._typical.max(axis=0)
-
-        def sample(random: np.random.Generator, count: int) -> Floats:
-            points = self.usage.sampler(random, count)
-            rows = random.integers(count, size=int(_REGION_ROWS * count))
-            points[rows] = regions.sample(random, len(rows))[0].clip(lowest, highest)
-            return points
-
-        return sample

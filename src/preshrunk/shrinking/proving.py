@@ -13,7 +13,11 @@ from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job, Property
 from preshrunk.verifier import solve
 
-_GRACE_SECONDS = 0.5
+_SHARE_OF_THE_TIME = (
+    0.3  # of what is left, since certifying a proof takes several times as long as finding it
+)
+_GRACE_SECONDS = 0.5  # the training is wasted unless a proof is at least tried
+_BRANCHES_FOR_A_CASE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +56,12 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
     """One thread and a budget of branches for each property make the counterexamples repeatable."""
     content = encode_network(student)
     file = decode_network(content, "student.onnx")
-
-    if clock.left < _GRACE_SECONDS:  # the training is wasted unless a proof is at least tried
-        clock = Clock(_GRACE_SECONDS, clock)
+    clock = clock.part(_SHARE_OF_THE_TIME, _GRACE_SECONDS)
 
     def verify(item: Property) -> Verification:
         problem = job.bind(item, file)
-        return settle(problem, job.seed, clock.left, 1, branches + 10 * len(problem.query.cases))
+        budget = branches + _BRANCHES_FOR_A_CASE * len(problem.query.cases)
+        return settle(problem, job.seed, clock.left, 1, budget)
 
     verifications = _each(job, f"Proving {student.hidden_neurons} neurons", verify)
     clock.is_up()  # on record, because a proof may have been cut short

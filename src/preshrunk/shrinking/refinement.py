@@ -7,24 +7,27 @@ from itertools import count, islice
 import numpy as np
 
 from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
-from preshrunk.shrinking.candidates import Candidate, Size, Start, candidates
-from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.candidates import Candidate, Start, Training, candidates
+from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.shrinking.contradiction import Contradiction, Contradictions
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import Proof, is_proved, prove
-from preshrunk.training.imitation import work_of
+from preshrunk.training.costs import work_of
+from preshrunk.training.drafts import Size
 from preshrunk.training.safety import Safety
 
-_ROUNDS = 8
-_ROUND_SHARE = 0.05
+_ROUNDS = 10
+_ROUND_SHARE, _FEWEST_ROUND_STEPS = 0.05, 400  # the first of the student's steps
 _FIRST_ROUND_RATE = 0.0006
-_FEWEST_ROUND_STEPS = 400
 _FIRST_PROOF_WORK = 10**8  # branches times the student's multiplications
-_FEWEST_BRANCHES = 1000
+_FEWEST_BRANCHES, _LEAST_BRANCH_WORK = 1000, 1000
+_BRANCH_GROWTH, _MOST_BRANCH_GROWTH = 1.5, 8  # after a proof that ran out, and in all
 _QUICK_BRANCHES = 500  # for each case
 _EASING_ROUNDS = 2
 _CLOSENESS_FOR_SPEED = 0.001
+_TRAINING_SHARE, _ROUND_TIME_SHARE = 0.75, 0.5  # of the time that is left
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,12 +53,12 @@ class Attempt:
     @property
     def merit(self) -> tuple[int, float]:
         """Proofs come before closeness."""
-        return -len(self.proof.unproved), self.fidelity.score
+        return -len(self.proof.unproved), -self.fidelity.error
 
 
 def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
     """The closest proved student of that size, or else the one with the most properties proved."""
-    students = candidates(job, size, effort, clock.part(0.75))
+    students = candidates(job, size, effort, clock.part(_TRAINING_SHARE))
     starts = {student.start: student.fidelity for student in students}
     attempts: list[Attempt] = []
     for student in sorted(students, key=lambda student: student.fidelity.error):
@@ -77,21 +80,26 @@ def _best_of(rounds: Iterator[Attempt]) -> Attempt:
         unproved.append(first)
     else:
         return max(unproved, key=lambda done: done.merit)
-    quickest = first
-    for later in islice(rounds, _EASING_ROUNDS if first.proved else 0):
+    if not first.proved:
+        return first
+    proved = [first]
+    for later in islice(rounds, _EASING_ROUNDS):
         if later.fidelity.error > first.fidelity.error + _CLOSENESS_FOR_SPEED:
             break
-        if later.proved and later.proof.branches < quickest.proof.branches:
-            quickest = later
-    return quickest
+        proved += [later] if later.proved else []
+    tolerated = min(done.fidelity.error for done in proved) + _CLOSENESS_FOR_SPEED
+    return min(
+        (done for done in proved if done.fidelity.error <= tolerated), key=lambda done: done.proof.branches
+    )
 
 
 def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: Clock) -> Iterator[Attempt]:
     """The student as it is, and again after each round of training on what the verifier found."""
     network, training, contradictions = student.network, student.training, Contradictions(job)
-    branches = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // (max(work_of(network), 1000) * job.passes))
+    work = max(work_of(network), _LEAST_BRANCH_WORK) * job.passes
+    branches, growth = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // work), 1.0
     for number in count():
-        proof = prove(job, network, branches, clock)
+        proof = prove(job, network, round(growth * branches), clock)
         yield Attempt(
             proof=proof,
             fidelity=job.fidelity(proof.file.network),
@@ -102,15 +110,21 @@ def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: 
         )
         if number == _ROUNDS or not (training and training.safety):
             return
-        if not _feed_back(job, proof, training.safety) or clock.is_up():
+        if not _feed_back(job, proof, training.safety) or clock.is_up(SECONDS_TO_COMPILE):
             return
         if any(found.verdict is Verdict.TIMED_OUT for found in proof.verifications):
-            branches = branches * 3 // 2
-        steps = max(_FEWEST_ROUND_STEPS, round(training.steps * _ROUND_SHARE))
-        rate = _FIRST_ROUND_RATE * (number + 1)  # gentle at first, to keep what was learnt
-        for done in training.trainer.train(steps, rate, clock.part(0.5).pace()):
-            job.progress(f"Refining {network.hidden_neurons} neurons, round {number + 1}", done)
-        network = training.network()
+            growth = min(_BRANCH_GROWTH * growth, _MOST_BRANCH_GROWTH)
+        network = _retrained(job, training, number + 1, clock.part(_ROUND_TIME_SHARE))
+
+
+def _retrained(job: Job, training: Training, number: int, clock: Clock) -> Network:
+    steps = max(_FEWEST_ROUND_STEPS, round(training.steps * _ROUND_SHARE))
+    rate = number * min(_FIRST_ROUND_RATE, training.rate / 2)  # gentle at first, to keep what was learnt
+    activity = f"Refining {training.student.network().hidden_neurons} neurons, round {number}"
+    job.progress(activity, 0)
+    for done in training.student.train(steps, rate, clock.pace()):
+        job.progress(activity, done)
+    return training.student.network()
 
 
 def _feed_back(job: Job, proof: Proof, safety: Safety) -> bool:

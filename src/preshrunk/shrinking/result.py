@@ -1,12 +1,11 @@
 """What `shrink` returns."""
 
-import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from preshrunk.analysis.comparison import RegionDistance
 from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.analysis.region_distance import RegionDistance
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
@@ -163,20 +162,28 @@ class Shrunk(Readable):
                 return f"No network can meet {first}: at some input it calls every output unsafe."
             return f"No network can meet {first} and {' and '.join(others)}: they contradict each other."
         assert self.network and self.fidelity
-        small = f"small network ({self.network.hidden_neurons} neurons, from {sum(self.original_widths)})"
+        neurons = self.network.hidden_neurons
+        small = f"small network ({neurons} neuron{'s' * (neurons != 1)}, from {sum(self.original_widths)})"
         total, proved = len(self.properties), sum(item.proved for item in self.properties)
         if proved < total:
             return f"NOT PROVED: the best {small} is proved to meet only {proved} of {total} properties."
         met = "the property" if total == 1 else "both properties" if total == 2 else f"all {total} properties"
         if vacuous := sum(bool(item.vacuous) for item in self.properties):
             met += f" ({vacuous} of them vacuous)" if total > 1 else " (which is vacuous)"
-        if agreement := self.fidelity.agreement:
-            share = math.floor(agreement.value * 1000) / 1000  # 99.96% is not 100.0%
-            close = f"takes the original's decision on {share:.1%} of the inputs tested"
-        else:
-            close = f"has an RMS error of {self.fidelity.rms_error.value:.3g} on the inputs tested"
+        close = _closeness_in_words(self.fidelity)
         if self.outcome is Outcome.AGREEMENT_MISSED:
             close += f", and NO SIZE TRIED REACHED the {self.settings.min_agreement:.2%} asked for"
         if self.robustness:
             close += f", and {self.robustness.in_words}"
         return f"The {small} is proved to meet {met}; it {close}." if total else f"The {small} {close}."
+
+
+def _closeness_in_words(fidelity: Fidelity) -> str:
+    if agreement := fidelity.agreement:
+        share = agreement.value if agreement.value == 1 else min(agreement.value, 0.9999)  # or it reads 100%
+        return f"takes the original's decision on {share:.2%} of the inputs tested"
+    close = f"has an RMS error of {fidelity.rms_error.value:.3g} on the inputs tested"
+    if errors := [error for error in fidelity.relative_errors if error is not None]:
+        whose = "the output's" if len(fidelity.relative_errors) == 1 else "the worst output's"
+        close += f" ({max(errors):.1%} of {whose} standard deviation)"
+    return close

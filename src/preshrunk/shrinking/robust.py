@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.abstraction.augmenting import variations
-from preshrunk.analysis.balls import ValidRange
 from preshrunk.analysis.binding import Runnable, network_of
 from preshrunk.analysis.fidelity import Estimate
+from preshrunk.analysis.regions import ValidRange
 from preshrunk.analysis.robustness import robustness
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
@@ -18,7 +17,7 @@ from preshrunk.shrinking.clock import Clock
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.provability import Provability
 from preshrunk.training.sampling import Sampler
-from preshrunk.training.shifting import image_variations, strides_of
+from preshrunk.training.shifting import image_variations, strides_of, variations
 
 _MEASURED_ROWS = 100
 _SHORTEST_TURN = 0.02  # seconds

@@ -1,31 +1,31 @@
 """The whole job: verify the original, find a small network, and measure it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from preshrunk.analysis.binding import notes_of
-from preshrunk.analysis.fidelity import measure_fidelity
-from preshrunk.analysis.region_distance import distance_from
+from preshrunk.analysis.comparison import RegionDistance, distance_from
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
-from preshrunk.shrinking.certifying import certificate_names, certify
-from preshrunk.shrinking.clock import Clock
+from preshrunk.model.network import Network
+from preshrunk.shrinking.certifying import certify
+from preshrunk.shrinking.clock import HIT_NOTE
 from preshrunk.shrinking.contradiction import Contradictions
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.proving import Proof, verify_original
+from preshrunk.shrinking.proving import verify_original
 from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
 from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
 from preshrunk.shrinking.usage import HELD_OUT
-from preshrunk.training.convolutional import Layout
+from preshrunk.training.drafts import size_of
 
-_ORIGINALS_SHARE, _ROBUSTNESS_SHARE = 0.15, 0.25  # of a time limit
+_ORIGINALS_SHARE, _SEARCH_SHARE, _ROBUST_SEARCH_SHARE = 0.15, 0.9, 0.75  # of the time that is left
 _NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
 
 
 def run(
-    job: Job, settings: Settings, files: tuple[InputFile, ...], folder: Path, clock: Clock
+    job: Job, settings: Settings, files: tuple[InputFile, ...], folder: Path
 ) -> tuple[Shrunk, dict[Path, bytes]]:
     """The result, and the bytes of its network and its certificates by their paths. Nothing is written."""
     properties = tuple(
@@ -44,69 +44,67 @@ def run(
     )
     if result.contradiction:
         return result, {}
-    before = verify_original(job, settings.original_timeout, clock.part(_ORIGINALS_SHARE))
+    before = verify_original(job, settings.original_timeout, job.clock.part(_ORIGINALS_SHARE))
     properties = tuple(replace(item, original=found) for item, found in zip(properties, before, strict=True))
     result = replace(result, properties=properties, contradiction=contradictions.at_counterexamples(before))
     if result.contradiction:
         return result, {}
-    best, tried = _search(job, settings, clock.part(1 - _ROBUSTNESS_SHARE) if job.robust else clock)
+    best, tried = _search(job, settings)
     if best.contradiction:
         return replace(result, contradiction=best.contradiction), {}
-    proof, certificates = certify(job, best.proof) if best.proved else (best.proof, {})
-    result = replace(_with_student(result, job, best, proof, tried), hit_time_limit=clock.hit)
-    names = {number: name for number, name in enumerate(certificate_names(job)) if number in certificates}
-    properties = tuple(replace(item, certificate=names.get(n)) for n, item in enumerate(result.properties))
-    contents = {folder / name: certificates[number] for number, name in names.items()}
-    contents |= {result.path: proof.content} if result.path else {}
-    result = replace(result, properties=properties)
-    if goal := job.robust:
-        held_out = job.usage.measuring[HELD_OUT]
-        compared = goal.compare(best.proof.file, held_out, clock, job.threads, job.seed, job.progress)
-        result = replace(result, robustness=compared)
-    seconds, usage = min(settings.distance_timeout, clock.left), job.usage
-    distance = distance_from(
-        job.teacher,
-        proof.file.network,
-        usage.domain,
-        usage.training,
-        seconds,
-        job.threads,
-        job.seed,
-        job.progress,
+    result, contents = _with_student(result, job, best)
+    result = replace(
+        result,
+        trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
+        robustness=job.robust
+        and job.robust.compare(
+            best.proof.file, job.usage.measuring[HELD_OUT], job.clock, job.threads, job.seed, job.progress
+        ),
+        distance=_distance(job, best.proof.file.network, settings.distance_timeout),
     )
-    sources = [goal.original] if goal else job.properties[0].problem.sources
-    return replace(result, distance=distance, notes=notes_of(*sources) + tuple(_notes(result))), contents
+    sources = [job.robust.original] if job.robust else job.properties[0].problem.sources
+    return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
 
 
-def _search(job: Job, settings: Settings, clock: Clock) -> Search:
-    if settings.channels:
-        return one_size(job, Layout.exactly(job.teacher, settings.channels, settings.hidden or ()), clock)
-    if size := settings.neurons or settings.hidden:
+def _search(job: Job, settings: Settings) -> Search:
+    clock = job.clock.part(_ROBUST_SEARCH_SHARE if job.robust else _SEARCH_SHARE)
+    if size := size_of(job.teacher, settings.neurons, settings.hidden, settings.channels):
         return one_size(job, size, clock)
     if settings.min_agreement:
         return smallest_size(job, settings.min_agreement, clock)
     return sensible_size(job, clock)
 
 
-def _with_student(result: Shrunk, job: Job, best: Attempt, proof: Proof, tried: Sequence[Attempt]) -> Shrunk:
+def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict[Path, bytes]]:
+    """Certified and measured."""
+    proof, certificates = certify(job, best.proof) if best.proved else (best.proof, {})
     job.progress("Measuring", None)
     file, wanted, proved = proof.file, result.settings.min_agreement, not proof.unproved
     outcome = Outcome.UNPROVED if not proved else Outcome.PROVED if job.properties else Outcome.MEASURED
     if proved and wanted and not reaches(best, wanted):
         outcome = Outcome.AGREEMENT_MISSED
-    verdicts = zip(result.properties, proof.verifications, strict=True)
+    path = result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED)
+    properties = (
+        replace(item, small=found, certificate=certificates[n].path if n in certificates else None)
+        for n, (item, found) in enumerate(zip(result.properties, proof.verifications, strict=True))
+    )
+    contents = {result.folder / name: content for name, content in certificates.values()}
     return replace(
         result,
         outcome=outcome,
-        properties=tuple(replace(item, small=found) for item, found in verdicts),
+        properties=tuple(properties),
         network=file.network,
-        path=result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED),
+        path=path,
         sha256=file.sha256,
-        measurements={
-            on: measure_fidelity(job.teacher, file.network, samples.inputs, job.decision, samples.labels)
-            for on, samples in job.usage.measuring.items()
-        },
-        trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
+        measurements=job.usage.measure(job.teacher, file.network, job.decision),
+        hit_time_limit=job.clock.hit,
+    ), contents | {path: proof.content}
+
+
+def _distance(job: Job, small: Network, seconds: float) -> RegionDistance | None:
+    usage, seconds = job.usage, min(seconds, job.clock.left)
+    return distance_from(
+        job.teacher, small, usage.domain, usage.training, seconds, job.threads, job.seed, job.progress
     )
 
 
@@ -146,6 +144,6 @@ def _notes(result: Shrunk) -> Iterator[str]:
     if result.network and result.network.hidden_neurons >= sum(result.original_widths):
         yield "The new network has no fewer hidden neurons than the original."
     if result.hit_time_limit:
-        yield "The time limit cut the work short, so the same seed may not give this network again."
+        yield HIT_NOTE
     if result.outcome is Outcome.UNPROVED:
         yield "Do not deploy unproved.onnx. Try another size, more --training-steps, or more time."

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from preshrunk.shrinking.candidates import Size
-from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.refinement import Attempt, attempt
 from preshrunk.training.convolutional import Image
+from preshrunk.training.drafts import Size
 
 Search = tuple[Attempt, Sequence[Attempt]]
 
@@ -16,6 +16,7 @@ _LARGEST_DEFAULT, _LARGEST_CONVOLUTIONAL_DEFAULT = 200, 1600
 _FEWEST_NEURONS = 8
 _CLOSENESS_TO_SPARE = 0.01
 _SIZE_PRECISION = 0.1
+_PLENTY_OF_SAMPLES = 10_000
 
 
 def one_size(job: Job, size: Size, clock: Clock) -> Search:
@@ -24,18 +25,24 @@ def one_size(job: Job, size: Size, clock: Clock) -> Search:
 
 
 def sensible_size(job: Job, clock: Clock) -> Search:
-    """Of a third, a sixth and a twelfth of the original, the smallest that is nearly as close as the best."""
-    original = max(job.teacher.hidden_neurons, 1)
+    """Of a third, a sixth and a twelfth of the original, the smallest that is nearly as close as the best.
+
+    If the first cannot be proved, it is larger ones that are tried.
+    """
+    original = job.teacher.hidden_neurons
     most = _LARGEST_CONVOLUTIONAL_DEFAULT if Image.of(job.teacher) else _LARGEST_DEFAULT
-    largest = min(max(original // 3, _FEWEST_NEURONS), most, max(original - 1, 1))
-    sizes = list(dict.fromkeys(max(largest // part, 1) for part in (1, 2, 4)))
-    tried: list[Attempt] = []
-    for size in sizes:
-        tried.append(attempt(job, size, _SEARCH_EFFORT, clock.part(_SHARE_OF_THE_TIME)))
-        if tried[-1].contradiction:
-            return tried[-1], tried
-        if size != sizes[-1] and clock.is_up():
+    largest = max(original - 1, 1)
+    first = min(max(original // 3, _FEWEST_NEURONS), most, largest)
+    tried = [_try(job, first, clock)]
+    larger = not tried[0].proved
+    others = (2 * first, 4 * first) if larger else (first // 2, first // 4)
+    for size in dict.fromkeys(min(max(size, 1), largest) for size in others):
+        if tried[-1].contradiction or (larger and tried[-1].proved):
             break
+        if size != first and not clock.is_up(SECONDS_TO_COMPILE):
+            tried.append(_try(job, size, clock))
+    if tried[-1].contradiction:
+        return tried[-1], tried
     best = max(tried, key=lambda done: done.merit)
     good = [
         done
@@ -52,7 +59,7 @@ def smallest_size(job: Job, agreement: float, clock: Clock) -> Search:
     tried: list[Attempt] = []
     enough: Attempt | None = None
     while True:
-        tried.append(latest := attempt(job, size, _SEARCH_EFFORT, clock.part(_SHARE_OF_THE_TIME)))
+        tried.append(latest := _try(job, size, clock))
         if latest.contradiction:
             return latest, tried
         if latest.proved and reaches(latest, agreement):
@@ -64,7 +71,7 @@ def smallest_size(job: Job, agreement: float, clock: Clock) -> Search:
             settled = enough.neurons - too_small <= max(1, _SIZE_PRECISION * enough.neurons)
         else:
             size, settled = min(2 * size, largest), size == largest
-        if settled or clock.is_up():
+        if settled or clock.is_up(SECONDS_TO_COMPILE):
             return enough or max(tried, key=lambda done: done.merit), tried
 
 
@@ -72,5 +79,9 @@ def reaches(done: Attempt, agreement: float) -> bool:
     """Where samples are cheap, ask for the whole interval, so that the final measurement will agree."""
     measured = done.fidelity.agreement
     assert measured
-    plentiful = done.fidelity.samples >= 10_000 and measured.value < 1
+    plentiful = done.fidelity.samples >= _PLENTY_OF_SAMPLES and measured.value < 1
     return (measured.low if plentiful else measured.value) >= agreement
+
+
+def _try(job: Job, neurons: int, clock: Clock) -> Attempt:
+    return attempt(job, neurons, _SEARCH_EFFORT, clock.part(_SHARE_OF_THE_TIME))

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.abstraction.augmenting import variations
+from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.convolutional import Image
-from preshrunk.training.imitation import affordable_rows
+from preshrunk.training.costs import affordable_rows
 from preshrunk.training.sampling import Sampler, evenly, uniform
-from preshrunk.training.shifting import image_variations
+from preshrunk.training.shifting import image_variations, variations
 
 HELD_OUT = "held-out rows of the inputs"
 
@@ -34,6 +35,12 @@ class Usage:
     domain: Sequence[Box]
     training: Samples | None = None
     """The given rows that the sampler varies."""
+
+    def measure(self, teacher: Network, student: Network, decision: Decision | None) -> dict[str, Fidelity]:
+        return {
+            on: measure_fidelity(teacher, student, rows.inputs, decision, rows.labels)
+            for on, rows in self.measuring.items()
+        }
 
 
 def usage_of(

@@ -22,14 +22,24 @@ _EASING = 1.5
 class LoopSafety(Safety):
     """Its points are starting states, and its regions speak of the states at the window's steps.
 
-    `visited` is a sample of the states that the teacher's runs pass through.
+    `visited` is a sample of the states that the teacher's runs pass through. The student reads the states
+    through the `sensor`, if there is one.
     """
 
+    _batch = 16
+
     def __init__(
-        self, regions: Regions, margins: Floats, batch: int, plant: Network, horizon: Horizon, visited: Floats
+        self,
+        regions: Regions,
+        margins: Floats,
+        *,
+        plant: Network,
+        sensor: Network | None,
+        horizon: Horizon,
+        visited: Floats,
     ) -> None:
-        super().__init__(regions, margins, batch)
-        self._plant, self._horizon = Differentiable.of(plant), horizon
+        super().__init__(regions, margins)
+        self._plant, self._sensor, self._horizon = Differentiable.of(plant), sensor, horizon
         room = _FARTHEST * own_scale(visited)
         self._fence = np.array([visited.min(axis=0) - room, visited.max(axis=0) + room])
 
@@ -39,7 +49,7 @@ class LoopSafety(Safety):
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         starts, demands, picks = super().lesson(trainer, steps)
-        return Lesson(starts, (starts, demands), picks)
+        return Lesson(self._sensor(starts) if self._sensor else starts, (starts, demands), picks)
 
     def loss(self, student: Differentiable, logits: jax.Array, targets: Any) -> jax.Array:
         starts, demands = targets
@@ -47,7 +57,8 @@ class LoopSafety(Safety):
 
     def _outputs(self, student: Differentiable, points: jax.Array) -> jax.Array:
         def step(states: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-            states = self._plant.logits(jnp.hstack([states, student.logits(states)]))
+            seen = Differentiable.of(self._sensor).logits(states) if self._sensor else states
+            states = self._plant.logits(jnp.hstack([states, student.logits(seen)]))
             # An untrained student can drive the plant to overflow, and one NaN would end the training.
             states = jnp.clip(states, *self._fence)
             return states, states

@@ -120,10 +120,8 @@ def convolutional_student(teacher: Network, layout: Layout, transfer: TransferSe
     def add(linear: Convolution | Dense) -> None:
         """Each channel starts centred on the sample, and the layer has a spread of one."""
         sums = linear.apply(values[-1])
-        spread, means = (
-            shared_scale(sums)[0],
-            sums.reshape(len(sums), len(linear.weight), -1).mean(axis=(0, 2)),
-        )
+        spread = shared_scale(sums)[0]
+        means = sums.reshape(len(sums), len(linear.weight), -1).mean(axis=(0, 2))
         term = Term(len(layers), replace(linear, weight=linear.weight / spread))
         layers.append(Layer((term,), -means.repeat(linear.outputs // len(means)) / spread, Relu()))
         values.append(Relu().apply(layers[-1].affine(values)))

@@ -1,7 +1,7 @@
 """Learning curves."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Trainer
 
+_SCORES = 50
 _DIVERGENCE = 3  # times the loss of the start, and of a constant answer
 
 
@@ -36,14 +37,28 @@ class Curve:
         self._wanted = np.concatenate([training.logits[: self._split], validation.logits])
         self._loss, self._decision = loss, decision
         self.scores: list[Score] = []
+        self._steps_before = 0
 
-    def record(self, trainer: Trainer, more_steps: int) -> Score:
+    def record(self, trainer: Trainer) -> Score:
+        """A trainer that has taken no step goes on from the last one's count."""
+        if not trainer.steps_taken and self.scores:
+            self._steps_before = self.scores[-1].steps
         logits = trainer.logits(self._inputs)
         rule = self._decision
         accuracies = self._means(rule.of(logits) == rule.of(self._wanted)) if rule else (None, None)
-        steps = more_steps + (self.scores[-1].steps if self.scores else 0)
+        steps = self._steps_before + trainer.steps_taken
         self.scores.append(Score(steps, *self._means(self._loss(logits, self._wanted)), *accuracies))
         return self.scores[-1]
+
+    def along(self, trainer: Trainer, schedule: Iterator[float]) -> Iterator[float]:
+        """Passes the schedule on, and scores the student at even stages of it and at its end."""
+        recorded = 0.0
+        for done in schedule:
+            if recorded + 1 / _SCORES <= done < 1 - 1 / _SCORES:
+                recorded = done
+                self.record(trainer)
+            yield done
+        self.record(trainer)
 
     def refuse_divergence(self) -> None:
         """Weights can run away and yet stay finite."""

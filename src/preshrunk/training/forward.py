@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +11,8 @@ import numpy as np
 from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Network, Term
+
+_LEAST_SLOPE = 0.01
 
 
 class Intervals(NamedTuple):
@@ -36,8 +37,8 @@ class Differentiable:
 
     def values(self, inputs: jax.Array) -> list[jax.Array]:
         values = [inputs]
-        for index, layer in enumerate(self.graph.layers):
-            values.append(_activate(layer.activation, self._affine(index, values)))
+        for index in range(len(self.graph.layers)):
+            values.append(self._activated(index, self._affine(index, values)))
         return values
 
     def logits(self, inputs: jax.Array) -> jax.Array:
@@ -46,28 +47,51 @@ class Differentiable:
     def intervals(self, lower: jax.Array, upper: jax.Array) -> Intervals:
         """Bounds on each row's box, with no care for rounding."""
         arguments, centres, radii = [], [(upper + lower) / 2], [(upper - lower) / 2]
-        for index, layer in enumerate(self.graph.layers):
+        for index in range(len(self.graph.layers)):
             centre = self._affine(index, centres)
             radius = sum(_apply(t.map, abs(weight), radii[t.source]) for t, weight in self._terms(index))
             low, high = centre - radius, centre + radius
             # Every activation is monotone on each side of zero.
-            ends = jnp.stack([_activate(layer.activation, at) for at in (low, high, jnp.clip(0, low, high))])
+            ends = jnp.stack([self._activated(index, at) for at in (low, high, jnp.clip(0, low, high))])
             arguments.append((low, high))
             centres.append((ends.max(axis=0) + ends.min(axis=0)) / 2)
             radii.append((ends.max(axis=0) - ends.min(axis=0)) / 2)
         return Intervals(arguments, centres, radii)
 
-    def lowest(self, directions: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
-        """For each row, a lower bound of `direction · logits` on its box."""
-        _, centres, radii = self.intervals(lower, upper)
-        index, layer = len(self.graph.layers) - 1, self.graph.layers[-1]
-        loss = (abs(directions) * radii[-1]).sum(axis=1)
-        if layer.activation == Identity():  # then outputs that move together cancel in a comparison
-            loss = jnp.zeros(len(directions))
-            for term, weight in self._terms(index):
-                (slopes,) = jax.vjp(partial(_apply, term.map, weight), radii[term.source])[1](directions)
-                loss += (abs(slopes) * radii[term.source]).sum(axis=1)
-        return (directions * centres[-1]).sum(axis=1) - loss
+    def lowest(
+        self, directions: jax.Array, lower: jax.Array, upper: jax.Array, through_relus: bool = False
+    ) -> jax.Array:
+        """For each row, a lower bound of `direction · logits` on its box.
+
+        Each activation is enclosed in a band, so the network is linear in where each value lies within its
+        band. The bands are level, or `through_relus` they follow a ReLU's chord, as a verifier's do.
+        """
+        arguments, centres, radii = self.intervals(lower, upper)
+
+        def enclosed(places: list[jax.Array]) -> jax.Array:
+            values = [centres[0] + places[0] * radii[0]]
+            for index, layer in enumerate(self.graph.layers):
+                if layer.activation == Identity():
+                    values.append(self._affine(index, values))
+                elif layer.activation == Relu() and through_relus:
+                    off, on = jax.nn.relu(-arguments[index][0]), jax.nn.relu(arguments[index][1])
+                    slope = on / (on + off + 1e-12)
+                    values.append(slope * (self._affine(index, values) + off * (1 + places[index + 1]) / 2))
+                else:
+                    values.append(centres[index + 1] + places[index + 1] * radii[index + 1])
+            return values[-1]
+
+        middle, pull_back = jax.vjp(enclosed, [jnp.zeros_like(centre) for centre in centres])
+        (slopes,) = pull_back(directions)
+        return (directions * middle).sum(axis=1) - sum(abs(each).sum(axis=1) for each in slopes)
+
+    def _activated(self, index: int, sums: jax.Array) -> jax.Array:
+        activation = self.graph.layers[index].activation
+        values = _activate(activation, sums)
+        if index == len(self.graph.layers) - 1 and isinstance(activation, Sigmoid | Tanh):
+            # An output that is saturated on the wrong side would have no gradient to bring it back.
+            return values + _LEAST_SLOPE * (sums - jax.lax.stop_gradient(sums))
+        return values
 
     def _affine(self, index: int, values: Sequence[jax.Array]) -> jax.Array:
         bias = self.numbers[index][1]

@@ -1,27 +1,31 @@
 """The objective of following the teacher."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.training.compiling import compiled
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
-from preshrunk.training.losses import Loss
+from preshrunk.training.losses import DecisionLoss, Loss
 from preshrunk.training.sampling import Sampler, in_chunks
 
 _DRAWN_AT_ONCE = 2**13
-_MOST_NUMBERS = 4 * 10**7
-_MOST_LABELLING_WORK = 10**11  # multiplications
+_SAMPLE_ROWS = 2048
 _LESSON_ROWS = 2**18
-_RARE_SHARE = 0.01
+_RARE_SHARE = 0.01  # a decision that is rarer still counts no more
 _RARITY_POWER = 0.15
-_EASY_ROW_CHANCE = 0.4
+_EASY_ROW_CHANCE = 0.4  # against that of a row of average steepness
+_TICKETS_PER_ROW = 4
+_TOLERATED_MISSES, _MOST_EMPHASIS = 1.0, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +38,24 @@ class TransferSet:
 
     @staticmethod
     def draw(
-        teacher: Network, sampler: Sampler, rows: int, decision: Decision | None, random: np.random.Generator
+        teacher: Network,
+        sampler: Sampler,
+        rows: int,
+        decision: Decision | None,
+        random: np.random.Generator,
+        time_is_up: Callable[[], bool] = lambda: False,
     ) -> "TransferSet":
-        """At least that many rows."""
-        batches = range(math.ceil(rows / _DRAWN_AT_ONCE))
-        inputs = np.concatenate([sampler(random, _DRAWN_AT_ONCE).astype(np.float32) for _ in batches])
-        return TransferSet.of(inputs, in_chunks(jax.jit(Differentiable.of(teacher).logits), inputs), decision)
+        """At least that many rows, if there is time."""
+        label, batches = compiled(Differentiable.of(teacher).logits), math.ceil(rows / _DRAWN_AT_ONCE)
+        inputs, logits = np.empty((batches, _DRAWN_AT_ONCE, teacher.input_size), np.float32), []
+        for batch in inputs:
+            batch[:] = sampler(random, _DRAWN_AT_ONCE)
+            logits.append(in_chunks(label, batch))
+            if len(logits) < batches and time_is_up():
+                break
+        return TransferSet.of(
+            inputs[: len(logits)].reshape(-1, teacher.input_size), np.vstack(logits), decision
+        )
 
     @staticmethod
     def of(inputs: np.ndarray, logits: np.ndarray, decision: Decision | None) -> "TransferSet":
@@ -51,22 +67,13 @@ class TransferSet:
         weights = np.ones(len(inputs))
         if decision is not None:
             choices = decision.of(logits)
-            weights = (np.maximum(np.bincount(choices) / len(choices), _RARE_SHARE) ** -_RARITY_POWER)[
-                choices
-            ]
+            shares = np.maximum(np.bincount(choices) / len(choices), _RARE_SHARE)
+            weights = (shares**-_RARITY_POWER)[choices]
         return TransferSet(inputs, logits, (weights / weights.mean()).astype(np.float32))
 
-
-def affordable_rows(teacher: Network) -> int:
-    """How many inputs memory and the teacher's cost allow for."""
-    numbers = teacher.input_size + teacher.output_size
-    return max(_DRAWN_AT_ONCE, min(_MOST_NUMBERS // numbers, _MOST_LABELLING_WORK // work_of(teacher)))
-
-
-def work_of(network: Network) -> int:
-    """About how many multiplications one input costs."""
-    maps = [term.map for layer in network.layers for term in layer.terms]
-    return 1 + sum(linear.outputs * math.prod(linear.weight.shape[1:]) for linear in maps)
+    def sample(self) -> tuple[Floats, Floats]:
+        """Enough inputs and logits to tell their units."""
+        return self.inputs[:_SAMPLE_ROWS].astype(float), self.logits[:_SAMPLE_ROWS].astype(float)
 
 
 class Imitation:
@@ -74,7 +81,8 @@ class Imitation:
 
     def __init__(self, transfer: TransferSet, loss: Loss, batch: int) -> None:
         self._transfer, self._loss, self._batch = transfer, loss, batch
-        self._steepness = jax.jit(self._gradient_norms)
+        self._steepness = compiled(self._gradient_norms)
+        self._emphasis = np.ones(transfer.logits.shape[1])
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         transfer, random = self._transfer, trainer.random
@@ -83,12 +91,13 @@ class Imitation:
         inputs, wanted, weights = (
             part.take(rows, axis=0) for part in (transfer.inputs, transfer.logits, transfer.weights)
         )
-        steepness = np.asarray(self._steepness(trainer.logits(inputs), wanted), np.float64) * weights
+        logits = trainer.logits(inputs)
+        if isinstance(self._loss, DecisionLoss):
+            weights = weights * self._emphasise(*map(self._loss.decision.of, (wanted, logits)))
+        steepness = np.asarray(self._steepness(logits, wanted), np.float64) * weights
         chance = steepness / (steepness.mean() or 1) + _EASY_ROW_CHANCE
         chance /= chance.mean()
-        ends = (np.cumsum(chance) * 4 + random.random()).astype(np.int64)
-        tickets = np.arange(count, dtype=np.int32).repeat(np.diff(ends, prepend=0))
-        picks = tickets[random.integers(len(tickets), size=(steps, self._batch), dtype=np.int32)]
+        picks = _lottery(random, chance, (steps, self._batch))
         return Lesson(inputs, (wanted, weights / chance), picks)
 
     def loss(
@@ -97,6 +106,21 @@ class Imitation:
         wanted, weights = targets
         return (weights * self._loss(logits, wanted)).mean()
 
+    def _emphasise(self, wanted: Indices, taken: Indices) -> Floats:
+        """For each row. A decision that the student often misses counts for more, until it has caught up."""
+        decisions = len(self._emphasis)
+        misses = np.bincount(wanted, wanted != taken, decisions) / (np.bincount(wanted, None, decisions) + 1)
+        due = np.square(misses / _TOLERATED_MISSES).clip(1, _MOST_EMPHASIS)
+        self._emphasis = np.sqrt(self._emphasis * due)  # half way there, or it would swing
+        return self._emphasis[wanted] / self._emphasis[wanted].mean()
+
     def _gradient_norms(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
         gradient = jax.grad(lambda at: self._loss(at, wanted).sum())(logits)
         return jnp.linalg.norm(gradient * self._loss.scale, axis=1)
+
+
+def _lottery(random: np.random.Generator, chance: Floats, shape: tuple[int, int]) -> np.ndarray:
+    """Rows by their chances, whose mean is one. It is many times quicker than `random.choice`."""
+    ends = (np.cumsum(chance) * _TICKETS_PER_ROW + random.random()).astype(np.int64)
+    tickets = np.arange(len(chance), dtype=np.int32).repeat(np.diff(ends, prepend=0))
+    return tickets[random.integers(len(tickets), size=shape, dtype=np.int32)]

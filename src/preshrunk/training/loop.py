@@ -12,6 +12,7 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.training.compiling import compiled
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.optimizer import Adam, Soap
 from preshrunk.training.trainable import Parameters, Trainable
@@ -19,8 +20,7 @@ from preshrunk.training.trainable import Parameters, Trainable
 _BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
 _FEWEST_LESSONS = 25
 _LONGEST_LESSON = 25  # bursts
-_WARM_UP = 0.02
-_COOL_DOWN = 0.8
+_WARM_UP, _COOL_DOWN = 0.02, 0.8  # shares of the schedule
 _ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
 
 Hurry = Callable[[float], float]
@@ -63,15 +63,16 @@ class Trainer:
         optimizer: type[Soap | Adam] = Soap,
     ) -> None:
         self.random = np.random.default_rng(seed)
+        self.steps_taken = 0
         self._student, self._objectives = student, objectives
         self._parameters = student.parameters()
         self._optimizer = {key: optimizer.start(matrix.shape) for key, matrix in self._parameters.items()}
-        self._logits = jax.jit(
+        self._logits = compiled(
             lambda view, parameters, at: view(student.at(parameters), at), static_argnums=0
         )
-        self._burst = jax.jit(self._take_steps)
-        self._probe = jax.jit(self._logit_gradients)
-        self._attack = jax.jit(self._descend_inputs, static_argnums=0)
+        self._burst = compiled(self._take_steps)
+        self._probe = compiled(self._logit_gradients)
+        self._attack = compiled(self._descend_inputs, static_argnums=0)
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
         """Warm up to `rate` and cool down to zero, yielding the share of the schedule that is done."""
@@ -135,25 +136,21 @@ class Trainer:
         if not finite:
             raise InputError("training diverged: the network's values are too large for float32.")
         self._parameters, self._optimizer = state
+        self.steps_taken += len(rates)
 
     def _take_steps(
-        self,
-        parameters: Parameters,
-        optimizer: dict,
-        tables: list,
-        picks: list,
-        rates: jax.Array,
+        self, parameters: Parameters, optimizer: dict, tables: list, picks: list, rates: jax.Array
     ) -> tuple[Parameters, dict, jax.Array]:
         def step(state: tuple[Parameters, dict], plan: tuple[list, jax.Array]) -> tuple[tuple, None]:
-            (matrices, soaps), (rows, rate) = state, plan
+            (matrices, memories), (rows, rate) = state, plan
             gradients = jax.grad(self._loss)(matrices, tables, rows)
-            moves = {key: soaps[key].step(gradient) for key, gradient in gradients.items()}
+            moves = {key: memories[key].step(gradient) for key, gradient in gradients.items()}
             matrices = {key: matrices[key] - rate * direction for key, (direction, _) in moves.items()}
-            return (matrices, {key: soap for key, (_, soap) in moves.items()}), None
+            return (matrices, {key: memory for key, (_, memory) in moves.items()}), None
 
         (parameters, optimizer), _ = jax.lax.scan(step, (parameters, optimizer), (picks, rates))
         finite = jnp.isfinite(sum(matrix.sum() for matrix in parameters.values()))
-        return parameters, {key: soap.rebased() for key, soap in optimizer.items()}, finite
+        return parameters, {key: memory.rebased() for key, memory in optimizer.items()}, finite
 
     def _loss(self, parameters: Parameters, tables: list, picks: list) -> jax.Array:
         _, logits, loss = self._batch(parameters, tables, picks)

@@ -8,11 +8,14 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
+from preshrunk.model.network import Network
 from preshrunk.training.scales import own_scale, shared_scale
 
 # Temperature (as a share of the teacher's usual lead over its second choice), sharpening and value weight.
 _SHARP = 0.2, 8.0, 0.3
-_SOFT = 0.1, 1.0, 0.03
+_SOFT = 0.6, 1.0, 0.03
+_LEAST_LEAD, _LEAST_TEMPERATURE = 0.001, 0.01  # as shares of the outputs' spread
+_MOST_INPUTS_FOR_SHARP_TARGETS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +62,23 @@ class DecisionLoss:
 Loss = ValueLoss | DecisionLoss
 
 
-def loss_for(logits: Floats, decision: Decision | None, soft: bool = False) -> Loss:
+def loss_for(logits: Floats, decision: Decision | None, soft: bool) -> Loss:
     """The loss for a teacher with this sample of logits. Soft targets get more out of few real inputs."""
     if decision is None:
         return ValueLoss(own_scale(logits))
-    scale = shared_scale(logits)
+    scale, (share, sharpening, value_weight) = shared_scale(logits), _SOFT if soft else _SHARP
+    temperature = share * usual_lead(logits, decision)
+    # A student learns borders better with wider margins than a teacher whose leads are very thin.
+    warmth = max(1.0, _LEAST_TEMPERATURE * scale[0] / temperature)
+    return DecisionLoss(scale, decision, warmth * temperature, warmth * sharpening, value_weight)
+
+
+def usual_lead(logits: Floats, decision: Decision) -> float:
+    """Of the first choice over the second."""
     scores = np.sort(decision.sign * logits, axis=1)
-    lead = float(np.median(scores[:, -1] - scores[:, -2]))
-    temperature, sharpening, value_weight = _SOFT if soft else _SHARP
-    return DecisionLoss(scale, decision, temperature * max(lead, 1e-3 * scale[0]), sharpening, value_weight)
+    return max(float(np.median(scores[:, -1] - scores[:, -2])), _LEAST_LEAD * shared_scale(logits)[0])
+
+
+def needs_soft_targets(teacher: Network) -> bool:
+    """With many inputs, samples are too sparse to trace the decisions' borders."""
+    return teacher.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS

@@ -10,15 +10,15 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
+from preshrunk.training.costs import BATCH
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective
-from preshrunk.training.losses import DecisionLoss, Loss, ValueLoss, loss_for
+from preshrunk.training.losses import DecisionLoss, Loss, ValueLoss, loss_for, needs_soft_targets, usual_lead
 from preshrunk.training.objectives import Disagreements, Features, Passes, Weighted
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.scales import shared_scale
-from preshrunk.training.students import BATCH, needs_soft_targets
 
-_LEAST_TEMPERATURE = 0.01  # as a share of the outputs' spread
+_SOFT_TEMPERATURE = 0.1  # as a share of the teacher's usual lead
 _FEATURES_WEIGHT = 0.03
 _SEARCH_WEIGHT = 0.03
 
@@ -27,19 +27,15 @@ def recipe_loss(recipe: Recipe, teacher: Network, logits: Floats, decision: Deci
     """`logits` is a sample of the teacher's. The thesis takes no account of their units."""
     if recipe.loss == "squared":
         return ValueLoss(np.ones(teacher.output_size) if recipe.in_epochs else shared_scale(logits))
-    usual = loss_for(logits, decision, soft=recipe.loss == "soft" or needs_soft_targets(teacher))
-    if not isinstance(usual, DecisionLoss):
+    usual = loss_for(logits, decision, needs_soft_targets(teacher))
+    if not isinstance(usual, DecisionLoss) or recipe.loss not in ("soft", "hard"):
         return usual
     if recipe.loss == "soft":
-        temperature = recipe.temperature or (1.0 if recipe.in_epochs else usual.temperature)
-        return replace(usual, temperature=temperature, value_weight=0.0)
-    # A student learns borders better with wider margins than a teacher whose leads are very thin.
-    warmth = max(1.0, _LEAST_TEMPERATURE * usual.scale[0] / usual.temperature)
-    warm = replace(usual, temperature=warmth * usual.temperature, sharpening=warmth * usual.sharpening)
-    if recipe.loss == "hard":
-        temperature = 1.0 if recipe.in_epochs else warm.temperature
-        return replace(usual, temperature=temperature, sharpening=np.inf, value_weight=0.0)
-    return warm
+        temperature, sharpening = _SOFT_TEMPERATURE * usual_lead(logits, usual.decision), 1.0
+    else:
+        temperature, sharpening = usual.temperature, np.inf
+    temperature = recipe.temperature or (1.0 if recipe.in_epochs else temperature)
+    return replace(usual, temperature=temperature, sharpening=sharpening, value_weight=0.0)
 
 
 def recipe_objectives(

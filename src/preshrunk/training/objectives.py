@@ -13,6 +13,7 @@ from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
+from preshrunk.training.costs import SMALL_BATCH
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Lesson, Objective, Trainer
@@ -20,7 +21,6 @@ from preshrunk.training.losses import Loss
 from preshrunk.training.sampling import in_chunks, inside
 
 _ROWS = 4096
-SMALL_BATCH = 128
 _SEARCH_REACH = 0.05  # as a share of the inputs' range
 
 

@@ -10,16 +10,17 @@ from preshrunk.model.decision import Decision
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Lesson, Trainer
-from preshrunk.training.losses import DecisionLoss, loss_for
+from preshrunk.training.losses import usual_lead
 
 _RIVALS = 9
+_TEMPERATURE = 0.1  # as a share of the teacher's usual lead
 _NARROWEST_LAYER = 20
-_BATCH = 64
+_BALLS = 64  # in a batch
 _RAMP, _LONGEST_RAMP = 0.3, 500  # the share and the most of the steps over which the balls grow
 _SHARE_OF_THE_BOUND = 0.1
 _INSTABILITY_WEIGHT = 0.3
 _WEIGHT = 3.0
-_WIDENING = 1.1
+_WIDENING = 1.1  # of the balls, so that a proof at their true size has room
 
 
 def shallow_widths(neurons: int, inputs: int) -> tuple[int, ...]:
@@ -43,19 +44,17 @@ class Provability:
         limits: tuple[Floats | float, Floats | float],
         steps: int,
     ) -> None:
-        loss = loss_for(centres.logits.astype(float), decision, soft=True)
-        assert isinstance(loss, DecisionLoss)
         self._centres, self._epsilon, self._limits = centres, epsilon, limits
-        self._coldness = decision.sign / loss.temperature
+        self._coldness = decision.sign / (_TEMPERATURE * usual_lead(centres.sample()[1], decision))
         self._ramp, self._taken = min(_RAMP * steps, _LONGEST_RAMP), 0
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
-        rows = trainer.random.integers(len(self._centres.inputs), size=steps * _BATCH)
-        grown = ((self._taken + np.arange(len(rows)) / _BATCH) / self._ramp).clip(max=1)
+        rows = trainer.random.integers(len(self._centres.inputs), size=steps * _BALLS)
+        grown = ((self._taken + np.arange(len(rows)) / _BALLS) / self._ramp).clip(max=1)
         self._taken += steps
         inputs, reach = self._centres.inputs[rows], _WIDENING * self._epsilon * grown[:, None]
         targets = inputs, reach, self._centres.logits[rows]
-        return Lesson(inputs, targets, np.arange(len(rows)).reshape(steps, _BATCH))
+        return Lesson(inputs, targets, np.arange(len(rows)).reshape(steps, _BALLS))
 
     def loss(self, student: Differentiable, logits: jax.Array, targets: tuple[jax.Array, ...]) -> jax.Array:
         inputs, reach, wanted = targets

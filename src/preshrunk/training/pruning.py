@@ -1,44 +1,62 @@
 """Narrowing a dense ReLU chain while it trains. It ends closer to the teacher than one that began narrow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
-from preshrunk.model.network import Network
-from preshrunk.training.loop import Trainer
+from preshrunk.model.linear import Dense
+from preshrunk.model.network import Layer, Network, Term
+from preshrunk.training.loop import Hurry, Trainer, no_hurry
 
 _FIRST_CUT, _LAST_CUT, _CUTS = 0.1, 0.6, 16  # the first two as shares of the schedule
 _PROBED_STEPS = 12
 _SILENCING_BIAS = -1e6
+_NUDGE = 1e-6
+
+
+class Narrowing(NamedTuple):
+    neurons: int
+    """In all, at the end."""
+    least: Sequence[int]
+    """For each layer."""
 
 
 class Pruner:
-    """Removes neurons down to `neurons` in all, and to no fewer than `least` in each layer.
+    """Trains a student, and narrows it on the way if that is asked for.
 
     A removed neuron is only silenced while training goes on, because a new shape would be compiled again.
     """
 
-    def __init__(self, trainer: Trainer, neurons: int, least: Sequence[int]) -> None:
-        self._trainer, self._neurons, self._least = trainer, neurons, least
+    def __init__(self, trainer: Trainer, narrowing: Narrowing | None) -> None:
+        self._trainer, self._narrowing = trainer, narrowing
         self._kept = [np.ones(width, bool) for width in trainer.network().hidden_widths]
         self._cuts = 0
 
-    def keep_up(self, done: float) -> None:
-        """Make the cuts that are due at this point of the schedule. Early ones are the deepest."""
-        due = min(_CUTS, int((done - _FIRST_CUT) / (_LAST_CUT - _FIRST_CUT) * _CUTS))
-        if due > self._cuts:
-            self._cuts = due
-            surplus = sum(map(len, self._kept)) - self._neurons
-            self._cut_to(self._neurons + round(surplus * (1 - due / _CUTS) ** 2))
+    def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
+        """As a Trainer does. The first call makes all the cuts."""
+        for done in self._trainer.train(steps, rate, hurry):
+            self._keep_up(done)
+            yield done
+        self._keep_up(1)
 
     def network(self) -> Network:
         """The student without the removed neurons."""
-        self.keep_up(1)
-        return keeping(self._trainer.network(), self._kept)
+        network = self._trainer.network()
+        return keeping(network, self._kept) if self._narrowing else network
 
-    def _cut_to(self, neurons: int) -> None:
+    def _keep_up(self, done: float) -> None:
+        """Make the cuts that are due at this point of the schedule. Early ones are the deepest."""
+        due = min(_CUTS, int((done - _FIRST_CUT) / (_LAST_CUT - _FIRST_CUT) * _CUTS))
+        if self._narrowing and due > self._cuts:
+            self._cuts, (neurons, least) = due, self._narrowing
+            surplus = sum(map(len, self._kept)) - neurons
+            self._cut_to(neurons + round(surplus * (1 - due / _CUTS) ** 2), least)
+
+    def _cut_to(self, neurons: int, least: Sequence[int]) -> None:
         """Each cut takes the neuron whose best linear stand-in, from its own layer, costs the least loss."""
         if sum(map(np.sum, self._kept)) <= neurons:
             return
@@ -49,7 +67,7 @@ class Pruner:
             _, layer, neuron = min(
                 (sensitivities[layer][neuron] / inverses[layer][neuron, neuron], layer, neuron)
                 for layer, kept in enumerate(self._kept)
-                if kept.sum() > self._least[layer]
+                if kept.sum() > least[layer]
                 for neuron in np.flatnonzero(kept)
             )
             inverse = inverses[layer]
@@ -68,6 +86,9 @@ def _curvature(network: Network, inputs: Floats, gradients: Floats) -> tuple[lis
     """For each hidden layer: the inverse Gram matrix of its values and a 1, and the loss's squared slopes."""
     values = network.values(inputs)
     inverses, sensitivities = [], []
+    ending, sums = network.layers[-1].activation, network.layers[-1].affine(values)
+    if ending != Identity():
+        gradients = gradients * (ending.apply(sums + _NUDGE) - values[-1]) / _NUDGE
     for layer, hidden in zip(network.layers[:0:-1], values[-2:0:-1], strict=True):
         gradients = gradients @ layer.terms[0].map.weight
         sensitivities.append(np.square(gradients).mean(axis=0))
@@ -95,4 +116,8 @@ def matrices(chain: Network) -> tuple[list[Floats], list[Floats]]:
 
 
 def _chain(like: Network, weights: Sequence[Floats], biases: Sequence[Floats]) -> Network:
-    return replace(like, layers=Network.dense(weights, biases).layers)
+    layers = (
+        Layer((Term(index, Dense(weight)),), bias, layer.activation)
+        for index, (layer, weight, bias) in enumerate(zip(like.layers, weights, biases, strict=True))
+    )
+    return replace(like, layers=tuple(layers))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 
 PRESETS = ("best", "thesis")
@@ -52,7 +51,7 @@ class Recipe:
     def in_epochs(self) -> bool:
         return self.preset == "thesis"
 
-    def completed(self, decision: Decision | None) -> "Recipe":
+    def completed(self, decision: str | None) -> "Recipe":
         """With the preset's choices filled in, as far as they do not depend on the teacher's weights."""
         if decision is None and (self.loss in ("soft", "hard") or self.alpha):
             raise InputError("soft, hard and true labels need decisions. Give a decision: argmax or argmin.")

@@ -1,14 +1,28 @@
-"""More images or signals from few."""
+"""More inputs from few, for the teacher to label."""
 
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.training.sampling import Sampler, evenly, mixes
 
-_FEWEST_ENTRIES = 65
+_FEWEST_ENTRIES = 65  # of an image, a signal or an embedding
 _PROBED_ROWS = 1000
 _AXES = 2
 _LEAST_CORRELATION = 0.5
+
+
+def variations(inputs: Floats) -> Sampler:
+    """Mixes of short inputs fill the space between them.
+
+    Long ones leave most directions unexplored, so up to half of their entries jump past another input's.
+    """
+
+    def crossings(random: np.random.Generator, count: int) -> Floats:
+        first, second = inputs[random.integers(len(inputs), size=(2, count))]
+        jumps = random.random(first.shape, np.float32) < random.random((count, 1), np.float32) / 2
+        return first + jumps * (2 * (second - first))
+
+    return mixes(inputs) if inputs.shape[1] < _FEWEST_ENTRIES else crossings
 
 
 def image_variations(inputs: Floats) -> Sampler:
