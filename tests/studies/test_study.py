@@ -1,17 +1,19 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from command_files import cli, run_file
+from matplotlib.figure import Figure
 from study_files import networks_in, read_table, write_study
 
 import preshrunk
 from preshrunk import InputError
 from preshrunk.formats.networks import decode_network, self_contained
 from preshrunk.formats.study_file import read_study
-from preshrunk.studies import running
+from preshrunk.studies import charts, running
 from preshrunk.studies.cells import Cell
 from preshrunk.studies.summary import settings_of
 
@@ -129,6 +131,16 @@ def test_a_bad_study_is_refused_before_anything_is_written(tmp_path, text, cause
     assert not (tmp_path / "out").exists()
 
 
+def test_a_copy_of_a_network_has_its_own_rows_and_runs_once(tmp_path, undrawn):
+    file = write_study(
+        tmp_path, '[[sweep]]\nnetwork = ["net.onnx", "copy.onnx"]\nmethod = "refit"\nneurons = 4'
+    )
+    shutil.copy(tmp_path / "net.onnx", tmp_path / "copy.onnx")
+    result = preshrunk.study(file, tmp_path / "out", threads=1)
+    assert [row["network"] for row in result.rows] == ["net.onnx"] * 4 + ["copy.onnx"] * 4
+    assert result.ran == 2
+
+
 def test_a_table_of_the_users_own_is_left_alone(tmp_path):
     (tmp_path / "results.csv").write_text("mine")
     with pytest.raises(InputError, match="would be lost"):
@@ -154,6 +166,15 @@ def test_a_miss_is_anything_but_a_proof_of_what_the_original_meets():
     ]
     rows = [dict(zip(("property", "original_verdict", "verdict"), row, strict=True)) for row in verdicts]
     assert settings_of("sweep", [], rows)[0].miss_rates == {"a": 0.5}
+
+
+def test_a_panel_never_mixes_agreement_with_error():
+    figures = [("decides", 0.9, 0.25), ("regresses", None, 150)]
+    keys = ("network", "agreement", "rms_error")
+    rows = [dict(zip(keys, row, strict=True), cell=row[0], status="done") for row in figures]
+    charts._draw_closeness(panel := Figure().subplots(), settings_of("sweep", ["network"], rows))
+    assert panel.get_ylabel() == "RMS error"
+    assert {y for line in panel.lines for y in line.get_ydata()} == {0.25, 150}
 
 
 def test_the_shipped_studies_have_the_thesis_grid_and_settings():

@@ -34,7 +34,7 @@ class Planner:
     def cells(self, sweep: Sweep) -> list[tuple[Subject, Cell]]:
         """Each network's original comes before its students."""
         try:
-            return list(dict.fromkeys(self._cells(sweep)))
+            return list(self._cells(sweep))
         except InputError as error:
             if error.path:
                 raise
@@ -42,10 +42,12 @@ class Planner:
 
     def _cells(self, sweep: Sweep) -> Iterator[tuple[Subject, Cell]]:
         points = sweep.points
-        for name in sweep.axes["network"]:
+        for name in dict.fromkeys(sweep.axes["network"]):
             subject = self._subject(name, dict(sweep.shared))
-            yield subject, Cell()
-            yield from ((subject, Cell.of(at, subject.decision)) for at in points if at["network"] == name)
+            students = dict.fromkeys(Cell.of(at, subject.decision) for at in points if at["network"] == name)
+            if not subject.domain and any(cell.method == "exact" for cell in students):
+                raise InputError("the method exact proves neurons stable over a domain. Give one.")
+            yield from ((subject, cell) for cell in (Cell(), *students))
 
     def _subject(self, name: str, settings: dict[str, Any]) -> Subject:
         if not settings.keys() & {"domain", "inputs"}:

@@ -107,6 +107,7 @@ def run() -> None:
     # A name that the encoding lacks, as in a pipe on Windows, must not cost the result.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU at once
     # Imports make many objects and little garbage, which the default threshold would search again and again.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     status = 1

@@ -55,7 +55,16 @@ def command(file: Path, as_json: bool, **settings: Any) -> None:
 
 def _lines(result: "Studied") -> Iterator[str]:
     yield f"{result.cells:,} cells, {result.failed:,} failed. {result.ran:,} ran in {result.seconds:.0f} s."
-    header = ("Sweep", "Setting", "Done", "Failed", "Mean closeness", "Median s to verify", "Miss rate")
+    header = (
+        "Sweep",
+        "Setting",
+        "Done",
+        "Failed",
+        "Mean closeness",
+        "Median s to verify",
+        "Original's",
+        "Miss rate",
+    )
     yield from aligned([header, *map(_summary, result.settings)])
     yield ""
     yield f"table:   {result.table}"
@@ -63,7 +72,8 @@ def _lines(result: "Studied") -> Iterator[str]:
 
 
 def _summary(setting: "Setting") -> tuple[str, ...]:
-    closeness, seconds, misses = setting.closeness, setting.total_seconds, setting.miss_rates.values()
+    closeness, misses = setting.values_of(setting.measure), setting.miss_rates.values()
+    seconds = setting.totals("seconds"), setting.totals("original_seconds")
     style = "{:.2%} agree" if setting.measure == "agreement" else "{:.3g} RMS"
     return (
         setting.sweep,
@@ -71,6 +81,6 @@ def _summary(setting: "Setting") -> tuple[str, ...]:
         str(len(setting.cells)),
         str(setting.failed),
         style.format(mean(closeness)) if closeness else "",
-        f"{median(seconds):.3g}" if seconds else "",
+        *(f"{median(totals):.3g}" if any(totals) else "" for totals in seconds),
         f"{mean(misses):.2f}" if misses else "",
     )

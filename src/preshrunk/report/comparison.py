@@ -15,7 +15,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.report.planes import Plane, liveliest_plane
-from preshrunk.training.imitation import affordable_rows
+from preshrunk.training.costs import affordable_rows
 from preshrunk.training.sampling import in_chunks
 
 TITLES = ("Original", "Small network")

@@ -9,6 +9,7 @@ from preshrunk.shrinking.robust import RobustComparison
 Row = tuple[str, ...]
 
 _NUMBERS_SHOWN = 16
+_OUTPUTS_SHOWN = 8
 
 
 def verdicts(result: Shrunk) -> list[Row]:
@@ -53,9 +54,18 @@ def figures(fidelity: Fidelity) -> list[Row]:
         ("Accuracy of the original", fidelity.original_accuracy, ".2%"),
         ("RMS output error", fidelity.rms_error, ".3g"),
         ("RMS error / outputs' standard deviation", fidelity.relative_error, ".3g"),
+        *((f"The same for Y_{output} alone", error, ".3g") for output, error in _worst_outputs(fidelity)),
         ("Largest output error seen", fidelity.largest_error, ".3g"),
     )
     return [(label, format(value, style)) for label, value, style in rows if value is not None]
+
+
+def _worst_outputs(fidelity: Fidelity) -> list[tuple[int, float]]:
+    """Values may differ in their units, and then the overall error hides that of the small ones."""
+    if fidelity.agreement or len(fidelity.relative_errors) < 2:
+        return []
+    errors = [(output, error) for output, error in enumerate(fidelity.relative_errors) if error is not None]
+    return sorted(errors, key=lambda pair: -pair[1])[:_OUTPUTS_SHOWN]
 
 
 def recalls(fidelity: Fidelity) -> list[Row]:

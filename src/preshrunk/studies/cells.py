@@ -14,8 +14,8 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box, Query
 from preshrunk.model.widths import widths_in_words
+from preshrunk.training.drafts import check_widths
 from preshrunk.training.recipe import Recipe
-from preshrunk.training.students import check_widths
 
 ORIGINAL = "original"
 

@@ -52,8 +52,10 @@ def _chart(panels: Sequence[Sequence[Setting]], draw: Callable[[Axes, Sequence[S
 
 
 def _draw_closeness(panel: Axes, settings: Sequence[Setting]) -> None:
-    panel.boxplot([setting.closeness for setting in settings], positions=range(len(settings)), widths=0.5)
-    decides = any(setting.measure == "agreement" for setting in settings)
+    """One measure for the whole panel, which may hold networks that decide and networks that do not."""
+    decides = all(setting.measure == "agreement" for setting in settings if setting.cells)
+    values = [setting.values_of("agreement" if decides else "rms_error") for setting in settings]
+    panel.boxplot(values, positions=range(len(settings)), widths=0.5)
     panel.set_ylabel("Agreement with the original" if decides else "RMS error")
 
 

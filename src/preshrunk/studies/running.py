@@ -21,7 +21,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.progress import quiet
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.shrinking.candidates import ABSTRACTION_ROWS, Size
+from preshrunk.shrinking.candidates import ABSTRACTION_ROWS
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.distiller import Distiller, Student
 from preshrunk.shrinking.job import Job, Property
@@ -29,9 +29,10 @@ from preshrunk.shrinking.proving import settle
 from preshrunk.shrinking.refinement import attempt
 from preshrunk.shrinking.usage import Usage, usage_of
 from preshrunk.studies.cells import ORIGINAL, Cell, Subject
+from preshrunk.training.costs import DEFAULT_STEPS
+from preshrunk.training.drafts import Size
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.sampling import in_chunks
-from preshrunk.training.students import DEFAULT_STEPS
 from preshrunk.verifier import prepare, solve
 
 _MEASURING_ROWS = 50_000
@@ -110,8 +111,6 @@ def _run(subject: Subject, cell: Cell) -> Outcome:
 def _shrunk(subject: Subject, bench: Bench, cell: Cell) -> Student:
     teacher, seed, method = bench.original.network, cell.seed or 0, METHODS.get(cell.method)
     if isinstance(method, ExactRemoval):
-        if not subject.domain:
-            raise InputError("exact removal proves neurons stable over a domain. Give one.")
         small, _ = method.apply(teacher, subject.domain, timeout=subject.timeout, seed=seed, progress=quiet)
         return Student(small, ())
     assert cell.size and cell.neurons and cell.recipe

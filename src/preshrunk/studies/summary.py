@@ -37,14 +37,13 @@ class Setting:
     def measure(self) -> str:
         return "rms_error" if all(row["agreement"] is None for row in self.rows) else "agreement"
 
-    @property
-    def closeness(self) -> list[float]:
-        return [row[self.measure] for row in self.cells if row[self.measure] is not None]
+    def values_of(self, column: str) -> list[float]:
+        """For each cell that has one."""
+        return [row[column] for row in self.cells if row[column] is not None]
 
-    @property
-    def total_seconds(self) -> list[float]:
+    def totals(self, column: str) -> list[float]:
         """For each cell, over all properties."""
-        return [sum(row["seconds"] for row in rows) for rows in self._verified_by("cell").values()]
+        return [sum(row[column] or 0 for row in rows) for rows in self._verified_by("cell").values()]
 
     @property
     def seconds(self) -> dict[str, float]:

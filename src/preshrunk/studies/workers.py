@@ -31,6 +31,10 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
     idle: list[ProcessPoolExecutor] = []
     running: dict[Future, tuple[str, ProcessPoolExecutor]] = {}
     lifeline, held = Pipe(duplex=False)
+
+    def stop(pool: ProcessPoolExecutor) -> None:
+        pool.shutdown(kill_workers=bool(running))  # killing needs pgrep or taskkill, which some systems lack
+
     with lifeline, held, ExitStack() as pools:
         while waiting or running:
             while waiting and len(running) < cores:
@@ -38,7 +42,7 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
                     idle.append(
                         ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=_end_with, initargs=[lifeline])
                     )
-                    pools.callback(idle[-1].shutdown, kill_workers=True)
+                    pools.callback(stop, idle[-1])
                 pool = idle.pop()
                 with suppress(BrokenProcessPool):  # it died between two cells
                     future = pool.submit(run_cell, *tasks[waiting[-1]])
