@@ -9,16 +9,16 @@ from preshrunk.abstraction import greedy, maps
 from preshrunk.abstraction.blocks import Replacement
 from preshrunk.abstraction.plan import Plan, Subject, inputs_used
 from preshrunk.abstraction.regression import RIDGE, Link, centred, fit_on_rows, fit_on_sources, free_units
-from preshrunk.abstraction.trace import Trace, cast, steepness
-from preshrunk.model.activations import Activation, Clip, Identity, Relu, Sigmoid, Tanh
+from preshrunk.abstraction.trace import Trace, cast, is_rising, steepness
+from preshrunk.model.activations import Clip, Identity
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Layer, Network
 from preshrunk.training.shifting import variations
 
-_ENOUGH_INPUTS = 2048
-_DAMPING = 0.1
-_SHARPNESS = 5
-_VALUE_WEIGHT = 0.02
+_ENOUGH_INPUTS = 2048  # fewer are filled up with variations
+_DAMPING = 0.1  # of the Newton step that moves the kept units' targets
+_SHARPNESS = 5  # of the Softmax through which outputs are fitted, against the typical margin
+_VALUE_WEIGHT = 0.02  # of the outputs' values beside that Softmax
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,36 +67,46 @@ class _Fit:
         return Replacement.of(kept, coefficients, np.repeat(mean - coefficients @ mean[kept], positions))
 
     def refit(self, small: Network, replacements: Sequence[Replacement]) -> Network:
+        """Each layer that lost units, or that reads a changed one, is fitted again in turn."""
         blocks = self.subject.blocks
-        shrunk = [index for index, block in enumerate(blocks) if len(replacements[index].kept) < block.units]
-        heads = {blocks[index].layers[0]: index for index in shrunk}
+        heads = {
+            block.layers[0]: (index, replacement)
+            for index, (block, replacement) in enumerate(zip(blocks, replacements, strict=True))
+            if len(replacement.kept) < block.units
+        }
         followers = {place for block in blocks for place in block.layers[1:]}
-        layers, values, changed = [], self.trace.values[:1], set[int]()
+        layers, values, changed = list(small.layers), self.trace.values[:1], set[int]()
         for place, layer in enumerate(small.layers):
             reads_changes = any(term.source in changed for term in layer.terms)
             if not reads_changes and place not in heads:
-                layers.append(layer)
                 values.append(self.trace.values[place + 1])
                 continue
-            if place not in followers and (units := free_units(layer)):
-                original, arguments = self.subject.network.layers[place], self.trace.arguments[place]
-                if place in heads:
-                    kept = replacements[heads[place]].kept
-                    target = self._target(heads[place], replacements[heads[place]])
-                else:
-                    kept, target = np.arange(units), maps.by_unit(arguments, units)
-                # Unlike the replaced bias, the original's is the same across a channel with padding.
-                layer = replace(layer, bias=original.bias.reshape(-1, len(layer.bias) // units)[kept].ravel())
-                link = self._link(layer, place == len(small.layers) - 1)
-                if reads_changes:
-                    layer = fit_on_sources(layer, values, target, link)
-                else:
-                    layer = fit_on_rows(layer, original, arguments, kept, target, link)
+            if place not in followers and free_units(layer):
+                layers[place] = self._fitted(
+                    place, layer, heads.get(place), values if reads_changes else None
+                )
             changed.add(place + 1)
-            layers.append(layer)
-            single = cast(layer, np.dtype(np.float32))
+            single = cast(layers[place], np.dtype(np.float32))
             values.append(single.activation.apply(single.affine(values)))
         return replace(small, layers=tuple(layers))
+
+    def _fitted(
+        self, place: int, layer: Layer, shrunk: tuple[int, Replacement] | None, values: list[Floats] | None
+    ) -> Layer:
+        """`shrunk` is its block if it lost units. `values` are the earlier ones, if what it reads changed."""
+        original, arguments, units = (
+            self.subject.network.layers[place],
+            self.trace.arguments[place],
+            free_units(layer),
+        )
+        kept = shrunk[1].kept if shrunk else np.arange(units)
+        target = self._target(*shrunk) if shrunk else maps.by_unit(arguments, units)
+        # Unlike the replaced bias, the original's is the same across a channel with padding.
+        layer = replace(layer, bias=original.bias.reshape(-1, len(layer.bias) // units)[kept].ravel())
+        link = self._link(layer, is_last=place == len(self.trace.layers) - 1)
+        if values:
+            return fit_on_sources(layer, values, target, link)
+        return fit_on_rows(layer, original, arguments, kept, target, link)
 
     def _target(self, index: int, replacement: Replacement) -> Floats:
         """The kept units' arguments, moved so that they make up for what their replacement misses."""
@@ -104,7 +114,7 @@ class _Fit:
         head, coefficients = block.layers[0], replacement.coefficients.astype(np.float32)
         target = maps.by_unit(self.trace.arguments[head], block.units).take(kept, axis=1)
         activation = self.trace.layers[head].activation
-        if len(block.layers) == 1 and _is_rising(activation):
+        if len(block.layers) == 1 and is_rising(activation):
             weighting = self.weightings[index]
             weighed = (weighting / weighting.trace()).astype(np.float32) @ coefficients
             curvature = (coefficients.T @ weighed).astype(np.float64)
@@ -122,7 +132,7 @@ class _Fit:
             # Close calls count most. The linear part keeps the outputs' values.
             return lambda rows: 2 * scale * _softmax(rows / scale) + _VALUE_WEIGHT * rows
         by_position = isinstance(activation, Clip) and free_units(layer) != len(layer.bias)
-        if not _is_rising(activation) or by_position:
+        if not is_rising(activation) or by_position:
             return None
         slope = steepness(activation)
         return activation.apply if slope == 1 else lambda rows: activation.apply(rows) / slope
@@ -148,9 +158,3 @@ class _Fit:
 def _softmax(rows: Floats) -> Floats:
     powers = np.exp(rows - rows.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
-
-
-def _is_rising(activation: Activation) -> bool:
-    if isinstance(activation, Relu):
-        return activation.leak >= 0
-    return isinstance(activation, Clip | Sigmoid | Tanh)

@@ -66,6 +66,12 @@ def steepness(activation: Activation) -> float:
     return 1.0
 
 
+def is_rising(activation: Activation) -> bool:
+    if isinstance(activation, Relu):
+        return activation.leak >= 0
+    return isinstance(activation, Clip | Sigmoid | Tanh)
+
+
 def _through(activation: Activation, argument: Floats, value: Floats, gradient: Floats) -> Floats:
     match activation:
         case Relu(leak):

@@ -1,12 +1,10 @@
 """Proving the original through a smaller network that encloses it."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
 
-from preshrunk.abstraction import Abstraction, Abstractor, Gradient, LinearCombination
-from preshrunk.abstraction.enclosure import Removal, enclose
-from preshrunk.abstraction.refinement import restore
+from preshrunk.abstraction.enclosure import Merger, enclose
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import Problem
 from preshrunk.analysis.extremes import extremes
@@ -14,61 +12,61 @@ from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
+from preshrunk.model.properties import box
+from preshrunk.model.query import Case, Query
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.training.sampling import uniform
+from preshrunk.training.sampling import inside
 
-_FIRST_SHARE, _GROWTH = 0.1, 1.6
 _SHARE_OF_TIME = 0.5
-_SAMPLES = 2048
-_BRANCHES_FOR_ERRORS, _BRANCHES_FOR_A_ROUND = 1000, 20_000
+_LEAST_SHARE_REMOVED = 0.2
+_FIRST_BRANCHES, _MORE_BRANCHES = 200, 8
 
 
 def settle_via_abstraction(
     problem: Problem, timeout: float | None, threads: int | None, seed: int, progress: Progress
 ) -> tuple[Verification | None, str]:
-    """The verdict, if an abstraction gives one within half of the time, and a note on what happened.
-
-    Each round that ends without one restores the neurons that matter most where it came closest to failing.
-    """
-    allowance = Allowance(timeout and _SHARE_OF_TIME * timeout, None, threads, seed)
-    network, random = problem.network, np.random.default_rng(seed)
-    boxes = list(dict.fromkeys(case.box for case in problem.query.cases))
-    samples = np.vstack([uniform(boxes)(random, _SAMPLES), spread_over(network, boxes, random)])
-    abstractor = Abstractor(network, samples, method=LinearCombination(), seed=seed)
-    if not any(block.is_neurons for block in abstractor.subject.blocks):
-        return None, "The network has no dense layer to abstract, so the original was verified."
+    """The verdict, if an abstraction gives one within half of the time, and a note on what happened."""
+    allowance = Allowance(timeout and _SHARE_OF_TIME * timeout, None, threads, seed, progress)
+    network, boxes = problem.network, list(dict.fromkeys(case.box for case in problem.query.cases))
+    merger = Merger(network, spread_over(network, boxes, allowance.random))
+    everything, rounds = network.hidden_neurons, 0
 
     def prove(errors: Network) -> tuple[Floats, Floats]:
-        left, most = allowance.timeout, _BRANCHES_FOR_ERRORS
-        return extremes(
-            errors, boxes, timeout=left, max_branches=most, tolerance=0, threads=threads, seed=seed
-        ).proved
+        return extremes(errors, boxes, timeout=allowance.timeout, max_branches=0).proved
 
-    everything, rounds = network.hidden_neurons, 0
-    abstraction = abstractor.within(max(round(_FIRST_SHARE * everything), abstractor.subject.fewest_neurons))
-    while not allowance.is_spent and abstraction.network.hidden_neurons < everything:
-        progress(f"abstracting to {abstraction.network.hidden_neurons:,} neurons", None)
-        small, rounds = enclose(network, _removals(abstraction), prove), rounds + 1
-        if small is None:
+    while merger.removed > _LEAST_SHARE_REMOVED * everything and not allowance.is_spent:
+        size, rounds = f"{everything - merger.removed:,} of its {everything:,}", rounds + 1
+        allowance.report(f"verifying with {size} neurons")
+        if not (enclosure := enclose(network, merger.twins, prove)):
             break
-        found = allowance.solve(small, problem.query, _BRANCHES_FOR_A_ROUND, problem.replay)
+        found = _until_spurious(enclosure.network, problem, allowance)
         if found.verdict in (Verdict.UNSAT, Verdict.SAT):
-            size = f"{small.hidden_neurons:,} of its {everything:,} hidden neurons"
-            return found, f"The original was settled through an abstraction with {size}, in round {rounds}."
-        suspects = np.array([found.closest.inputs]) if found.closest else samples
-        if found.closest and problem.replay(suspects[0]):
+            how = f"an abstraction with {size} hidden neurons, in round {rounds}"
+            return found, f"The original was settled through {how}."
+        if not found.closest or problem.replay(np.array(found.closest.inputs)):
             break  # not spurious, so no abstraction can prove the property
-        more = math.ceil((_GROWTH - 1) * sum(map(len, abstraction.kept)))
-        abstraction = restore(abstraction, suspects, more, Gradient())
-    return None, f"No abstraction settled it ({rounds} tried), so the original was verified."
+        merger.restore(enclosure, np.array(found.closest.inputs))
+    why = (
+        f"No abstraction settled it ({rounds} tried)"
+        if rounds
+        else "Too few neurons are alike for an abstraction"
+    )
+    return None, f"{why}, so the original was verified."
 
 
-def _removals(abstraction: Abstraction) -> dict[int, Removal]:
-    """Channels of convolutions all stay."""
-    return {
-        block.layers[0]: Removal(replacement.kept, replacement.coefficients)
-        for block, replacement in zip(
-            abstraction.abstractor.subject.blocks, abstraction.replacements, strict=True
-        )
-        if block.is_neurons
-    }
+def _until_spurious(small: Network, problem: Problem, allowance: Allowance) -> Verification:
+    """Search with ever more branches, as long as the errors leave even the worst point provably safe."""
+    branches = _FIRST_BRANCHES
+    while True:
+        found = allowance.solve(small, problem.query, branches, problem.replay)
+        if found.verdict is not Verdict.TIMED_OUT or allowance.is_spent or not found.closest:
+            return found
+        there = _at(np.array(found.closest.inputs), problem.query)
+        if allowance.solve(small, there, _FIRST_BRANCHES).verdict is not Verdict.UNSAT:
+            return found
+        branches *= _MORE_BRANCHES
+
+
+def _at(point: Floats, query: Query) -> Query:
+    cases = [case for case in query.cases if inside(point[None], *case.box.outer).all()] or query.cases
+    return replace(query, cases=tuple(Case(box(point, point), case.unsafe) for case in cases))

@@ -18,6 +18,12 @@ class Assembly:
         self._like = like
         self._layers: list[Layer] = []
 
+    def branch(self) -> "Assembly":
+        """Another that goes on from the same layers."""
+        other = Assembly(self._like)
+        other._layers = list(self._layers)
+        return other
+
     def size(self, value: int) -> int:
         return self._layers[value - 1].size if value else self._like.input_size
 
