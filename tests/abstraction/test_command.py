@@ -146,6 +146,7 @@ def test_min_agreement_is_reached_on_fresh_inputs(source):
 
 def test_distillation_is_kept_only_where_it_helps(monkeypatch):
     plain = abstract(NETWORK, domain=SQUARE, neurons=6)
+    monkeypatch.setattr("preshrunk.api.abstract_job._DISTILLING_STEPS", 4000)
     tuned = abstract(NETWORK, domain=SQUARE, neurons=6, distill=True)
     assert tuned.distilled
     assert tuned.fidelity.rms_error.value < plain.fidelity.rms_error.value
@@ -154,3 +155,14 @@ def test_distillation_is_kept_only_where_it_helps(monkeypatch):
     spoilt = abstract(NETWORK, domain=SQUARE, neurons=6, distill=True)
     assert spoilt.distilled is False
     assert np.array_equal(spoilt.network(INPUTS), plain.network(INPUTS))
+
+
+def test_a_rate_that_spoils_the_network_is_followed_by_a_lower_one(monkeypatch):
+    rates = []
+
+    def fine_tune(*_, rate, **__):
+        rates.append(rate)
+        return NETWORK if rate < rates[0] else chain([2, 3, 3, 2])
+
+    monkeypatch.setattr("preshrunk.training.students.fine_tune", fine_tune)
+    assert abstract(NETWORK, domain=SQUARE, neurons=2, distill=True).network is NETWORK

@@ -10,7 +10,7 @@ from preshrunk.abstraction.maps import by_unit
 from preshrunk.abstraction.plan import inputs_used
 from preshrunk.abstraction.stability import Prover, Stability
 from preshrunk.model.activations import Identity
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Layer, Network, Term
@@ -80,8 +80,6 @@ class ExactRemoval:
 
 def _simplify(network: Network, block: Block, found: Stability, point: Floats) -> tuple[Network, np.ndarray]:
     """Without the units that are affine in the others. Also gives which of the rest are always on."""
-    from scipy.linalg import qr
-
     head, values = network.layers[block.layers[0]], network.values(point)
     if block.is_neurons and found.linear.all():
         linear_layer = _mix_rows(head, np.diag(found.slope))
@@ -91,22 +89,27 @@ def _simplify(network: Network, block: Block, found: Stability, point: Floats) -
     keep, coefficients = ~found.linear, np.eye(block.units) * ~found.constant
     if len(linear := np.flatnonzero(found.linear & ~found.constant)):
         rows = np.hstack([t.map.weight[linear].reshape(len(linear), -1) for t in head.terms])
-        rows *= found.slope[linear, None]
-        lengths = np.linalg.norm(rows, axis=1)
-        lengths[lengths == 0] = 1
-        triangle, order = qr(rows.T / lengths, mode="r", pivoting=True)
-        rank = int((np.abs(triangle.diagonal()) > _DEPENDENT).sum())
-        mixes = np.linalg.solve(triangle[:rank, :rank], triangle[:rank]).T
-        coefficients[np.ix_(linear[order], linear[order[:rank]])] = (
-            mixes * lengths[order, None] / lengths[order[:rank]]
-        )
-        keep[linear[order[:rank]]] = True
+        basis, mixes = _independent(rows * found.slope[linear, None])
+        coefficients[np.ix_(linear, linear[basis])] = mixes
+        keep[linear[basis]] = True
     keep[0] |= not keep.any()
     replacement = Replacement.of(np.flatnonzero(keep), coefficients[:, keep])
     # What the kept units leave over is the same on the whole domain, so one point gives it.
     value = values[block.value]
     offset = value - replacement.restore(value.reshape(block.units, -1)[keep].reshape(1, -1))
     return replace_units(network, [block], [replace(replacement, offset=offset[0])]), found.always_on[keep]
+
+
+def _independent(rows: Floats) -> tuple[Indices, Floats]:
+    """A basis among the rows, and each row as a mix of it."""
+    from scipy.linalg import qr
+
+    lengths = np.linalg.norm(rows, axis=1)
+    lengths[lengths == 0] = 1
+    triangle, order = qr(rows.T / lengths, mode="r", pivoting=True)
+    rank = int((np.abs(triangle.diagonal()) > _DEPENDENT).sum())
+    mixes = np.linalg.solve(triangle[:rank, :rank], triangle[:rank]).T[np.argsort(order)]
+    return order[:rank], mixes * lengths[:, None] / lengths[order[:rank]]
 
 
 def _merge_by_readers(network: Network, block: Block, always_on: np.ndarray) -> Network:

@@ -10,7 +10,7 @@ import numpy as np
 from preshrunk.model.arrays import Floats, Indices
 
 _STEPS_AT_ONCE = 96
-_SMALLEST_HALF = 32
+_SMALLEST_HALF = 32  # of a matrix that is inverted by halves
 _SILENT = 1e-3
 """The share of the mean square that a column of zeros is taken to have."""
 

@@ -1,6 +1,6 @@
 """Which inputs are fitted, and which are kept back to choose and to measure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,11 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.sampling import Sampler, evenly, uniform
-from preshrunk.training.shifting import variations
 
 FOLDS = 5
 
-_TWINS = "held-out rows of the inputs, for twins of the same size fitted without them"
-_FRESH_PER_FITTED = 4
+_TWINS = "held-out rows, with a twin fitted without them"
+_FRESH_PER_FITTED = 4  # samples of the domain
 _MOST_NEURONS_FOR_TWINS = 4000
 
 
@@ -53,19 +52,17 @@ class Holdout:
         self._folds = _folds(self._rows, random)
         self.choosing: Trials = {}
         if given and not is_fitted:
-            self.choosing["the inputs"] = [Trial(given)]
+            self.choosing["rows of the inputs"] = [Trial(given)]
         elif given and len(np.unique(self._folds)) == FOLDS:
-            rest = self._folds != 0
             twins_cost_much = test is None and network.hidden_neurons > _MOST_NEURONS_FOR_TWINS
-            if refined_on is None and (rest.sum() >= most or twins_cost_much):
-                self.choosing["held-out rows of the inputs"] = [Trial(given.part(~rest))]
-                self._rows, self._folds = self._rows[rest], self._folds[rest]
-            else:
-                self.choosing[_TWINS] = [Trial(given.part(self._folds == k), k) for k in range(FOLDS)]
+            can_spare_rows = twins_cost_much or np.count_nonzero(self._folds) >= most
+            self.choosing = (
+                self._spare_a_fold(given) if can_spare_rows and not refined_on else self._twins(given)
+            )
         self.measuring = dict(self.choosing)
         if test:
             seen = [samples.inputs for samples in (given if is_fitted else None, refined_on) if samples]
-            self.measuring = {"the test inputs": [Trial(_unseen(test, seen))]}
+            self.measuring = {"test inputs": [Trial(_unseen(test, seen))]}
         self._drawn = []
         for draw in self._domain:
             self._drawn.append(draw(random, max(len(self._rows), most // 2) if given else most))
@@ -76,9 +73,17 @@ class Holdout:
     def fitted(self, fold: int | None) -> Floats:
         return np.concatenate([self._real(fold), *self._drawn])
 
-    def sampler(self, fold: int | None) -> Sampler:
-        """For training."""
-        return evenly([variations(self._real(fold))] * bool(len(self._rows)) + self._domain)
+    def sampler(self, fold: int | None, vary: Callable[[Floats], Sampler]) -> Sampler:
+        """For training: variations of the fitted rows, and the domain."""
+        return evenly([vary(self._real(fold)), *self._domain] if len(self._rows) else self._domain)
+
+    def _spare_a_fold(self, given: Samples) -> Trials:
+        rest = self._folds != 0
+        self._rows, self._folds = self._rows[rest], self._folds[rest]
+        return {"held-out rows of the inputs": [Trial(given.part(~rest))]}
+
+    def _twins(self, given: Samples) -> Trials:
+        return {_TWINS: [Trial(given.part(self._folds == fold), fold) for fold in range(FOLDS)]}
 
     def _real(self, fold: int | None) -> Floats:
         return self._rows if fold is None else self._rows[self._folds != fold]

@@ -12,7 +12,7 @@ from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
 
 _RIDGE = 1e-9
-_MOST_SLACKS = 2048
+_MOST_SLACKS = 2048  # inputs in one linear program
 
 
 @dataclass(frozen=True, kw_only=True)

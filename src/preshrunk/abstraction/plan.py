@@ -14,11 +14,10 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 
-_MOST_INPUTS = 8192
-_FEWEST_INPUTS = 64
-_MOST_VALUES = 2**24
-_ROWS_PER_STRESS = 256
-_MOST_REPEATS = 16
+_FEWEST_INPUTS, _MOST_INPUTS = 64, 8192
+_MOST_VALUES = 2**24  # 128 MB of activations
+# Few counterexamples are repeated, or they would count for nothing among the inputs.
+_ROWS_PER_STRESS, _MOST_REPEATS = 256, 16
 
 
 def inputs_used(network: Network) -> int:

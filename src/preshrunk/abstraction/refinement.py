@@ -16,7 +16,7 @@ from preshrunk.model.network import Network
 Unit = tuple[int, int]
 """The index of a block, and of a unit in it."""
 
-_GROWTH = 0.03
+_GROWTH = 0.03  # of the kept units, in each round
 _MOST_COUNTEREXAMPLES = 256
 
 

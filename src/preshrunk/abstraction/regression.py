@@ -17,10 +17,9 @@ Link = Callable[[Floats], Floats]
 
 RIDGE = 1e-3
 
-_MOST_FEATURES = 2**23
-_ROUNDING = 1e-6
-_UNDERFLOW = 1e-15
-_ROUNDS = (2, 10)
+_MOST_FEATURES = 2**23  # numbers in one layer's table of what its weights multiply
+_ROUNDING, _UNDERFLOW = 1e-6, 1e-15  # in float32: of a value, and of a square
+_ROUNDS = (2, 10)  # the fewest and the most
 _WORK = 10**9
 """Multiplications, after which a wide layer gets fewer rounds. It has less to gain from them."""
 _MOMENTUM = 0.8

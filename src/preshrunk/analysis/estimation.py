@@ -7,7 +7,7 @@ the levels. Each later run is then an independent and unbiased estimate, and the
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -26,6 +26,9 @@ _PILOT_SHARE, _COMMON = 0.1, 10  # violations are common where a tenth of the sa
 _MOST_TRIES_FOR_A_SAMPLE, _TRIES_BEFORE_JUDGING = 1000, 200_000
 _PARTICLES, _SURVIVING, _MOVES, _MOST_LEVELS = 400, 0.25, 12, 64
 _RUNS, _FEWEST_RUNS = 24, 8
+_TIME_BEFORE_SPLITTING = 0.3  # as a share of the timeout
+_ACCEPTANCE = 0.4  # the share of accepted moves that their reach is steered to
+_BEYOND_DOUBT = 0.9999
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,45 +62,46 @@ def estimate_share(
     """Count violations among uniform samples. Where they are rare, split. A timeout widens the interval."""
     sampler = _Sampler(unsafe, np.random.default_rng(seed), Deadline(timeout), progress)
     # The method is chosen on other samples than it reports, which would bias the interval.
-    is_common = sampler.count(math.ceil(_PILOT_SHARE * samples), until=0.1)[0] >= _COMMON
-    violations, drawn = sampler.count(samples, until=1.0 if is_common else 0.3)
-    figures, levels, shares = _binomial(violations, drawn, confidence), [], []
-    if not is_common and (levels := sampler.find_levels()):
-        shares = sampler.runs(levels)
-    is_split = len(shares) >= _FEWEST_RUNS and any(shares)
-    if is_split:
-        split = _log_normal(shares, confidence)
-        # Splitting follows the slope, and can miss a spike that uniform samples hit.
-        if is_split := split[2] >= _binomial(violations, drawn, 0.9999)[1]:
-            figures = split
+    is_common = sampler.count(math.ceil(_PILOT_SHARE * samples), until=_PILOT_SHARE)[0] >= _COMMON
+    violations, drawn = sampler.count(samples, until=1.0 if is_common else _TIME_BEFORE_SPLITTING)
+    levels = [] if is_common else sampler.find_levels()
+    shares = sampler.runs(levels) if levels else []
+    split = _log_normal(shares, confidence) if len(shares) >= _FEWEST_RUNS and any(shares) else None
+    # Splitting follows the slope, and can miss a spike that uniform samples hit.
+    if split and split.high < _binomial(violations, drawn, _BEYOND_DOUBT).low:
+        split = None
     return Share(
-        share=figures[0],
-        low=figures[1],
-        high=figures[2],
+        **(split or _binomial(violations, drawn, confidence))._asdict(),
         confidence=confidence,
-        method="splitting" if is_split else "sampling",
+        method="splitting" if split else "sampling",
         samples=drawn,
         violations=violations,
-        levels=len(levels) if is_split else 0,
-        runs=len(shares) if is_split else 0,
+        levels=len(levels) if split else 0,
+        runs=len(shares) if split else 0,
         example=sampler.example,
     )
 
 
-def _binomial(hits: int, count: int, confidence: float) -> tuple[float, float, float]:
+class _Interval(NamedTuple):
+    share: float
+    low: float
+    high: float
+
+
+def _binomial(hits: int, count: int, confidence: float) -> _Interval:
     """With Clopper and Pearson's interval, which covers at least as often as it says."""
     tail = (1 - confidence) / 2
     low = special.betaincinv(hits, count - hits + 1, tail) if hits else 0
     high = special.betaincinv(hits + 1, count - hits, 1 - tail) if hits < count else 1
-    return hits / count, float(low), float(high)
+    return _Interval(hits / count, float(low), float(high))
 
 
-def _log_normal(shares: Sequence[float], confidence: float) -> tuple[float, float, float]:
+def _log_normal(shares: Sequence[float], confidence: float) -> _Interval:
     """The mean, with Student's interval taken on its logarithm, because the runs are skewed upward."""
     mean = float(np.mean(shares))
     error = float(np.std(np.divide(shares, mean), ddof=1)) / math.sqrt(len(shares))
     factor = math.exp(error * special.stdtrit(len(shares) - 1, (1 + confidence) / 2))
-    return mean, mean / factor, min(mean * factor, 1.0)
+    return _Interval(mean, mean / factor, min(mean * factor, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +144,7 @@ class _Sampler:
             self._progress(f"splitting: level {len(levels) + 1}", None)
             levels.append(_Level(score, reach))
             particles, accepted = self._renewed(particles, levels[-1])
-            reach = min(reach * math.exp(4 * (accepted - 0.4)), 1)
+            reach = min(reach * math.exp(4 * (accepted - _ACCEPTANCE)), 1)
         return []
 
     def runs(self, levels: Sequence[_Level]) -> list[float]:

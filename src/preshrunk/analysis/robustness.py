@@ -22,7 +22,7 @@ from preshrunk.training.sampling import in_chunks
 _TOLERANCE = 0.01
 """The gap between a proved and a broken radius, as a share of the broken one."""
 
-_SHORTEST_TURN = 0.25
+_SHORTEST_TURN = 0.25  # seconds; with less, no input would be settled
 _FIRST_BRANCHES = 64
 _FIRST_RADIUS, _SMALLEST_RADIUS, _LARGEST_RADIUS = 1e-2, 1e-9, 1e6  # in multiples of the inputs' size
 
@@ -97,14 +97,7 @@ def robustness(
         left = deadline.left
         turn = min(timeout_each or math.inf, left, max(left / (len(inputs) - index), _SHORTEST_TURN))
         allowance = Allowance(turn, max_branches_each, threads, seed)
-        around = _Around(source, point, label, decision, valid, allowance)
-        if own != label:
-            around.ask(0.0)
-        if around.broken is None and epsilon is None:
-            around.search()
-        elif around.broken is None and epsilon is not None:
-            around.ask(epsilon)
-        radii.append(around.radius(own))
+        radii.append(_Around(source, point, label, decision, valid, allowance).settle(own, epsilon))
     accuracy = None if samples.labels is None else float((predicted == labels).mean())
     return Robustness(
         radii=tuple(radii),
@@ -128,7 +121,23 @@ class _Around:
     broken: float | None = None
     counterexample: tuple[float, ...] | None = None
 
-    def ask(self, epsilon: float, branches: float = math.inf) -> Verdict:
+    def settle(self, predicted: int, epsilon: float | None) -> Radius:
+        if predicted != self.label:
+            self._ask(0.0)
+        if self.broken is None and epsilon is None:
+            self._search()
+        elif self.broken is None and epsilon is not None:
+            self._ask(epsilon)
+        return Radius(
+            label=self.label,
+            predicted=predicted,
+            proved=self.proved,
+            broken=self.broken,
+            counterexample=self.counterexample,
+            seconds=self.allowance.seconds,
+        )
+
+    def _ask(self, epsilon: float, branches: float = math.inf) -> Verdict:
         if self.allowance.is_spent:
             return Verdict.TIMED_OUT
         outputs, box = network_of(self.source).output_size, self.valid.around(self.point, epsilon)
@@ -141,7 +150,7 @@ class _Around:
             self.broken = min(epsilon, float(np.abs(self.counterexample - self.point).max()))
         return found.verdict
 
-    def search(self) -> None:
+    def _search(self) -> None:
         """Close in from both sides on the radii that a budget leaves open. Then raise the budget."""
         size = float(np.abs(self.point).max()) or 1.0
         everything = float(np.max(np.maximum(self.point - self.valid.lower, self.valid.upper - self.point)))
@@ -151,13 +160,13 @@ class _Around:
             while not self.allowance.is_spent and (
                 epsilon := next(self._worth_asking(list(open_radii), size, largest), None)
             ):
-                if (verdict := self.ask(epsilon, branches)) in (Verdict.TIMED_OUT, Verdict.UNKNOWN):
+                if (verdict := self._ask(epsilon, branches)) in (Verdict.TIMED_OUT, Verdict.UNKNOWN):
                     open_radii[epsilon] = verdict
             if self.allowance.is_spent or Verdict.TIMED_OUT not in open_radii.values():
                 break
             branches *= 4
         if self.proved is None and self.broken != 0:
-            self.ask(0.0)
+            self._ask(0.0)
 
     def _worth_asking(self, open_radii: list[float], size: float, largest: float) -> Iterator[float]:
         low, high = self.proved or 0.0, math.inf if self.broken is None else self.broken
@@ -171,16 +180,6 @@ class _Around:
                     yield min(_rounded(4 * start or _FIRST_RADIUS * size), largest)
             elif end - start > max(least * end, _SMALLEST_RADIUS * size):
                 yield _rounded(math.sqrt(start * end) or end / 4)
-
-    def radius(self, predicted: int) -> Radius:
-        return Radius(
-            label=self.label,
-            predicted=predicted,
-            proved=self.proved,
-            broken=self.broken,
-            counterexample=self.counterexample,
-            seconds=self.allowance.seconds,
-        )
 
 
 def _rounded(radius: float) -> float:

@@ -149,9 +149,8 @@ def abstract(
     else:
         progress("Abstracting", None)
         size = _size(job, reduce, neurons, min_agreement, progress)
-        result = _reduced(
-            job, size, goals if refines else None, strategy, 1 if min_agreement is None else FOLDS
-        )
+        twins = 1 if min_agreement is None else FOLDS  # as many as the size was chosen with
+        result = _reduced(job, size, goals if refines else None, strategy, twins)
         if distill:
             result = _distilled(result, size, progress)
     path = None if output is None or result.failure else Path(output)

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from preshrunk.abstraction import Abstractor, ExactRemoval, Method
 from preshrunk.abstraction.holdout import FOLDS, Holdout, Trials
 from preshrunk.analysis.fidelity import Fidelity, compare_outputs
+from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
-from preshrunk.training.sampling import in_chunks
+from preshrunk.training.costs import affordable_steps
+from preshrunk.training.sampling import Sampler, evenly, in_chunks
+from preshrunk.training.shifting import image_variations, shifted, strides_of, variations
 
 Networks = Callable[[int | None], Network]
 """The result for None, and for a fold the twin that was fitted without it."""
 
-_DISTILLING_STEPS = 8000
-_RATE_PER_SQUARED_ERROR = 0.012
-_RATES = (0.0002, 0.003)
+_DISTILLING_STEPS = 20_000
+_SLOWER = 8  # a rate that suits most networks can silence a layer of very few neurons for good
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,29 +83,31 @@ class Job:
     def distilled(self, networks: Networks, progress: Progress) -> Networks | None:
         """The networks after a short distillation, or None unless held-out inputs say that it helps."""
         trials = self._choosing("--distill")
-        from preshrunk.training.students import fine_tune
+        from preshrunk.training.students import tuning_rate
 
         before = self.measure(networks, trials).values()
-        # Long steps would undo a network that is close already.
-        error = max(each.relative_error.value if each.relative_error else 0 for each in before)
-        rate = float(np.clip(_RATE_PER_SQUARED_ERROR * error**2, *_RATES))
+        error = max(each.value_error for each in before)
+        for rate in dict.fromkeys([tuning_rate(error), max(tuning_rate(error) / _SLOWER, tuning_rate(0))]):
+            tuned = cache(partial(self._tuned, networks, rate, progress))
+            if _merit(self.measure(tuned, trials).values()) > _merit(before):
+                return tuned
+        return None
 
-        @cache
-        def tuned(fold: int | None) -> Network:
-            sampler = self.holdout.sampler(fold)
-            return fine_tune(
-                networks(fold),
-                self.original,
-                sampler,
-                self.decision,
-                _DISTILLING_STEPS,
-                self.seed,
-                rate=rate,
-                soft=True,
-                progress=progress,
-            )
+    def _tuned(self, networks: Networks, rate: float, progress: Progress, fold: int | None) -> Network:
+        from preshrunk.training.students import fine_tune
 
-        return tuned if _merit(self.measure(tuned, trials).values()) > _merit(before) else None
+        small, sampler = networks(fold), self.holdout.sampler(fold, self._vary)
+        steps = affordable_steps(small, _DISTILLING_STEPS)
+        return fine_tune(
+            small, self.original, sampler, self.decision, steps, self.seed, rate=rate, progress=progress
+        )
+
+    def _vary(self, rows: Floats) -> Sampler:
+        from preshrunk.training.convolutional import Image
+
+        if Image.of(self.original):
+            return image_variations(rows)
+        return evenly([variations(rows), shifted(rows)]) if len(strides_of(rows)) else variations(rows)
 
     def _choosing(self, option: str) -> Trials:
         if not self.holdout.choosing:

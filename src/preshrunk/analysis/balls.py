@@ -1,5 +1,0 @@
-"""Moved to `regions`."""
-
-from preshrunk.analysis.regions import ValidRange
-
-__all__ = ["ValidRange"]
