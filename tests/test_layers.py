@@ -72,6 +72,15 @@ def test_verify_loads_only_what_it_needs(tmp_path):
     assert not loaded & {"jax", "matplotlib", "onnx", "scipy.linalg", "scipy.sparse", "highspy", "rich"}
 
 
+def test_abstract_loads_no_training_library(tmp_path):
+    network = write_chain(tmp_path / "net.onnx", *DIFFERENCE)
+    domain = write_property(tmp_path / "d.vnnlib", "(>= X_0 0)")
+    options = ["--domain", domain, "--neurons", "1", "--distance-timeout", "0", "-o", tmp_path / "small.onnx"]
+    loaded = libraries_loaded("abstract", network, *options)
+    assert "preshrunk.report.tables" in loaded
+    assert not loaded & {"jax", "matplotlib"}
+
+
 def test_the_typed_exports_are_the_lazy_ones():
     typed = {name for name in imported_names(ROOT / "__init__.py") if name.startswith("preshrunk.")}
     assert typed == {f"preshrunk.{module}.{name}" for name, module in preshrunk._EXPORTS.items()}

@@ -1,10 +1,13 @@
 """The result as rows of text, which the terminal and the page share."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.shrinking.result import Shrunk
-from preshrunk.shrinking.robust import RobustComparison
+
+if TYPE_CHECKING:  # they load JAX, which `abstract` does without
+    from preshrunk.shrinking.result import Shrunk
+    from preshrunk.shrinking.robust import RobustComparison
 
 Row = tuple[str, ...]
 
@@ -12,7 +15,7 @@ _NUMBERS_SHOWN = 16
 _OUTPUTS_SHOWN = 8
 
 
-def verdicts(result: Shrunk) -> list[Row]:
+def verdicts(result: "Shrunk") -> list[Row]:
     """With a header."""
     return [
         ("Property", "Original", "Small network"),
@@ -20,7 +23,7 @@ def verdicts(result: Shrunk) -> list[Row]:
     ]
 
 
-def robustness(compared: RobustComparison) -> list[Row]:
+def robustness(compared: "RobustComparison") -> list[Row]:
     """With a header."""
     rows = (
         ("Accuracy", "accuracy", ".0%"),
@@ -77,7 +80,7 @@ def recalls(fidelity: Fidelity) -> list[Row]:
     ]
 
 
-def trials(result: Shrunk) -> list[Row]:
+def trials(result: "Shrunk") -> list[Row]:
     """Size against closeness, with a header."""
     measure = "Agreement" if result.settings.decision else "RMS error"
     header: Row = ("Neurons", "Widths", measure, "Proved", "Start", "Refinements", "")
