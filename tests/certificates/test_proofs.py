@@ -22,7 +22,7 @@ GROUPS = [[[1, -1], [1, 0]], [[0, 1]]]
 SHAPES = {
     "few inputs": ((3, 12, 12, 2), Relu()),
     "many inputs": ((20, 14, 14, 2), Relu()),
-    "lemmas": ((20, 16, 16, 16, 16, 2), Relu()),
+    "lemmas": ((20, 20, 20, 20, 20, 20, 2), Relu()),
     "leaky": ((3, 8, 8, 2), Relu(0.1)),
     "clip": ((3, 8, 8, 2), Clip(np.full(8, -0.5), np.full(8, 0.5))),
     "sigmoid": ((3, 8, 8, 2), Sigmoid()),
@@ -44,7 +44,7 @@ def proved(shape):
     """A network, a point of its box, and the proof of a bound that is a little below that point's margin."""
     network = random_network(1, *SHAPES[shape])
     box, point = cube(network.input_size), np.zeros(network.input_size)
-    gap = 0.6 if shape == "lemmas" else 0.01  # so deep a network takes too long for less
+    gap = 1.6 if shape == "lemmas" else 0.01  # so deep a network takes too long for less
     while True:
         query = query_of(network, box, GROUPS, margin(network, point) - gap)
         found = solve(network, query, threads=1, record=True, timeout=LIMIT)

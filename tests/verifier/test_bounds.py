@@ -28,7 +28,7 @@ from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.bounds import OPEN, UNDECIDED_BLOCKS, tighten
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
-from preshrunk.verifier.many_inputs.lemmas import Prover, level_circuit, neurons_of
+from preshrunk.verifier.many_inputs.lemmas import Prover, lemmas_of, level_circuit
 from preshrunk.verifier.problem import Problem
 
 FUNCTIONS = {
@@ -148,11 +148,12 @@ def test_lemmas_come_close_to_the_true_bounds_and_never_pass_them():
     weights, biases = random_layers(3, (20, 12, 5, 1))
     full, work = tightened(Network.dense(weights, biases))
     level = level_circuit(full, 1, work)
-    prover, before = Prover(level, 20), full.variables.copy()
-    assert len(neurons_of(level)) == 5
-    for row, index in enumerate(neurons_of(level)):
+    lemmas, before = lemmas_of(level, full), full.variables.copy()
+    assert len(lemmas) == 10
+    lemmas["worth"] = 1 / lemmas["width"]
+    Prover(level, full).prove(lemmas, 20_000, None, work)
+    for row in range(5):
         neuron, old = full.variables[32 + row], before[32 + row]
-        prover.sharpen(index, neuron, 60, work)
         low, high = (
             sign
             * least_by_integer_program(

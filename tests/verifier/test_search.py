@@ -10,7 +10,7 @@ from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
 from preshrunk.verifier import solve
 from preshrunk.verifier.few_inputs.region import Region
-from preshrunk.verifier.many_inputs import campaign
+from preshrunk.verifier.many_inputs import tree
 from preshrunk.verifier.many_inputs.campaign import Campaign
 
 
@@ -80,7 +80,7 @@ def test_a_network_too_large_to_dive_is_halved_until_it_is_not():
 
 
 def test_a_tree_with_no_memory_to_spare_still_finishes(monkeypatch):
-    monkeypatch.setattr(campaign, "_TREE_BYTES", -1)
+    monkeypatch.setattr(tree, "_MOST_BYTES", -1)
     layers = random_layers(1, (20, 14, 1))
     network, least = Network.dense(*layers), least_by_integer_program(*layers)
     found = solve(network, query_of(network, cube(20), [[[1]]], least - 1e-3), threads=2)

@@ -64,7 +64,8 @@ def decide(
             verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=vacuous, notes=problem.notes
         )
     else:
-        load_verifier(announce, method)  # only now, so that a bad file is refused without that wait
+        # Only now, so that a bad file is refused without that wait.
+        load_verifier(announce, method, problem.network.input_size)
         solving = Deadline(left)
         found = _solve(problem, method, solving, **settings)
         seconds += solving.seconds

@@ -24,10 +24,11 @@ class BranchAndBound:
     def check(self, network: Network) -> None:
         """Raise InputError for a network that the method cannot take."""
 
-    def prepare(self, announce: Callable[[str], None]) -> None:
-        from preshrunk.verifier import prepare
+    def prepare(self, announce: Callable[[str], None], inputs: int | None = None) -> None:
+        """Load the kernels for a network with this many inputs, or for any."""
+        from preshrunk.verifier import kernels_for, prepare
 
-        prepare(announce)
+        prepare(announce, kernels_for(inputs))
 
     def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
         from preshrunk.verifier import solve
@@ -62,11 +63,11 @@ class Enumeration:
                     "The default method and `bounds` take it."
                 )
 
-    def prepare(self, announce: Callable[[str], None]) -> None:
+    def prepare(self, announce: Callable[[str], None], inputs: int | None = None) -> None:
         from preshrunk.enumeration.paths import call_kernels
         from preshrunk.verifier import prepare
 
-        prepare(announce)
+        BranchAndBound().prepare(announce, inputs)
         prepare(announce, call_kernels)
 
     def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
@@ -88,9 +89,11 @@ def method_of(given: Method | str) -> Method:
     raise InputError(f"method must be {' or '.join(METHODS)}, not {given!r}.")
 
 
-def load_verifier(announce: Callable[[str], None], method: Method = DEFAULT_METHOD) -> None:
+def load_verifier(
+    announce: Callable[[str], None], method: Method = DEFAULT_METHOD, inputs: int | None = None
+) -> None:
     load_numba()
-    method.prepare(announce)
+    method.prepare(announce, inputs)
 
 
 def load_numba() -> None:

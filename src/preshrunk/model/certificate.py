@@ -12,7 +12,7 @@ from preshrunk.model.arithmetic import Arithmetic
 LEAF, BOUNDS, SLOPES, COMBINE, EXACT, FOCUS, SPLIT_BELOW, SPLIT_ABOVE = range(8)
 EVERY_GROUP = -1
 # Back-substitution bounds an undecided ReLU from below by z where its chord is steeper than this, else by 0.
-STEEP_CHORD = 0.5
+STEEP_CHORD = 2 / 3
 
 STEP = np.dtype([("kind", "u1"), ("subject", "<i4"), ("point", "<f8"), ("count", "<u4")])
 ENTRY = np.dtype([("variable", "<u4"), ("first", "<f8"), ("second", "<f8")])

@@ -19,7 +19,8 @@ from preshrunk.verifier.circuits.simd import where_less
 from preshrunk.verifier.circuits.workspace import Workspace
 
 FEW_INPUTS = 16
-_SAMPLES, _STEPS_AFTER_SAMPLING, _STEPS = 512, 20, 40
+STEPS, FEW_STEPS = 40, 6
+_SAMPLES_FOR_EACH_STEP = WIDTH
 
 
 @kernel
@@ -105,7 +106,7 @@ def descend(circuit: Circuit, points: Floats, margins: Floats, steps: int, work:
                         points[batch + lane, index] = work.activations[index, lane]
             if step < steps:
                 _run_backward(circuit, work)
-                _step(circuit, 0.25 * 0.02 ** (step / steps), work)
+                _step(circuit, max(0.25, 3 / steps) * 0.02 ** (step / steps), work)
             if work.stop[0]:
                 break
 
@@ -122,28 +123,23 @@ def _step(circuit: Circuit, length: float, work: Workspace) -> None:
 
 
 def attack_cost(circuit: Circuit) -> int:
-    """About the vector operations of an attack among many inputs."""
-    return _STEPS * (32 * len(circuit.columns) + 200 * circuit.inputs)
+    """About the vector operations of a full attack among many inputs."""
+    return STEPS * (32 * len(circuit.columns) + 200 * circuit.inputs)
 
 
 def attack(
-    circuit: Circuit, start: Floats | None, random: np.random.Generator, work: Workspace
+    circuit: Circuit, steps: int, start: Floats | None, random: np.random.Generator, work: Workspace
 ) -> tuple[Floats, float]:
     """The most nearly unsafe point found, and its margin. Half of the tries begin near `start`."""
     inputs = circuit.variables[: circuit.inputs]
     lower, upper = inputs["lower"], inputs["upper"]
     # Samples find much among few inputs, and next to nothing among many.
-    samples, steps = (
-        (_SAMPLES, _STEPS_AFTER_SAMPLING)
-        if np.count_nonzero(inputs["kind"] == INPUT) <= FEW_INPUTS
-        else (WIDTH, _STEPS)
-    )
+    is_few = np.count_nonzero(inputs["kind"] == INPUT) <= FEW_INPUTS
+    samples = _SAMPLES_FOR_EACH_STEP * steps if is_few else WIDTH
     # Stretching samples past the box and clipping them puts many on faces and corners, where extremes lie.
     shifts = (random.random((samples, circuit.inputs)) - 0.5) * (upper - lower)
-    points, margins = (
-        np.clip((lower + upper) / 2 + shifts * np.linspace(1, 3, samples)[:, None], lower, upper),
-        np.empty(samples),
-    )
+    points = np.clip((lower + upper) / 2 + shifts * np.linspace(1, 3, samples)[:, None], lower, upper)
+    margins = np.empty(samples)
     if samples > WIDTH:
         descend(circuit, points, margins, 0, work)
         points = points[np.argsort(margins)[:WIDTH]]
@@ -151,6 +147,6 @@ def attack(
         points[: WIDTH // 2] = np.clip(
             start + shifts[: WIDTH // 2] * np.linspace(0, 1, WIDTH // 2)[:, None], lower, upper
         )
-    descend(circuit, points, margins, steps, work)
+    descend(circuit, points, margins, steps // 2 if is_few else steps, work)
     best = int(np.argmin(margins[:WIDTH]))
     return points[best], float(margins[best])

@@ -12,10 +12,8 @@ from preshrunk.verifier.attack import attack
 from preshrunk.verifier.circuits.bounds import REFUTED
 from preshrunk.verifier.circuits.circuit import Circuit
 from preshrunk.verifier.circuits.journal import NOWHERE, Journal, is_recording
-from preshrunk.verifier.circuits.recording import (
-    note_bounds,
-)
-from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
+from preshrunk.verifier.circuits.recording import note_bounds
+from preshrunk.verifier.circuits.workspace import SPARE, Workspace, new_workspace
 from preshrunk.verifier.findings import Findings
 from preshrunk.verifier.problem import Problem
 from preshrunk.verifier.witness import Examiner
@@ -60,7 +58,7 @@ class Explorer:
 
     def workspace(self, problem: Problem) -> Workspace:
         size = len(problem.circuit.variables)
-        if self._work is None or len(self._work.values) < size:
+        if self._work is None or len(self._work.values) < size + SPARE:
             self._work = new_workspace(size, self.stop, self.journal)
         return self._work
 
@@ -80,8 +78,8 @@ class Explorer:
         slot = int(self.journal.cursor[0])
         return self.journal.add(slot, LEAF) if status == REFUTED else slot
 
-    def attack(self, problem: Problem, circuit: Circuit, start: Floats | None = None) -> None:
-        self.try_point(problem, *attack(circuit, start, self.random, self.workspace(problem)))
+    def attack(self, problem: Problem, circuit: Circuit, steps: int, start: Floats | None = None) -> None:
+        self.try_point(problem, *attack(circuit, steps, start, self.random, self.workspace(problem)))
 
     def try_point(self, problem: Problem, point: Floats, margin: float) -> None:
         self.findings.meet(margin, problem, point)

@@ -6,8 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.model.query import Case
-from preshrunk.verifier.attack import FEW_INPUTS
-from preshrunk.verifier.circuits.bounds import OPEN, OVERFLOW, REFUTED, UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.attack import FEW_INPUTS, FEW_STEPS, STEPS
+from preshrunk.verifier.circuits.bounds import (
+    CONDITION_BLOCKS,
+    OPEN,
+    OVERFLOW,
+    REFUTED,
+    UNDECIDED_BLOCKS,
+    tighten,
+)
 from preshrunk.verifier.circuits.circuit import limits_of
 from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.explorer import Explorer, Task
@@ -17,7 +24,7 @@ from preshrunk.verifier.many_inputs.campaign import Campaign
 from preshrunk.verifier.problem import Problem
 
 # With no more inputs than this, halving them soon leaves few enough neurons for a dive.
-_MOST_INPUTS_FOR_HALVING = 8
+MOST_INPUTS_FOR_HALVING = 8
 
 
 @dataclass(frozen=True)
@@ -32,23 +39,26 @@ class Opening:
 
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
         problem = Problem(explorer.examiner.lowered, self.case, self.guide)
-        circuit, many_inputs = problem.within(None), problem.free_inputs > FEW_INPUTS
-        # Whichever is cheaper goes first: the attack on a large problem, and the bounds on a small one.
+        many_inputs, work = problem.free_inputs > FEW_INPUTS, explorer.workspace(problem)
+        start = explorer.findings.starts[id(self.case)] = explorer.journal.start()
+        explorer.branches += 1
+        # Bounds and attacks take turns, the cheapest first.
+        ladder = [(UNDECIDED_BLOCKS, STEPS)]
         if many_inputs:
-            explorer.attack(problem, circuit)
+            ladder.insert(0, (CONDITION_BLOCKS, FEW_STEPS))
+        for effort, steps in ladder:
+            circuit = problem.within(None)
+            status = tighten(circuit, problem.radii, work, effort)
+            if status == REFUTED:
+                explorer.note_bounds(start, circuit, status)
+                return []
+            explorer.attack(problem, circuit, steps)
             if explorer.findings.are_final:
                 return [self]
-        status = tighten(circuit, problem.radii, explorer.workspace(problem), UNDECIDED_BLOCKS)
-        explorer.branches += 1
-        start = explorer.findings.starts[id(self.case)] = explorer.journal.start()
-        slot = explorer.note_bounds(start, circuit, status)
-        if status == REFUTED:
-            return []
-        if not many_inputs:
-            explorer.attack(problem, circuit)
         if status == OVERFLOW and many_inputs:
             raise OverflowError
-        too_large = problem.free_inputs > _MOST_INPUTS_FOR_HALVING and rows_to_keep(circuit) > MOST_ROWS
+        slot = explorer.note_bounds(start, circuit, status)
+        too_large = problem.free_inputs > MOST_INPUTS_FOR_HALVING and rows_to_keep(circuit) > MOST_ROWS
         if status == OPEN and (many_inputs or too_large):
-            return [Campaign(problem, circuit, slot, self.threads, Region, self.hint)]
+            return [Campaign(problem, circuit, slot, self.threads, self.hint)]
         return [Region(problem, limits_of(circuit), slot, 1.0, hint=self.hint)]

@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import LEAF
 from preshrunk.model.lowering import groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.verifier.attack import attack
 from preshrunk.verifier.circuits.bounds import UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.circuit import Circuit
 from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
-from preshrunk.verifier.circuits.recording import (
-    note_bounds,
-)
-from preshrunk.verifier.circuits.workspace import new_workspace
+from preshrunk.verifier.circuits.recording import note_bounds
+from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import new_stack
-from preshrunk.verifier.guide import NO_GUIDE, guide_of
+from preshrunk.verifier.guide import Guide, guide_of
 from preshrunk.verifier.many_inputs.frontier import Splitter, roots
 from preshrunk.verifier.many_inputs.reducing import refine_in_place
 from preshrunk.verifier.many_inputs.seeding import Seeds
+from preshrunk.verifier.many_inputs.tree import EFFORT
+from preshrunk.verifier.opening import MOST_INPUTS_FOR_HALVING
 
 
 class _Announcer(event.Listener):
@@ -42,23 +44,38 @@ class _Announcer(event.Listener):
         pass
 
 
-@cache
-def _call_every_kernel() -> None:
+def _rehearsal() -> tuple[Circuit, Floats, Workspace, Guide]:
+    """A tightened circuit of one row, with its radii, and a proof of one leaf."""
     circuit, radii = lower_groups(lower_network(Network.dense([[[1.0]]], [[0.0]])), groups_of(And(())))
     circuit.variables[["lower", "upper"]][0] = 0, 1
-    work = new_workspace(len(circuit.variables), np.zeros(1, np.bool_))
+    work, journal = new_workspace(len(circuit.variables), np.zeros(1, np.bool_)), new_journal(True)
     tighten(circuit, radii, work, UNDECIDED_BLOCKS)
+    journal.add(start := journal.start(), LEAF)
+    proof = journal.proof([start])
+    assert proof
+    return circuit, radii, work, guide_of(proof)[0]
+
+
+@cache
+def _call_diving_kernels() -> None:
+    circuit, _, work, guide = _rehearsal()
     note_bounds(circuit, work.journal)
-    rehearsal = new_journal(True)
-    rehearsal.add(start := rehearsal.start(), LEAF)
-    rehearsed = rehearsal.proof([start])
-    assert rehearsed
-    attack(circuit, None, np.random.default_rng(0), work)
-    dive(circuit, new_stack(circuit, 1, 2), work, 0.0, NO_GUIDE, NOWHERE)
-    root, one_leaf = roots(circuit), guide_of(rehearsed)[0]
-    Seeds(one_leaf, {}, {}).leaves(root, range(1), circuit, work)
+    attack(circuit, 1, None, np.random.default_rng(0), work)
+    dive(circuit, new_stack(circuit, 1, 2), work, 0.0, guide, NOWHERE)
+
+
+@cache
+def _call_every_kernel() -> None:
+    _call_diving_kernels()
+    circuit, radii, work, guide = _rehearsal()
+    Seeds(guide, {}, {}).leaves(roots(circuit), range(1), circuit, work)
     refine_in_place(circuit, radii, work)
-    Splitter(circuit, np.zeros(1), np.zeros((3, 2))).advance(root, 1, work)
+    Splitter(circuit, EFFORT, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
+
+
+def kernels_for(inputs: int | None) -> Callable[[], None]:
+    """For `prepare`: those that a network with this many inputs can need, or with None all."""
+    return _call_every_kernel if inputs is None or inputs > MOST_INPUTS_FOR_HALVING else _call_diving_kernels
 
 
 def prepare(announce: Callable[[str], None], call_kernels: Callable[[], None] = _call_every_kernel) -> None:

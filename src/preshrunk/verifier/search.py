@@ -1,6 +1,5 @@
 """The branch-and-bound driver: a queue of tasks, threads that work on it, and a clock."""
 
-import gc
 import heapq
 import itertools
 import math
@@ -19,7 +18,7 @@ from preshrunk.verifier.witness import Examiner
 
 _QUEUE_BYTES = 96 * 2**20
 _LONG_TURN, _SHORT_TURN = 1e7, 1e6
-_SECONDS_BETWEEN_REPORTS, _SECONDS_WORTH_COLLECTING = 0.1, 1.0
+_SECONDS_BETWEEN_REPORTS = 0.1
 
 
 class Search:
@@ -55,7 +54,6 @@ class Search:
 
     def run(self, deadline: float, progress: Progress) -> None:
         """Search until there is an answer or the time is up. This thread only waits, so Ctrl-C reaches it."""
-        started = time.monotonic()
         try:
             with self._changed:
                 self._add_worker()
@@ -68,10 +66,6 @@ class Search:
                 self._end()
             for worker in self._workers:
                 worker.join()
-        self._queue.clear()
-        self._running.clear()
-        if time.monotonic() - started > _SECONDS_WORTH_COLLECTING:
-            gc.collect()  # a campaign is a cycle of few objects and many bytes, which Python would leave
         if self._error:
             raise self._error
 

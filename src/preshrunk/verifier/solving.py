@@ -20,7 +20,7 @@ from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.explorer import Task
 from preshrunk.verifier.guide import guide_of
 from preshrunk.verifier.opening import Opening
-from preshrunk.verifier.preparing import prepare
+from preshrunk.verifier.preparing import kernels_for, prepare
 from preshrunk.verifier.search import Search
 from preshrunk.verifier.witness import Candidate, Examiner, Replay
 
@@ -54,7 +54,7 @@ def solve(
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
-    prepare(log_warning)
+    prepare(log_warning, kernels_for(network.input_size))
     started = time.monotonic()
     merged_network, query, merged = merge_tied_inputs(network, query)
     examiner = Examiner(

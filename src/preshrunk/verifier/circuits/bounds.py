@@ -1,4 +1,4 @@
-"""Bounds on every variable of a circuit, by intervals and by back-substitution (CROWN).
+"""Bounds on every variable of a circuit, by intervals and by back-substitution.
 
 Rounding is paid for in advance. A pass that multiplies a row by m errs by at most |m| * rounding * size,
 where size is the row's sum of |weight * value|. That is in the row's slack, and the slack is in its lines.
@@ -6,6 +6,7 @@ where size is the row's sum of |weight * value|. That is in the row's slack, and
 
 import numpy as np
 
+from preshrunk.model.arrays import Indices
 from preshrunk.model.lowering import CONDITION, PINNED
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.circuit import (
@@ -13,28 +14,24 @@ from preshrunk.verifier.circuits.circuit import (
     TINY,
     Circuit,
     Record,
+    Span,
     Table,
     first_condition,
     group_end,
+    level_end,
     refute_group,
     rounding,
 )
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
 from preshrunk.verifier.circuits.journal import is_recording
-from preshrunk.verifier.circuits.passes import Pair, clear_pair, load_pair, push_back, store_pair, zero_pair
-from preshrunk.verifier.circuits.recording import (
-    coarsen,
-)
-from preshrunk.verifier.circuits.simd import (
-    LANES,
-    absolute,
-    all_zero,
-    item,
-    lane,
-    load,
-    multiply_add,
-    where_less,
-    zero_like,
+from preshrunk.verifier.circuits.recording import coarsen
+from preshrunk.verifier.circuits.simd import LANES, absolute, item, lane, load, multiply_add, zero_like
+from preshrunk.verifier.circuits.substitution import (
+    forget_touches,
+    load_block,
+    load_row,
+    row_bounds,
+    substitute,
 )
 from preshrunk.verifier.circuits.workspace import Workspace
 
@@ -42,16 +39,9 @@ from preshrunk.verifier.circuits.workspace import Workspace
 _CONSTANT_WIDTH = 256
 
 OPEN, REFUTED, OVERFLOW = range(3)
-# Which blocks get back-substitution, after intervals.
-NO_BLOCKS, UNDECIDED_BLOCKS, ALL_BLOCKS = range(3)
-
-
-@inlined
-def is_kept(variable: Record) -> bool:
-    """Whether condensing keeps it as a variable."""
-    if variable.kind == CONDITION:
-        return variable.lower <= 0
-    return variable.imposed or not variable.settled
+# Which rows get back-substitution, after intervals.
+NO_BLOCKS, CONDITION_BLOCKS, UNDECIDED_BLOCKS, ALL_BLOCKS = range(4)
+_MOST_GATHERED = 5
 
 
 @inlined
@@ -137,76 +127,52 @@ def _bound_by_intervals(circuit: Circuit, block: Record, radii: Table, work: Wor
 
 
 @inlined
-def _replace_by_lines(variable: Record, coefficients: Pair, constant: Pair) -> tuple[Pair, Pair]:
-    """Bound coefficient * value from below: the multipliers of the variable's row, and the new constant."""
-    a, b = coefficients
-    low, high = variable.low_offset, variable.high_offset
-    constant = (
-        multiply_add(a, where_less(a, 0.0, high, low), constant[0]),
-        multiply_add(b, where_less(b, 0.0, high, low), constant[1]),
-    )
-    low, high = variable.low_slope, variable.high_slope
-    return (a * where_less(a, 0.0, high, low), b * where_less(b, 0.0, high, low)), constant
+def _is_wanted(variable: Record, effort: int) -> bool:
+    if variable.kind == CONDITION:
+        return effort == ALL_BLOCKS or variable.lower <= 0
+    is_decided = variable.settled or relaxations.is_linear(variable.kind, variable.lower, variable.upper)
+    return effort == ALL_BLOCKS or (effort == UNDECIDED_BLOCKS and not is_decided)
 
 
 @kernel
-def substitute(circuit: Circuit, blocks: int, work: Workspace, spare_kept: bool) -> Pair:
-    """Lower bounds on the sixteen linear forms in `work.coefficients`, which read the first `blocks` blocks.
-
-    With `spare_kept`, the terms of kept variables stay in `work.coefficients` and out of the bounds.
-    """
-    table, constant = work.coefficients, zero_pair(work.rows)
-    for index in range(blocks - 1, -1, -1):
-        block, activity = circuit.blocks[index], zero_like(table)
-        for row in range(LANES):
-            multipliers, place = zero_pair(table), block.first + row
-            if row < block.rows and not (spare_kept and is_kept(circuit.variables[place])):
-                multipliers, constant = _replace_by_lines(
-                    circuit.variables[place], load_pair(table, place), constant
-                )
-                clear_pair(table, place)
-                activity = activity + (absolute(multipliers[0]) + absolute(multipliers[1]))
-            store_pair(work.rows, row, multipliers)
-        if not all_zero(activity):
-            push_back(circuit, block, work.rows, table)
-    for index in range(circuit.inputs):
-        if not (spare_kept and is_kept(circuit.variables[index])):
-            _, constant = _replace_by_lines(circuit.variables[index], load_pair(table, index), constant)
-            clear_pair(table, index)
-    return constant
-
-
-@inlined
-def row_bounds(variable: Record, constant: Pair, row: int) -> tuple[float, float]:
-    """Bounds on z, from `substitute` on its row and on the negative of it."""
-    low, high = lane(constant[0], row), -lane(constant[1], row)
-    return low + variable.bias - variable.slack, high + variable.bias + variable.slack
-
-
-@inlined
-def _bound_by_substitution(circuit: Circuit, index: int, work: Workspace) -> None:
-    block = circuit.blocks[index]
-    for entry in range(block.start, block.stop):
-        weights = load(circuit.weights, (entry, 0))
-        store_pair(work.coefficients, item(circuit.columns, entry), (weights, 0.0 - weights))
-    while index > 0 and circuit.blocks[index - 1].level == block.level:
-        index -= 1
-    constant = substitute(circuit, index, work, False)
-    for row in range(block.rows):
-        variable = circuit.variables[block.first + row]
-        lower, upper = row_bounds(variable, constant, row)
+def _bound_rows(circuit: Circuit, level_start: int, rows: Indices, work: Workspace) -> None:
+    """Up to eight rows of one level, each given as 8 * block + row."""
+    first = circuit.blocks[rows[0] // LANES]
+    if len(rows) == first.rows and rows[0] // LANES == rows[-1] // LANES:
+        load_block(circuit, first, work)
+    else:
+        for slot in range(len(rows)):
+            load_row(circuit, circuit.blocks[rows[slot] // LANES], rows[slot] % LANES, slot, work)
+    constant = substitute(circuit, level_start, work, False)
+    forget_touches(circuit, work)
+    for slot in range(len(rows)):
+        variable = circuit.variables[circuit.blocks[rows[slot] // LANES].first + rows[slot] % LANES]
+        lower, upper = row_bounds(variable, constant, slot)
         narrow(variable, lower, upper, work)
 
 
 @inlined
-def _is_undecided(circuit: Circuit, block: Record) -> bool:
-    for index in range(block.first, block.first + block.rows):
-        variable = circuit.variables[index]
-        if variable.kind == CONDITION and variable.lower <= 0:
-            return True
-        if not (variable.settled or relaxations.is_linear(variable.kind, variable.lower, variable.upper)):
-            return True
-    return False
+def _bound_by_substitution(circuit: Circuit, level: Span, effort: int, work: Workspace) -> None:
+    """A block that is mostly wanted goes whole. The wanted rows of the others are gathered into eights."""
+    gathered, whole, count = work.indices[:LANES], work.indices[LANES : 2 * LANES], 0
+    for number in range(level[0], level[1]):
+        block, wanted = circuit.blocks[number], 0
+        for row in range(block.rows):
+            whole[row] = LANES * number + row
+            wanted += _is_wanted(circuit.variables[block.first + row], effort)
+        if work.stop[0]:
+            return
+        if wanted > _MOST_GATHERED:
+            _bound_rows(circuit, level[0], whole[: block.rows], work)
+            continue
+        for row in range(block.rows if wanted else 0):
+            gathered[count] = whole[row]
+            count += _is_wanted(circuit.variables[block.first + row], effort)
+            if count == LANES:
+                _bound_rows(circuit, level[0], gathered, work)
+                count = 0
+    if count:
+        _bound_rows(circuit, level[0], gathered[:count], work)
 
 
 @inlined
@@ -231,17 +197,20 @@ def tighten(circuit: Circuit, radii: Table, work: Workspace, effort: int) -> int
         if not max(-circuit.variables[index].lower, circuit.variables[index].upper) < LARGEST:
             return OVERFLOW
         _relax_input(circuit.variables[index], margin)
-    for index in range(len(circuit.blocks)):
-        block = circuit.blocks[index]
-        if not _bound_by_intervals(circuit, block, radii, work):
-            return OVERFLOW
-        wanted = effort == ALL_BLOCKS or (effort == UNDECIDED_BLOCKS and _is_undecided(circuit, block))
-        if wanted and block.level != circuit.blocks[0].level and not work.stop[0]:
-            _bound_by_substitution(circuit, index, work)
-        for place in range(block.first, block.first + block.rows):
-            variable = circuit.variables[place]
+    start = 0
+    while start < len(circuit.blocks):
+        end = level_end(circuit, start)
+        for number in range(start, end):
+            if not _bound_by_intervals(circuit, circuit.blocks[number], radii, work):
+                return OVERFLOW
+        if start and effort != NO_BLOCKS:
+            _bound_by_substitution(circuit, (start, end), effort, work)
+        last = circuit.blocks[end - 1]
+        for index in range(circuit.blocks[start].first, last.first + last.rows):
+            variable = circuit.variables[index]
             if variable.kind != CONDITION:
                 if variable.lower > variable.upper:
                     return REFUTED
                 _relax(variable, margin)
+        start = end
     return OPEN if _any_group_is_open(circuit) else REFUTED

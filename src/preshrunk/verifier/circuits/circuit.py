@@ -20,6 +20,7 @@ from preshrunk.verifier.circuits.simd import LANES, aligned_empty
 
 Record = Any
 Records = Any
+Span = tuple[int, int]  # a first index, and one past the last
 Table = NDArray[np.floating[Any]]  # float64, or float32 where it only serves suggestions
 
 # Bounds past LARGEST are refused. That keeps the total effect of underflow in any pass below TINY.
@@ -93,6 +94,23 @@ def rounding(circuit: Circuit) -> float:
 
 
 @inlined
+def is_kept(variable: Record) -> bool:
+    """Whether condensing keeps it as a variable."""
+    if variable.kind == CONDITION:
+        return variable.lower <= 0
+    return variable.imposed or not variable.settled
+
+
+@inlined
+def level_end(circuit: Circuit, number: int) -> int:
+    """One past the last block in the level of this one."""
+    end = number + 1
+    while end < len(circuit.blocks) and circuit.blocks[end].level == circuit.blocks[number].level:
+        end += 1
+    return end
+
+
+@inlined
 def first_condition(circuit: Circuit) -> int:
     first = len(circuit.variables)
     while first > 0 and circuit.variables[first - 1].kind == CONDITION:
@@ -107,6 +125,14 @@ def group_end(circuit: Circuit, first: int) -> int:
     while end < len(circuit.variables) and circuit.variables[end].group == circuit.variables[first].group:
         end += 1
     return end
+
+
+@inlined
+def open_group(circuit: Circuit, first: int) -> Span:
+    """The next group that is not refuted, from the start of one. It is empty if there is none."""
+    while first < len(circuit.variables) and circuit.variables[first].lower > 0:
+        first += 1
+    return first, group_end(circuit, first) if first < len(circuit.variables) else first
 
 
 @inlined

@@ -6,40 +6,35 @@ Deep in the search few neurons are left, so every later pass runs on a circuit a
 import numpy as np
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
-from preshrunk.verifier.circuits.bounds import is_kept, row_bounds, substitute
-from preshrunk.verifier.circuits.circuit import TINY, Circuit, Record, rounding
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, Record, is_kept, rounding
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.passes import clear_pair
 from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
     all_zero,
-    item,
     lane,
     load,
     multiply_add,
     store,
     zero_like,
 )
+from preshrunk.verifier.circuits.substitution import (
+    forget_touches,
+    is_touched,
+    load_row,
+    row_bounds,
+    substitute,
+)
 from preshrunk.verifier.circuits.workspace import Workspace
-
-
-@inlined
-def _load_row(circuit: Circuit, block: Record, row: int, work: Workspace, slot: int) -> None:
-    for entry in range(block.start, block.stop):
-        work.coefficients[item(circuit.columns, entry), slot] = item(circuit.weights, (entry, row))
 
 
 @inlined
 def _finish_block(
     circuit: Circuit, earlier_blocks: int, work: Workspace, into: Circuit, block: Record
 ) -> None:
-    """Turn the rows in `work.coefficients` into `block`, whose columns are the kept variables before it."""
-    table = work.coefficients
-    for index in range(circuit.blocks[earlier_blocks].first):
-        weights = load(table, (index, 0))
-        store(table, (index, LANES), 0.0 - weights)
-    constant = substitute(circuit, earlier_blocks, work, True)
+    """Turn the loaded rows into `block`, whose columns are the kept variables before it."""
+    table, constant = work.coefficients, substitute(circuit, earlier_blocks, work, True)
     for row in range(block.rows):
         variable = into.variables[block.first + row]
         low, high = row_bounds(variable, constant, row)
@@ -47,6 +42,8 @@ def _finish_block(
         variable.error = (high - low) / 2 + 4 * UNIT_ROUNDOFF * (abs(low) + abs(high))
     entry, size = block.start, zero_like(table)
     for column in range(block.first):
+        if not is_touched(work.indices[column], work):
+            continue
         weights = load(table, (work.indices[column], 0))
         clear_pair(table, work.indices[column])
         if not all_zero(weights):
@@ -55,6 +52,7 @@ def _finish_block(
             source = into.variables[column]
             entry, size = entry + 1, multiply_add(absolute(weights), abs(source.centre) + source.radius, size)
     block.stop = entry
+    forget_touches(circuit, work)
     # `certify` may read these rows before any `tighten` does, and must pay for the errors folded in.
     for row in range(block.rows):
         variable = into.variables[block.first + row]
@@ -92,7 +90,7 @@ def condense(circuit: Circuit, work: Workspace, into: Circuit) -> Circuit:
                     level_start = source + 1
                 source += 1
                 continue
-            _load_row(circuit, old, work.indices[placed] - old.first, work, block.rows)
+            load_row(circuit, old, work.indices[placed] - old.first, block.rows, work)
             block.rows += 1
             placed += 1
         block.level = circuit.blocks[source].level

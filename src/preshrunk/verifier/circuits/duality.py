@@ -5,15 +5,21 @@ one variable each, and the sum of their minima is a lower bound. Nothing is assu
 whatever suggests them need not be trusted.
 """
 
+import math
+
 import numpy as np
 
 from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.bounds import narrow
-from preshrunk.verifier.circuits.circuit import TINY, Circuit, rounding
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, Record, Span, rounding
 from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.journal import is_recording
+from preshrunk.verifier.circuits.recording import coarse_slope
 from preshrunk.verifier.circuits.simd import all_zero, item, load, multiply_add, store, total
 from preshrunk.verifier.circuits.workspace import Workspace
+
+OWN_LINES = math.nan  # as a slope: that of the line which back-substitution would take
 
 
 @inlined
@@ -23,8 +29,18 @@ def _take_coefficient(work: Workspace, index: int) -> float:
     return coefficient
 
 
+@inlined
+def _slope(variable: Record, index: int, coefficient: float, work: Workspace) -> float:
+    """Also leaves it in `work.slopes`, for the journal."""
+    slope = work.slopes[index]
+    if math.isnan(slope):
+        slope = variable.high_slope if coefficient < 0 else variable.low_slope
+    work.slopes[index] = coarse_slope(variable, slope) if is_recording(work.journal) else slope
+    return work.slopes[index]
+
+
 @kernel
-def certify(circuit: Circuit, aims: tuple[int, int], work: Workspace) -> tuple[float, float]:
+def certify(circuit: Circuit, aims: Span, work: Workspace) -> tuple[float, float]:
     """A lower bound on the sum of push * z over the range `aims`, and how much of it was lost to errors.
 
     The aims lie in one level. Conditions count only with a positive push, so a positive bound refutes their
@@ -42,7 +58,7 @@ def certify(circuit: Circuit, aims: tuple[int, int], work: Workspace) -> tuple[f
                 )
             elif variable.kind != CONDITION:
                 coefficient = _take_coefficient(work, index)
-                multiplier = coefficient * work.slopes[index] + work.pushes[index]
+                multiplier = coefficient * _slope(variable, index, coefficient, work) + work.pushes[index]
                 if coefficient != 0 or multiplier != 0:
                     term = relaxations.lowest(
                         variable.kind, variable.lower, variable.upper, coefficient, multiplier

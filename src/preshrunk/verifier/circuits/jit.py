@@ -13,8 +13,12 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # No kernel allocates, so reference counting is off. There is no fast-math: the proofs rely on IEEE 754.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-_FINGERPRINT = hashlib.sha256(_SOURCES).hexdigest()[:12]
+_PACKAGE = Path(__file__).parents[2]
+_SOURCES = [path.read_bytes() for path in sorted((_PACKAGE / "verifier").rglob("*.py"))]
+_CONSTANTS = [(_PACKAGE / "model" / name).read_bytes() for name in ("certificate.py", "lowering.py")]
+_FINGERPRINT = hashlib.sha256(b"".join([s for s in _SOURCES if b"jit import" in s] + _CONSTANTS)).hexdigest()[
+    :12
+]
 
 
 def kernel(function: Function) -> Function:

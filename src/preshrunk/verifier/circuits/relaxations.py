@@ -7,6 +7,7 @@ Soundness rests on `lowest` alone. Slopes are suggestions: any slope gets a vali
 import math
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
+from preshrunk.model.certificate import STEEP_CHORD
 from preshrunk.model.lowering import RELU, SIGMOID, SIN, SQUARE
 from preshrunk.verifier.circuits.jit import inlined, kernel
 
@@ -96,10 +97,16 @@ def lowest(kind: int, lower: float, upper: float, outer: float, inner: float) ->
 
 
 @inlined
+def band(kind: int, lower: float, upper: float, slope: float) -> tuple[float, float]:
+    """The offsets of two lines of this slope, which have f between them."""
+    return lowest(kind, lower, upper, 1.0, slope), -lowest(kind, lower, upper, -1.0, -slope)
+
+
+@inlined
 def value_range(kind: int, lower: float, upper: float) -> tuple[float, float]:
     if kind <= RELU:
         return value(kind, lower), value(kind, upper)
-    return lowest(kind, lower, upper, 1.0, 0.0), -lowest(kind, lower, upper, -1.0, 0.0)
+    return band(kind, lower, upper, 0.0)
 
 
 @inlined
@@ -164,11 +171,14 @@ def _best_smooth_slope(kind: int, lower: float, upper: float, side: float) -> fl
 
 @inlined
 def best_slope(kind: int, lower: float, upper: float, side: float) -> float:
-    """The slope of the line that leaves the least area between itself and f."""
+    """The slope of the line that leaves the least area between itself and f, or nearly.
+
+    Below a ReLU the flat line is favoured, since it also shuts out the slack of all earlier neurons.
+    """
     if kind > RELU:
         return _best_smooth_slope(kind, lower, upper, side)
     across = chord(kind, lower, upper)
-    return across if side < 0 else 1.0 if across > 0.5 else 0.0
+    return across if side < 0 else 1.0 if across > STEEP_CHORD else 0.0
 
 
 @inlined

@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
+from preshrunk.verifier.circuits.jit import inlined
+
 VECTOR_BYTES = 64
 LANES = 8  # of float64
 Vector = Any
@@ -171,6 +173,11 @@ def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", left, right), *choices)
 
     return _lanewise(build, a, b, then, otherwise)
+
+
+@inlined
+def clip(a: Vector, least: float, most: float) -> Vector:
+    return where_less(a, least, least, where_less(most, a, most, a))
 
 
 @intrinsic

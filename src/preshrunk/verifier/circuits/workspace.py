@@ -10,26 +10,29 @@ from preshrunk.verifier.circuits.journal import Journal, new_journal
 from preshrunk.verifier.circuits.passes import WIDTH
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
 
+# Room past the last variable, for whole vectors and for the conditions that lemmas add.
+SPARE = WIDTH
+
 
 class Workspace(NamedTuple):
-    """All but `rows`, `stop` and `journal` have a place for each variable."""
-
     coefficients: Floats  # [variable, 16]; all zero between passes
     activations: Floats  # [variable, 16]
     arguments: Floats  # [variable, 16]
     rows: Floats  # [8, 16], for the block in hand
-    values: Floats
+    values: Floats  # [variable], as are the next four
     slopes: Floats  # with the pushes, the multipliers that `certify` checks
     pushes: Floats
     sensitivities: Floats  # the coefficient of each value in the last certified bound
     scores: Floats
     saved: Floats  # [variable, 2]
     indices: Indices
+    touched: NDArray[np.bool_]  # [variable // 8]: where `substitute` may find coefficients
     stop: NDArray[np.bool_]  # one flag, which another thread sets to end the work
     journal: Journal
 
 
 def new_workspace(variables: int, stop: NDArray[np.bool_], journal: Journal | None = None) -> Workspace:
+    variables += SPARE
     return Workspace(
         coefficients=aligned_zeros(variables, WIDTH),
         activations=aligned_zeros(variables, WIDTH),
@@ -39,9 +42,10 @@ def new_workspace(variables: int, stop: NDArray[np.bool_], journal: Journal | No
         slopes=np.zeros(variables),
         pushes=np.zeros(variables),
         sensitivities=np.zeros(variables),
-        scores=aligned_zeros(variables + LANES),
+        scores=aligned_zeros(variables),
         saved=np.zeros((variables, 2)),
         indices=np.zeros(variables, np.int64),
+        touched=np.zeros(variables // LANES + 1, np.bool_),
         stop=stop,
         journal=journal or new_journal(False),
     )

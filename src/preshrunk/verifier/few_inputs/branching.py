@@ -1,54 +1,102 @@
-"""Where to split a region that its linear program leaves open. Every choice is sound; a good one is fast."""
+"""Where to split a region that its last certified bound leaves open. Any choice is sound; a good one is fast.
+
+Each neuron is blamed for the slack in its relaxation, and passes that on to whatever widens its range.
+"""
 
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import Circuit
-from preshrunk.verifier.circuits.jit import kernel
-from preshrunk.verifier.circuits.simd import LANES, absolute, load, multiply_add, store
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, first_condition
+from preshrunk.verifier.circuits.jit import inlined, kernel
+from preshrunk.verifier.circuits.passes import (
+    Pair,
+    clear_pair,
+    load_pair,
+    pull_forward,
+    store_pair,
+    zero_pair,
+)
+from preshrunk.verifier.circuits.simd import LANES, absolute, load, multiply_add, store, total
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.few_inputs.linear_program import Relaxation, reach_of
 
 # Splitting an input narrows every later neuron at once, which splitting a neuron does not.
 _NEURON_HANDICAP = 0.7
 
+Split = tuple[int, float]
+"""A variable and a point in its range. The variable is -1 if nothing can be split."""
+
+
+@inlined
+def _blame(index: int, slack: float, work: Workspace) -> float:
+    # A line from below can touch a ReLU where it matters. The chord from above cannot.
+    sensitivity = work.sensitivities[index]
+    return slack * (-sensitivity if sensitivity < 0 else sensitivity / 2)
+
+
+@inlined
+def _best_input(circuit: Circuit, rival: Split, best_score: float, work: Workspace) -> Split:
+    for index in range(circuit.inputs):
+        variable = circuit.variables[index]
+        # The radius is from before clipping, which has done some of the work already.
+        score = work.scores[index] * (variable.upper - variable.lower) / (2 * variable.radius)
+        middle = (variable.lower + variable.upper) / 2
+        if score > best_score and variable.lower < middle < variable.upper:
+            rival, best_score = (index, middle), score
+    return rival
+
 
 @kernel
-def choose_split(circuit: Circuit, noises: int, relaxation: Relaxation, work: Workspace) -> tuple[int, float]:
-    """The variable to split and where, or -1 if nothing can be.
-
-    Each neuron is blamed for the slack in its relaxation, and passes that on to the noises that widen it.
-    """
-    scores, generators = work.scores, relaxation.program.generators
+def choose_split(circuit: Circuit, relaxation: Relaxation, work: Workspace) -> Split:
+    """An input or a neuron. The posed program says exactly which noises widen each neuron."""
+    scores, generators, noises = work.scores, relaxation.program.generators, first_condition(circuit)
     for start in range(0, noises, LANES):
         store(scores, start, 0.0)
-    best, best_point, best_score = -1, 0.0, -1.0
+    best, best_score = (-1, 0.0), -1.0
     for index in range(noises - 1, circuit.inputs - 1, -1):
-        variable, row, sensitivity = (
-            circuit.variables[index],
-            index - circuit.inputs,
-            work.sensitivities[index],
-        )
+        variable, row = circuit.variables[index], index - circuit.inputs
         if variable.settled:
             continue
-        # A line from below can touch a ReLU where it matters. The chord from above cannot.
-        blame = abs(sensitivity) * relaxation.value_generators[row, index] * (1.0 if sensitivity < 0 else 0.5)
+        blame = _blame(index, relaxation.value_generators[row, index], work) + scores[index]
         point = relaxations.split_point(variable.kind, variable.lower, variable.upper)
-        score = (blame + scores[index]) * _NEURON_HANDICAP
-        if score > best_score and variable.lower < point < variable.upper:
-            best, best_point, best_score = index, point, score
-        share = (blame + scores[index]) / (reach_of(relaxation.program, row, index) + variable.slack)
+        if blame * _NEURON_HANDICAP > best_score and variable.lower < point < variable.upper:
+            best, best_score = (index, point), blame * _NEURON_HANDICAP
+        share = blame / (reach_of(relaxation.program, row, index) + variable.slack)
         for start in range(0, index, LANES):
-            store(
-                scores,
-                start,
-                multiply_add(share, absolute(load(generators, (row, start))), load(scores, start)),
-            )
+            widths = absolute(load(generators, (row, start)))
+            store(scores, start, multiply_add(share, widths, load(scores, start)))
+    return _best_input(circuit, best, best_score, work)
+
+
+@inlined
+def _pass_on(blame: float, radius: float, gradient: Pair, scores: Pair) -> Pair:
+    """The inputs explain a part of the radius. The rest is earlier neurons' slack, and goes as theirs."""
+    a, b = absolute(gradient[0]), absolute(gradient[1])
+    explained, earlier = total(a + b), total(scores[0] + scores[1])
+    share = blame / (max(radius if earlier > 0 else 0.0, explained) + TINY)
+    growth = 1 + share * max(radius - explained, 0.0) / earlier if earlier > 0 else 1.0
+    return multiply_add(a, share, scores[0] * growth), multiply_add(b, share, scores[1] * growth)
+
+
+@kernel
+def choose_input(circuit: Circuit, work: Workspace) -> Split:
+    """One of at most sixteen inputs, by one pass along the chords, with a lane for each."""
+    gradients, scores = work.activations, zero_pair(work.activations)
     for index in range(circuit.inputs):
-        lower, upper = circuit.variables[index].lower, circuit.variables[index].upper
-        # The radius is from before clipping, which has done some of the work already.
-        score, point = (
-            scores[index] * (upper - lower) / (2 * circuit.variables[index].radius),
-            (lower + upper) / 2,
-        )
-        if score > best_score and lower < point < upper:
-            best, best_point, best_score = index, point, score
-    return best, best_point
+        clear_pair(gradients, index)
+        gradients[index, index] = circuit.variables[index].radius
+    neurons = first_condition(circuit)
+    for number in range(len(circuit.blocks)):
+        block = circuit.blocks[number]
+        if block.first >= neurons:
+            break
+        pull_forward(circuit, block, gradients, work.rows)
+        for index in range(block.first, block.first + block.rows):
+            variable, gradient = circuit.variables[index], load_pair(work.rows, index - block.first)
+            kind, lower, upper = variable.kind, variable.lower, variable.upper
+            slope = relaxations.chord(kind, lower, upper)
+            store_pair(gradients, index, (gradient[0] * slope, gradient[1] * slope))
+            if not variable.settled:
+                low, high = relaxations.band(kind, lower, upper, slope)
+                scores = _pass_on(_blame(index, high - low, work), (upper - lower) / 2, gradient, scores)
+    store(work.scores, 0, scores[0])
+    store(work.scores, LANES, scores[1])
+    return _best_input(circuit, (-1, 0.0), -1.0, work)

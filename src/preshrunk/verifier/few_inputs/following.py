@@ -2,8 +2,8 @@
 
 from preshrunk.model.certificate import COMBINE, FOCUS, LEAF, SPLIT_BELOW
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import Circuit, first_condition, group_end, refute_group
-from preshrunk.verifier.circuits.duality import certify, clip_inputs
+from preshrunk.verifier.circuits.circuit import Circuit, first_condition, open_group, refute_group
+from preshrunk.verifier.circuits.duality import OWN_LINES, certify, clip_inputs
 from preshrunk.verifier.circuits.jit import kernel
 from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.circuits.recording import note_multipliers
@@ -16,25 +16,23 @@ CLOSED = -2
 @kernel
 def _try_multipliers(circuit: Circuit, guide: Guide, hint: int, work: Workspace) -> bool:
     """Refute their group, or clip the inputs. True if no group is left."""
-    group, open_groups, first = (0, 0), 0, first_condition(circuit)
-    while first < len(circuit.variables):
-        end = group_end(circuit, first)
-        if circuit.variables[first].lower <= 0:
-            open_groups += 1
-            group = (first, end) if circuit.variables[first].group == guide.steps[hint].subject else group
-        first = end
+    group, open_groups, other = (0, 0), 0, open_group(circuit, first_condition(circuit))
+    while other[0] < other[1]:
+        group = other if circuit.variables[other[0]].group == guide.steps[hint].subject else group
+        open_groups, other = open_groups + 1, open_group(circuit, other[1])
     if group[0] == group[1]:
         return False
     for index in range(circuit.inputs, len(circuit.variables)):
         variable = circuit.variables[index]
-        work.slopes[index], work.pushes[index] = (
-            relaxations.chord(variable.kind, variable.lower, variable.upper),
-            0,
-        )
+        work.slopes[index] = relaxations.chord(variable.kind, variable.lower, variable.upper)
+        work.pushes[index] = 0.0
     for place in range(guide.starts[hint], guide.starts[hint] + guide.steps[hint].count):
-        index = place_of(circuit, guide.entries[place].variable, work)
+        entry = guide.entries[place]
+        index = place_of(circuit, entry.variable, work)
         if index != NOWHERE:
-            work.pushes[index] = guide.entries[place].second
+            work.pushes[index] = entry.second
+            if entry.first != 0:
+                work.slopes[index] = OWN_LINES
     bound = certify(circuit, group, work)[0]
     if bound > 0 or (open_groups == 1 and clip_inputs(circuit, bound, work)):
         note_multipliers(circuit, group, work)

@@ -64,8 +64,7 @@ def _pose_neuron(
     program, variable, row = relaxation.program, circuit.variables[index], index - circuit.inputs
     kind, lower, upper, slack = variable.kind, variable.lower, variable.upper, variable.slack
     slope = work.slopes[index] = relaxations.chord(kind, lower, upper)
-    low = relaxations.lowest(kind, lower, upper, 1.0, slope)
-    high = -relaxations.lowest(kind, lower, upper, -1.0, -slope)
+    low, high = relaxations.band(kind, lower, upper, slope)
     centre, radius = (low + high) / 2, (high - low) / 2 + abs(slope) * slack
     for start in range(0, width, LANES):
         store(relaxation.value_generators, (row, start), load(program.generators, (row, start)) * slope)

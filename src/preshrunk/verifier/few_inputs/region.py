@@ -7,6 +7,7 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import EXACT, SPLIT_BELOW
 from preshrunk.model.lowering import CONDITION
+from preshrunk.verifier.attack import STEPS
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, NO_BLOCKS, OVERFLOW, REFUTED, tighten
 from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records, limits_of
@@ -47,7 +48,9 @@ class Region:
             return []
         if self.share < 1 and self.hint == NOWHERE and explorer.random.random() < _SHARE_ATTACKED:
             # Needles often lie on the whole box's faces, which promising regions need not touch.
-            explorer.attack(problem, circuit if explorer.random.random() < 0.7 else problem.within(None))
+            explorer.attack(
+                problem, circuit if explorer.random.random() < 0.7 else problem.within(None), STEPS
+            )
         if status == OVERFLOW:
             inputs = self.limits[: circuit.inputs]
             if problem.bound_at((inputs["lower"] + inputs["upper"]) / 2, work)[0] == OVERFLOW:

@@ -87,18 +87,31 @@ def _circuit_of(stack: Stack, frame: Record, of_child: bool) -> Circuit:
     )
 
 
-@kernel
-def push(circuit: Circuit, stack: Stack, depth: int, work: Workspace) -> Circuit:
-    """Condense a tightened circuit into the frame at `depth`, with no split yet."""
-    memory, frame = stack.memory, stack.frames[depth]
-    variables = blocks = entries = 0
+@inlined
+def _copy_variables(source: Circuit, target: Circuit) -> None:
+    for index in range(len(source.variables)):
+        target.variables[index] = source.variables[index]
+
+
+@inlined
+def _open_frame(stack: Stack, depth: int) -> Record:
+    """The frame at `depth`, with no split yet, and with its circuit starting past the frames below."""
+    frame = stack.frames[depth]
+    frame.variables[0] = frame.blocks[0] = frame.entries[0] = 0
     if depth:
         below = stack.frames[depth - 1]
-        variables, blocks, entries = (
-            2 * below.variables[1] - below.variables[0],
-            below.blocks[1],
-            below.entries[1],
-        )
+        frame.variables[0] = 2 * below.variables[1] - below.variables[0]
+        frame.blocks[0], frame.entries[0] = below.blocks[1], below.entries[1]
+    frame.split, frame.children_left, frame.attained = -1, 1, np.inf
+    frame.hints[0] = frame.hints[1] = NOWHERE
+    return frame
+
+
+@kernel
+def push(circuit: Circuit, stack: Stack, depth: int, work: Workspace) -> Circuit:
+    """Condense a tightened circuit into the frame at `depth`."""
+    memory, frame = stack.memory, _open_frame(stack, depth)
+    variables, blocks, entries = frame.variables[0], frame.blocks[0], frame.entries[0]
     free = Circuit(
         0,
         memory.variables[variables:],
@@ -108,13 +121,21 @@ def push(circuit: Circuit, stack: Stack, depth: int, work: Workspace) -> Circuit
     )
     small = condense(circuit, work, free)
     assert small.inputs >= 0
-    frame.inputs = small.inputs
-    frame.variables[0], frame.variables[1] = variables, variables + len(small.variables)
-    frame.blocks[0], frame.blocks[1] = blocks, blocks + len(small.blocks)
-    frame.entries[0], frame.entries[1] = entries, entries + len(small.columns)
-    frame.split, frame.children_left, frame.attained = -1, 1, np.inf
-    frame.hints[0] = frame.hints[1] = NOWHERE
+    frame.inputs, frame.variables[1] = small.inputs, variables + len(small.variables)
+    frame.blocks[1], frame.entries[1] = blocks + len(small.blocks), entries + len(small.columns)
     return small
+
+
+@kernel
+def push_unfolded(child: Circuit, stack: Stack, depth: int) -> Circuit:
+    """Put the child of the frame below into the frame at `depth` as it is. The two share their rows."""
+    frame, below = _open_frame(stack, depth), stack.frames[depth - 1]
+    frame.inputs, frame.variables[1] = child.inputs, frame.variables[0] + len(child.variables)
+    for end in range(2):
+        frame.blocks[end], frame.entries[end] = below.blocks[end], below.entries[end]
+    twin = _circuit_of(stack, frame, False)
+    _copy_variables(child, twin)
+    return twin
 
 
 @inlined
@@ -150,9 +171,8 @@ def _apply_split(frame: Record, children_left: int, limits: Record) -> None:
 
 @inlined
 def next_child(stack: Stack, frame: Record) -> Circuit:
-    parent, child = _circuit_of(stack, frame, False), _circuit_of(stack, frame, True)
-    for index in range(len(parent.variables)):
-        child.variables[index] = parent.variables[index]
+    child = _circuit_of(stack, frame, True)
+    _copy_variables(_circuit_of(stack, frame, False), child)
     if frame.split >= 0:
         _apply_split(frame, frame.children_left, child.variables[frame.split])
     frame.children_left -= 1

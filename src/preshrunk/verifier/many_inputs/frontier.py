@@ -1,8 +1,10 @@
 """Open subproblems of one reduced circuit, and the memory in which a thread works on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.certificate import FOCUS, LEAF
@@ -10,17 +12,19 @@ from preshrunk.model.lowering import CONDITION, RELU
 from preshrunk.verifier.circuits.circuit import Circuit, Records
 from preshrunk.verifier.circuits.journal import Journal, second_slot
 from preshrunk.verifier.circuits.workspace import Workspace
-from preshrunk.verifier.many_inputs.ascent import BATCH, Singles, new_batch
-from preshrunk.verifier.many_inputs.splitting import (
+from preshrunk.verifier.many_inputs.batch import BATCH, Singles, new_batch
+from preshrunk.verifier.many_inputs.pool import (
     CEILING,
     FLOOR,
     SAVED_MIX,
     SAVED_PUSH,
     SUBPROBLEM,
     UNBOUNDED,
+    Effort,
     Pool,
-    split_neurons,
 )
+from preshrunk.verifier.many_inputs.reducing import pass_cost
+from preshrunk.verifier.many_inputs.splitting import split_neurons
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +35,30 @@ class Subproblems:
     def __len__(self) -> int:
         return len(self.headers)
 
-    def select(self, chosen: Indices) -> "Subproblems":
+    @staticmethod
+    def joined(parts: Sequence["Subproblems"]) -> "Subproblems":
+        return Subproblems(
+            np.concatenate([part.headers for part in parts]), np.concatenate([part.tables for part in parts])
+        )
+
+    def select(self, chosen: Indices | NDArray[np.bool_]) -> "Subproblems":
         return Subproblems(self.headers[chosen], self.tables[chosen])
 
-    @property
-    def shares(self) -> Floats:
-        """The part of its group's search that each stands for."""
-        return 0.5 ** self.headers["depth"]
+    def in_parts(self, size: int) -> list["Subproblems"]:
+        """Copies of about equal length, which is at most `size`."""
+        return [self.select(part) for part in np.array_split(np.arange(len(self)), -(-len(self) // size))]
+
+    def copy(self) -> "Subproblems":
+        return Subproblems(self.headers.copy(), self.tables.copy())
 
     @property
-    def worst_bound(self) -> float:
-        return float(self.headers["bound"].min(initial=0))
+    def share(self) -> float:
+        """How many groups' searches they stand for."""
+        return float((0.5 ** self.headers["depth"]).sum())
+
+    @property
+    def bytes(self) -> int:
+        return self.tables.nbytes
 
     def note_roots(self, circuit: Circuit, journal: Journal) -> None:
         """Hang these subproblems, one for each group, from the journal's cursor."""
@@ -65,6 +82,11 @@ class Subproblems:
         return limits
 
 
+def batch_cost(circuit: Circuit, effort: Effort) -> int:
+    """About the vector operations of bounding 32 subproblems."""
+    return 2 * (effort.steps + 2) * pass_cost(circuit)
+
+
 def roots(circuit: Circuit) -> Subproblems:
     """One subproblem for each group of conditions."""
     variables = circuit.variables[circuit.inputs :]
@@ -73,9 +95,10 @@ def roots(circuit: Circuit) -> Subproblems:
     headers = np.zeros(len(firsts), SUBPROBLEM)
     headers["first"] = circuit.inputs + conditions[firsts]
     headers["end"], headers["split"] = headers["first"] + sizes, UNBOUNDED
+    headers["rate"], headers["bound"] = 1, -np.inf
     tables = np.zeros((len(firsts), 4, len(variables)), np.float32)
     tables[:, FLOOR], tables[:, CEILING] = -np.inf, np.inf
-    tables[:, SAVED_MIX] = np.where(variables["kind"] == RELU, variables["upper"] > -variables["lower"], 0.5)
+    tables[:, SAVED_MIX] = np.where(variables["kind"] == RELU, variables["low_slope"], 0.5)
     tables[np.repeat(np.arange(len(firsts)), sizes), SAVED_PUSH, conditions] = np.repeat(1 / sizes, sizes)
     return Subproblems(headers, tables)
 
@@ -83,12 +106,18 @@ def roots(circuit: Circuit) -> Subproblems:
 class Splitter:
     """One thread's copy of a reduced circuit. `point` has a place for each input of the full one."""
 
-    def __init__(self, circuit: Circuit, point: Floats, gains: Floats) -> None:
+    def __init__(self, circuit: Circuit, effort: Effort, point: Floats, gains: Floats) -> None:
         self.circuit, self.batch = circuit._replace(variables=circuit.variables.copy()), new_batch(circuit)
         self.pool = Pool(
-            np.zeros(0, SUBPROBLEM), np.zeros((0, 0, 0), np.float32), gains, point.copy(), np.zeros(1)
+            headers=np.zeros(0, SUBPROBLEM),
+            tables=np.zeros((0, 0, 0), np.float32),
+            effort=effort,
+            gains=gains,
+            worths=np.ones(len(circuit.variables)),
+            attained=np.zeros(len(circuit.variables)),
+            best_point=point.copy(),
         )
-        self.bounded = 0
+        self.bounded, self.best_margin = 0, np.inf  # by the last call
 
     def advance(
         self, given: Subproblems, batches: int, work: Workspace, tolerance: float = 0.0
@@ -99,7 +128,7 @@ class Splitter:
             tables = np.empty((2 * needed, *given.tables.shape[1:]), np.float32)
             self.pool = self.pool._replace(headers=np.zeros(2 * needed, SUBPROBLEM), tables=tables)
         self.pool.headers[:count], self.pool.tables[:count] = given.headers, given.tables
-        count, self.bounded = split_neurons(
-            self.circuit, self.pool, count, batches, tolerance, self.batch, work
+        count, self.bounded, self.best_margin = split_neurons(
+            self.circuit, self.pool, count, batches if count else 0, tolerance, self.batch, work
         )
         return Subproblems(self.pool.headers[:count], self.pool.tables[:count])

@@ -6,24 +6,34 @@ bound at a time add up their costs, where the same splits in the main search wou
 
 import numpy as np
 
-from preshrunk.model.arrays import Indices
+from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import EVERY_GROUP, SPLIT_ABOVE, SPLIT_BELOW
 from preshrunk.model.lowering import CONDITION, RELU
-from preshrunk.verifier.circuits.circuit import Circuit, Record, rounding
+from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records, rounding
 from preshrunk.verifier.circuits.journal import NOWHERE
-from preshrunk.verifier.circuits.recording import (
-    NEGATED,
-)
+from preshrunk.verifier.circuits.recording import NEGATED
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
-from preshrunk.verifier.circuits.workspace import Workspace
-from preshrunk.verifier.many_inputs.ascent import BATCH
-from preshrunk.verifier.many_inputs.frontier import Splitter, Subproblems, roots
+from preshrunk.verifier.circuits.workspace import SPARE, Workspace
+from preshrunk.verifier.many_inputs.batch import BATCH
+from preshrunk.verifier.many_inputs.frontier import Splitter, Subproblems, batch_cost, roots
+from preshrunk.verifier.many_inputs.pool import UNBOUNDED, Effort
 from preshrunk.verifier.many_inputs.reducing import cheapest_form
 from preshrunk.verifier.many_inputs.seeding import Seeds
-from preshrunk.verifier.many_inputs.splitting import UNBOUNDED
 
 # Both are shares of the neuron's range.
 _CLOSE_ENOUGH, _FLOAT32_ALLOWANCE = 0.02, 1e-4
+_BATCHES_TO_START = 8
+AT_ONCE = SPARE
+_EFFORT = Effort(steps=3, rate=0.2)
+
+LEMMA = np.dtype(
+    [
+        ("index", "i8"),  # the neuron in its level's circuit
+        ("sign", "i8"),  # the lemma is a lower bound on sign * z
+        ("width", "f8"),
+        ("worth", "f8"),  # of moving the bound by 1
+    ]
+)
 
 
 def levels_to_sharpen(full: Circuit) -> list[int]:
@@ -45,86 +55,139 @@ def level_circuit(full: Circuit, level: int, work: Workspace) -> Circuit | None:
     return cheapest_form(Circuit(full.inputs, variables, blocks, full.columns, full.weights), work)
 
 
-def neurons_of(level: Circuit) -> Indices:
-    return np.flatnonzero(level.variables["kind"] == CONDITION)
+def lemmas_of(level: Circuit, full: Circuit) -> Records:
+    """Both bounds of each of the level's neurons, those with the most at stake first."""
+    indices = np.flatnonzero(level.variables["kind"] == CONDITION)
+    lemmas = np.zeros(2 * len(indices), LEMMA)
+    lemmas["index"], lemmas["sign"] = indices.repeat(2), np.tile([1, -1], len(indices))
+    origins = level.variables["origin"][lemmas["index"]]
+    neurons = full.variables[origins]
+    lemmas["width"] = neurons["upper"] - neurons["lower"]
+    # How fast the slack of its relaxation shrinks with that bound, and how much later rows make of it.
+    far_end = np.where(lemmas["sign"] > 0, neurons["upper"], neurons["lower"])
+    rates = np.where(neurons["kind"] == RELU, far_end, neurons["radius"]) / lemmas["width"]
+    readers = np.bincount(full.columns, np.square(full.weights).sum(axis=1), len(full.variables))
+    lemmas["worth"] = rates**2 * np.sqrt(readers[origins])
+    return lemmas[np.argsort(-stakes_of(lemmas), kind="stable")]
+
+
+def stakes_of(lemmas: Records) -> Floats:
+    return lemmas["worth"] * lemmas["width"]
 
 
 class Prover:
-    """One thread's circuit for the neurons of one level. Its only condition is the bound in hand."""
+    """One thread's circuit for the lemmas of one level. Its conditions are those in hand, a group each."""
 
-    def __init__(self, level: Circuit, full_inputs: int) -> None:
-        self._level, first = level, int(neurons_of(level)[0])
-        blocks = level.blocks[level.blocks["first"] <= first].copy()
-        self._start = start = int(blocks["start"][-1])
-        blocks["rows"][-1], blocks["stop"][-1] = 1, start + first
-        weights = aligned_zeros(start + first, LANES)
+    def __init__(self, level: Circuit, full: Circuit) -> None:
+        self._level, self._full, self._first = (
+            level,
+            full,
+            int(np.argmax(level.variables["kind"] == CONDITION)),
+        )
+        kept = int(np.searchsorted(level.blocks["first"], self._first))
+        start = int(level.blocks["start"][kept])
+        self._columns = np.unique(level.columns[start:])
+        added = np.arange(AT_ONCE // LANES)
+        blocks = level.blocks[np.r_[:kept, kept + 0 * added]]
+        blocks["first"][kept:], blocks["rows"][kept:] = self._first + LANES * added, LANES
+        blocks["start"][kept:] = start + len(self._columns) * added
+        blocks["stop"][kept:] = blocks["start"][kept:] + len(self._columns)
+        columns = np.concatenate([level.columns[:start], np.tile(self._columns, len(added))])
+        weights = aligned_zeros(len(columns), LANES)
         weights[:start] = level.weights[:start]
-        columns = np.concatenate([level.columns[:start], np.arange(first, dtype=np.uint32)])
-        circuit = Circuit(level.inputs, level.variables[: first + 1], blocks, columns, weights)
-        self._splitter, self._root = (
-            Splitter(circuit, np.zeros(full_inputs), np.zeros((first + 1, 2))),
-            roots(circuit),
+        variables = level.variables[np.minimum(np.arange(self._first + AT_ONCE), self._first)]
+        variables["group"][self._first :] = np.arange(AT_ONCE)
+        circuit = Circuit(level.inputs, variables, blocks, columns, weights)
+        self._roots = roots(circuit).in_parts(1)
+        self._splitter = Splitter(circuit, _EFFORT, np.zeros(full.inputs), np.zeros((len(variables), 2)))
+        self.bounded, self.cost = 0, 0  # of the last call, in subproblems and in vector operations
+
+    def prove(self, lemmas: Records, subproblems: int, seeds: Seeds | None, work: Workspace) -> list[int]:
+        """Narrow these bounds in the full circuit, after bounding about that many subproblems.
+
+        First find the bounds that the splits allow, and then certify each leaf. Gives the first slot in the
+        journal of each bound that moved. Their steps hang from nothing yet.
+        """
+        signs, origins = lemmas["sign"], self._level.variables["origin"][lemmas["index"]]
+        neurons = self._full.variables[origins]
+        known = signs * np.where(signs > 0, neurons["lower"], neurons["upper"])
+        # A ReLU needs no bound past 0, and no neuron can have one past its other bound.
+        proved = np.where(neurons["kind"] == RELU, 0.0, known + lemmas["width"])
+        self._aim(lemmas)
+        self._set_thresholds(lemmas, proved)
+        cuts, start = self._start(lemmas, seeds, work)
+        leaves = self._search(lemmas, start, subproblems, work)
+
+        owners, shortfalls = leaves.headers["first"] - self._first, np.zeros(len(lemmas))
+        np.minimum.at(
+            shortfalls, owners, leaves.headers["bound"] - _FLOAT32_ALLOWANCE * lemmas["width"][owners]
         )
-        self.bounded = 0
-        self.cuts: list[int] = []  # each bound's first slot in the journal; its step hangs from nothing yet
-
-    def sharpen(
-        self, index: int, neuron: Record, batches: int, work: Workspace, seeds: Seeds | None = None
-    ) -> None:
-        """Narrow `neuron`, which is variable `index` of the level's circuit. With seeds, only as they did."""
-        for sign, name, side in ((1, "lower", SPLIT_BELOW), (-1, "upper", SPLIT_ABOVE)):
-            width = float(neuron["upper"] - neuron["lower"])
-            # A ReLU needs no bound past 0, and no neuron can have one past its other bound.
-            goal = 0.0 if neuron["kind"] == RELU else sign * float(neuron[name]) + width
-            tree = seeds.lemmas.get((int(neuron["name"]), side)) if seeds else None
-            if width > 0 and sign * neuron[name] < goal and (tree or not seeds):
-                cut = work.journal.add(NOWHERE, side, int(neuron["name"]))
-                self._root.headers["slot"] = cut
-                self._aim(index, sign)
-                self._set_threshold(index, sign, goal)
-                start = seeds.leaves(self._root, tree, self._splitter.circuit, work) if seeds else self._root
-                proved = self._prove(index, sign, goal, width, start, batches + len(start) // BATCH, work)
-                if proved > sign * neuron[name]:
-                    neuron[name] = sign * proved
-                    work.journal.amend(cut, "point", sign * proved)
-                    self.cuts.append(cut)
-            if neuron["kind"] == RELU and neuron["lower"] >= 0:
-                return
-
-    def _prove(
-        self,
-        index: int,
-        sign: int,
-        goal: float,
-        width: float,
-        start: Subproblems,
-        batches: int,
-        work: Workspace,
-    ) -> float:
-        """A lower bound on sign * z: first find one that the splits allow, and then certify each leaf."""
-        splitter = self._splitter
-        splitter.pool.gains[:] = 0
-        leaves = splitter.advance(start, batches, work, _CLOSE_ENOUGH * width)
-        self.bounded += splitter.bounded
-        if not leaves:
-            return goal
-        threshold = goal + leaves.worst_bound - _FLOAT32_ALLOWANCE * width
-        self._set_threshold(index, sign, threshold)
+        proved += shortfalls
+        self._set_thresholds(lemmas, proved)
+        leaves = leaves.select((proved > known)[owners])
         leaves.headers["split"] = UNBOUNDED
-        return -np.inf if splitter.advance(leaves, len(leaves) // BATCH + 3, work) else threshold
+        unproved = self._splitter.advance(leaves, len(leaves) // BATCH + 3, work)
+        proved[unproved.headers["first"] - self._first] = -np.inf
 
-    def _aim(self, index: int, sign: int) -> None:
-        level, row = self._level, self._splitter.circuit.weights[self._start :, 0]
-        block = level.blocks[np.searchsorted(level.blocks["first"], index, "right") - 1]
-        entries = slice(block["start"], block["stop"])
-        row[:] = 0
-        row[level.columns[entries]] = sign * level.weights[entries, index - block["first"]]
-        self._splitter.batch.weights[self._start :, 0] = row
+        moved = np.flatnonzero(proved > known).tolist()
+        for row in moved:
+            self._full.variables["lower" if signs[row] > 0 else "upper"][origins[row]] = (
+                signs[row] * proved[row]
+            )
+            work.journal.amend(cuts[row], "point", signs[row] * proved[row])
+        return [cuts[row] for row in moved]
 
-    def _set_threshold(self, index: int, sign: int, threshold: float) -> None:
-        source, condition = self._level.variables[index], self._splitter.circuit.variables[-1]
-        condition["name"], condition["group"] = source["name"], EVERY_GROUP if sign > 0 else NEGATED
-        condition["bias"] = sign * source["bias"] - threshold
-        condition["slack"] = source["slack"] + 2 * rounding(self._level) * (
-            abs(threshold) + abs(source["bias"])
+    def _search(self, lemmas: Records, start: Subproblems, subproblems: int, work: Workspace) -> Subproblems:
+        """The leaves that fall short of the thresholds."""
+        splitter, places = self._splitter, self._first + np.arange(len(lemmas))
+        splitter.pool.gains[:] = 0
+        splitter.pool.worths[places], splitter.pool.attained[places] = lemmas["worth"], 0.0
+        leaves = Subproblems.joined(
+            [splitter.advance(part, 1, work).copy() for part in start.in_parts(BATCH)]
         )
+        leaves = splitter.advance(
+            leaves, subproblems // BATCH, work, _CLOSE_ENOUGH * stakes_of(lemmas).mean() + TINY
+        )
+        self.bounded = len(start) + splitter.bounded
+        self.cost = (self.bounded // BATCH + _BATCHES_TO_START) * batch_cost(self._level, _EFFORT)
+        return leaves
+
+    def _start(self, lemmas: Records, seeds: Seeds | None, work: Workspace) -> tuple[list[int], Subproblems]:
+        """Each lemma's slot in the journal, and their first subproblems."""
+        cuts, parts = [], []
+        for root, key in zip(self._roots, keys_of(lemmas, self._level), strict=False):
+            cuts.append(work.journal.add(NOWHERE, key[1], key[0]))
+            root.headers["slot"] = cuts[-1]
+            parts.append(
+                seeds.leaves(root, seeds.lemmas.get(key), self._splitter.circuit, work) if seeds else root
+            )
+        return cuts, Subproblems.joined(parts)
+
+    def _aim(self, lemmas: Records) -> None:
+        level, rows = self._level, np.zeros((AT_ONCE, len(self._columns)))
+        for row, (index, sign) in zip(rows, lemmas[["index", "sign"]].tolist(), strict=False):
+            block = level.blocks[np.searchsorted(level.blocks["first"], index, "right") - 1]
+            entries = slice(block["start"], block["stop"])
+            row[np.searchsorted(self._columns, level.columns[entries])] = (
+                sign * level.weights[entries, index - block["first"]]
+            )
+        panels = rows.reshape(AT_ONCE // LANES, LANES, -1).transpose(0, 2, 1).reshape(-1, LANES)
+        start = len(self._splitter.circuit.columns) - len(panels)
+        self._splitter.circuit.weights[start:] = self._splitter.batch.weights[start:] = panels
+
+    def _set_thresholds(self, lemmas: Records, thresholds: Floats) -> None:
+        sources = self._level.variables[lemmas["index"]]
+        conditions = self._splitter.circuit.variables[self._first :][: len(lemmas)]
+        conditions["name"], conditions["group"] = (
+            sources["name"],
+            np.where(lemmas["sign"] > 0, EVERY_GROUP, NEGATED),
+        )
+        conditions["bias"] = lemmas["sign"] * sources["bias"] - thresholds
+        sizes = np.abs(thresholds) + np.abs(sources["bias"])
+        conditions["slack"] = sources["slack"] + 2 * rounding(self._level) * sizes
+
+
+def keys_of(lemmas: Records, level: Circuit) -> list[tuple[int, int]]:
+    """As a proof states each lemma: its neuron's name, and the kind of split."""
+    kinds = np.where(lemmas["sign"] > 0, SPLIT_BELOW, SPLIT_ABOVE)
+    return list(zip(level.variables["name"][lemmas["index"]].tolist(), kinds.tolist(), strict=True))

@@ -6,12 +6,10 @@ from preshrunk.verifier.circuits.bounds import NO_BLOCKS, OVERFLOW, REFUTED, tig
 from preshrunk.verifier.circuits.circuit import Circuit, Table, empty_circuit
 from preshrunk.verifier.circuits.condensing import condense
 from preshrunk.verifier.circuits.jit import entry_point
-from preshrunk.verifier.circuits.recording import (
-    note_bounds,
-)
+from preshrunk.verifier.circuits.recording import note_bounds
 from preshrunk.verifier.circuits.simd import LANES
 from preshrunk.verifier.circuits.workspace import Workspace
-from preshrunk.verifier.many_inputs.ascent import new_batch
+from preshrunk.verifier.many_inputs.batch import new_batch
 from preshrunk.verifier.many_inputs.refining import refine
 
 
@@ -62,7 +60,7 @@ def cheapest_form(full: Circuit, work: Workspace) -> Circuit | None:
         rival = _folded(live, first, pass_cost(best) // 16, work)
         if rival is not None and pass_cost(rival) < pass_cost(best):
             best = rival
-    return best if stays_open(best, best.weights[:0], work) else None
+    return best if best is live or stays_open(best, best.weights[:0], work) else None
 
 
 def refine_in_place(full: Circuit, radii: Table, work: Workspace) -> bool:

@@ -4,23 +4,29 @@ import numpy as np
 
 from preshrunk.model.certificate import LEAF, SPLIT_ABOVE, SPLIT_BELOW
 from preshrunk.verifier.circuits.bounds import narrow
-from preshrunk.verifier.circuits.circuit import Circuit, first_condition
+from preshrunk.verifier.circuits.circuit import Circuit, Span, first_condition, level_end
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
 from preshrunk.verifier.circuits.journal import note, second_slot
-from preshrunk.verifier.circuits.recording import (
-    note_multipliers,
-)
+from preshrunk.verifier.circuits.recording import note_multipliers
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.many_inputs import ascent
-from preshrunk.verifier.many_inputs.ascent import HALF, MIX, PUSH, Batch
+from preshrunk.verifier.many_inputs.batch import (
+    HALF,
+    MIX,
+    PUSH,
+    Batch,
+    default_mix,
+    fill,
+    forget_moments,
+    is_fixed,
+    load_limits,
+)
 
-_STEPS, _RATE = 8, 0.4
+_STEPS, _RATE = 6, 0.4
 
 
 @kernel
-def _note_cut(
-    circuit: Circuit, aims: tuple[int, int], split: tuple[int, int, float], work: Workspace
-) -> None:
+def _note_cut(circuit: Circuit, aims: Span, split: tuple[int, int, float], work: Workspace) -> None:
     """A narrower bound is a split, whose first side the last multipliers refute."""
     journal = work.journal
     note(journal, split[0], split[1], split[2], 0)
@@ -35,19 +41,18 @@ def _refine_some(circuit: Circuit, level_start: int, chosen: int, batch: Batch, 
     """Both bounds of the neurons in `work.indices[:chosen]`."""
     aims = work.indices[0], work.indices[chosen - 1] + 1
     for index in range(circuit.inputs, aims[1]):
-        if index >= level_start or not ascent.is_fixed(circuit.variables[index]):
-            ascent.fill(batch, index, MIX, ascent.default_mix(circuit.variables[index]))
-            ascent.fill(batch, index, PUSH, 0.0)
-            ascent.forget_moments(batch, index)
+        if index >= level_start or not is_fixed(circuit.variables[index]):
+            fill(batch, index, MIX, default_mix(circuit.variables[index]))
+            fill(batch, index, PUSH, 0.0)
+            forget_moments(batch, index)
     for lane in range(chosen):
-        batch.state[work.indices[lane], PUSH, lane], batch.state[work.indices[lane], PUSH, HALF + lane] = (
-            1,
-            -1,
-        )
+        pushes = batch.state[work.indices[lane], PUSH]
+        pushes[lane], pushes[HALF + lane] = 1, -1
+    batch.rates[:] = _RATE
     aims = level_start, aims[1]
     for number in range(_STEPS):
         ascent.bound(circuit, aims, batch)
-        ascent.step(circuit, aims, number, _STEPS, _RATE, batch)
+        ascent.step(circuit, aims, number, _STEPS, batch)
     ascent.bound(circuit, aims, batch)
     for lane in range(chosen):
         variable = circuit.variables[work.indices[lane]]
@@ -67,9 +72,7 @@ def refine(circuit: Circuit, batch: Batch, work: Workspace) -> bool:
     """Narrow the bounds of a tightened circuit's undecided neurons. False if that shows the region empty."""
     number, neurons, bent = 0, first_condition(circuit), False
     while circuit.blocks[number].first < neurons:
-        first, level = circuit.blocks[number].first, circuit.blocks[number].level
-        while circuit.blocks[number].level == level:
-            number += 1
+        first, number = circuit.blocks[number].first, level_end(circuit, number)
         end, chosen = circuit.blocks[number].first, 0
         for index in range(first, end if bent else first):
             variable = circuit.variables[index]
@@ -85,5 +88,5 @@ def refine(circuit: Circuit, batch: Batch, work: Workspace) -> bool:
             if circuit.variables[index].lower > circuit.variables[index].upper:
                 return False
             bent |= not circuit.variables[index].settled
-        ascent.load_limits(circuit, first, end, batch)
+        load_limits(circuit, first, end, batch)
     return True

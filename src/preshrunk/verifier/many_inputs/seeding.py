@@ -8,21 +8,14 @@ from preshrunk.model.arrays import Indices
 from preshrunk.model.certificate import COMBINE, FOCUS, LEAF, SPLIT_BELOW
 from preshrunk.model.lowering import CONDITION, RELU
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import Circuit, Records, first_condition
+from preshrunk.verifier.circuits.circuit import Circuit, Record, Records
 from preshrunk.verifier.circuits.jit import entry_point, kernel
 from preshrunk.verifier.circuits.journal import NOWHERE, note, second_slot
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.guide import Guide, index_names, place_of
-from preshrunk.verifier.many_inputs.ascent import Singles
+from preshrunk.verifier.many_inputs.batch import Singles
 from preshrunk.verifier.many_inputs.frontier import Subproblems
-from preshrunk.verifier.many_inputs.splitting import (
-    CEILING,
-    FLOOR,
-    SAVED_MIX,
-    SAVED_PUSH,
-    UNBOUNDED,
-    limits_in,
-)
+from preshrunk.verifier.many_inputs.pool import CEILING, FLOOR, SAVED_MIX, SAVED_PUSH, UNBOUNDED, limits_in
 
 _MOST_BYTES = 2**28
 
@@ -60,13 +53,16 @@ class Seeds:
 
 
 @kernel
-def _load_multipliers(circuit: Circuit, guide: Guide, hint: int, table: Singles, work: Workspace) -> None:
-    for index in range(first_condition(circuit), len(circuit.variables)):
-        table[SAVED_PUSH, index - circuit.inputs] = 0
+def _load_multipliers(
+    circuit: Circuit, guide: Guide, hint: int, header: Record, table: Singles, work: Workspace
+) -> None:
+    table[SAVED_PUSH, header.first - circuit.inputs : header.end - circuit.inputs] = 0
     for place in range(guide.starts[hint], guide.starts[hint] + guide.steps[hint].count):
         entry = guide.entries[place]
         index = place_of(circuit, entry.variable, work)
         if index >= circuit.inputs:
+            if circuit.variables[index].kind == CONDITION and not header.first <= index < header.end:
+                index = header.first  # the lemmas on both sides of a neuron share its name
             variable, row = circuit.variables[index], index - circuit.inputs
             table[SAVED_PUSH, row] = abs(entry.second) if variable.kind == CONDITION else entry.second
             if variable.kind == RELU and entry.first != 0:
@@ -88,7 +84,7 @@ def grow_leaves(
         header, table, hint = headers[done], tables[done], hints[done]
         if guide.steps[hint].kind != SPLIT_BELOW:
             if guide.steps[hint].kind == COMBINE:
-                _load_multipliers(circuit, guide, hint, table, work)
+                _load_multipliers(circuit, guide, hint, header, table, work)
             header.split, header.bound, done = UNBOUNDED, -np.inf, done + 1
             continue
         index, point = place_of(circuit, guide.steps[hint].subject, work), np.float32(guide.steps[hint].point)

@@ -1,0 +1,127 @@
+"""The tree of neuron splits on which the threads of a campaign work together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.verifier.attack import STEPS as ATTACK_STEPS
+from preshrunk.verifier.attack import attack_cost
+from preshrunk.verifier.circuits.circuit import Circuit, limits_of
+from preshrunk.verifier.explorer import Explorer
+from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.many_inputs.batch import BATCH
+from preshrunk.verifier.many_inputs.frontier import Splitter, Subproblems, batch_cost, roots
+from preshrunk.verifier.many_inputs.pool import EXHAUSTED, Effort
+from preshrunk.verifier.many_inputs.seeding import Seeds
+from preshrunk.verifier.problem import Problem
+
+EFFORT = Effort(steps=6, rate=0.35)
+_ATTACK_SHARE = 0.08
+_HEAD_START = 12  # in batches
+# Where splits gain nothing, the ascent is too coarse. The simplex is exact, but slow on many neurons.
+_PATIENCE, _FEW_NEURONS = 20, 400
+_MOST_BYTES = 2**29
+_SHARED_ABOVE, _SEEDS_AT_ONCE = 3 * BATCH, 16 * BATCH
+
+Part = Subproblems | Region
+"""A subproblem that is exhausted becomes a region, for the simplex."""
+
+
+@dataclass
+class Ledger:
+    """A campaign's work so far, in vector operations. A lost update only shifts the balance."""
+
+    on_trees: float = 0.0
+    on_bounds: float = 0.0
+    on_attacks: float = 0.0
+
+
+class Tree:
+    """Its `stack` and `in_flight` are guarded by the campaign's lock."""
+
+    def __init__(self, problem: Problem, full: Circuit, reduced: Circuit, ledger: Ledger) -> None:
+        self.circuit, self.batch_cost = reduced, batch_cost(reduced, EFFORT)
+        self.stack: list[Part] = []
+        self.in_flight: dict[int, Part] = {}  # by their ids
+        self.root_bound, self.depth = 0.0, 0  # the depth is that of the last part taken
+        self._problem, self._ledger, self._limits = problem, ledger, limits_of(full)
+        self._centre, self._gains = (
+            full.variables["centre"][: full.inputs],
+            np.zeros((len(reduced.variables), 2)),
+        )
+        self.head_start = _HEAD_START * self.batch_cost  # the work that it gets before any lemma
+        undecided = int(np.count_nonzero(~reduced.variables["settled"][reduced.inputs :]))
+        self._effort = EFFORT._replace(patience=_PATIENCE if undecided < _FEW_NEURONS else undecided)
+        self._roots = roots(reduced)
+
+    @property
+    def share(self) -> float:
+        return sum(part.share for part in [*self.stack, *self.in_flight.values()]) / len(self._roots)
+
+    def plant(self, seeds: Seeds | None, explorer: Explorer) -> None:
+        """Bound each group, and split it as the seeds did. The tree hangs from the journal's cursor."""
+        self._roots.note_roots(self.circuit, explorer.journal)
+        for groups in self._roots.in_parts(BATCH):
+            for part in self._split(groups, 1, explorer):
+                if isinstance(part, Subproblems):
+                    self.root_bound = min(self.root_bound, float(part.headers["bound"].min()))
+                    self.stack += self._leaves(part, seeds, explorer) if seeds and seeds.groups else [part]
+                else:
+                    self.stack.append(part)
+
+    def _leaves(self, groups: Subproblems, seeds: Seeds, explorer: Explorer) -> Iterator[Subproblems]:
+        for root in groups.in_parts(1):
+            steps = seeds.groups.get(int(self.circuit.variables["group"][root.headers["first"][0]]))
+            leaves = seeds.leaves(root, steps, self.circuit, explorer.workspace(self._problem))
+            self.head_start += 3 * len(leaves) * self.batch_cost // BATCH
+            yield from leaves.in_parts(_SEEDS_AT_ONCE)
+
+    def take(self) -> Part:
+        """The newest part, which is then in flight."""
+        part = self.stack.pop()
+        if isinstance(part, Subproblems):
+            self.depth = int(part.headers["depth"].max())
+            if self._is_full:
+                *others, part = part.in_parts(1)
+                self.stack += others
+        self.in_flight[id(part)] = part
+        return part
+
+    @property
+    def _is_full(self) -> bool:
+        """It then goes one subproblem at a time, and the stack grows by one at each level, not sixteen."""
+        return sum(part.bytes for part in self.stack) > _MOST_BYTES
+
+    def advance(self, part: Part, budget: float, explorer: Explorer) -> Sequence[Part]:
+        """What stays open of it, the most promising last."""
+        if isinstance(part, Subproblems):
+            return self._split(part, 1 if self._is_full else 1 + int(4 * budget / self.batch_cost), explorer)
+        before, regions = explorer.branches, part.advance(explorer, budget)
+        self._ledger.on_trees += (explorer.branches - before) * self.batch_cost // 4
+        return sorted(regions, key=lambda region: -region.promise)
+
+    def _split(self, given: Subproblems, batches: int, explorer: Explorer) -> list[Part]:
+        problem, ledger = self._problem, self._ledger
+        splitter = explorer.memory(
+            "splitting", self, lambda: Splitter(self.circuit, self._effort, self._centre, self._gains)
+        )
+        left = splitter.advance(given, batches, explorer.workspace(problem))
+        explorer.branches += splitter.bounded
+        ledger.on_trees += -(-splitter.bounded // BATCH) * self.batch_cost
+        explorer.try_point(problem, splitter.pool.best_point, splitter.best_margin)
+        cost = attack_cost(problem.circuit)
+        if left and ledger.on_attacks + cost < _ATTACK_SHARE * (ledger.on_trees + ledger.on_bounds):
+            ledger.on_attacks += cost
+            explorer.attack(problem, problem.within(self._limits), ATTACK_STEPS, splitter.pool.best_point)
+        exhausted = left.headers["split"] == EXHAUSTED
+        rest = np.flatnonzero(~exhausted)
+        halves = np.array_split(rest, 1 + (len(rest) > _SHARED_ABOVE))
+        return [
+            *(left.select(half) for half in halves if len(half)),
+            *(self._region(left, number) for number in np.flatnonzero(exhausted).tolist()),
+        ]
+
+    def _region(self, left: Subproblems, number: int) -> Region:
+        header, limits = left.headers[number], left.limits(number, self.circuit, self._limits)
+        return Region(self._problem, limits, int(header["slot"]), 0.5 ** int(header["depth"]))
