@@ -16,7 +16,7 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-import optax
+from jax.example_libraries.optimizers import adam
 
 from preshrunk import Network, load_network
 from preshrunk.abstraction.names import METHODS
@@ -80,10 +80,8 @@ def accuracy(network: Network, data: Data) -> float:
 
 
 def trained(widths: Sequence[int], data: Data) -> Network:
-    random, optimizer = (
-        np.random.default_rng(0),
-        optax.adam(optax.cosine_decay_schedule(2e-3, TRAINING_STEPS)),
-    )
+    random = np.random.default_rng(0)
+    start, update, layers_of = adam(lambda step: 1e-3 * (1 + jax.numpy.cos(np.pi * step / TRAINING_STEPS)))
     layers = [
         (random.normal(0, np.sqrt(2 / reads), (gives, reads)).astype(np.float32), np.zeros(gives, np.float32))
         for reads, gives in pairwise([784, *widths, 10])
@@ -95,15 +93,15 @@ def trained(widths: Sequence[int], data: Data) -> Network:
         for weight, bias in layers:
             logits = values @ weight.T + bias
             values = jax.nn.relu(logits)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels[rows]).mean()
+        return -jax.nn.log_softmax(logits)[np.arange(len(rows)), labels[rows]].mean()
 
-    def step(state: tuple, rows: jax.Array) -> tuple[tuple, None]:
-        changes, moments = optimizer.update(jax.grad(loss)(state[0], rows), state[1])
-        return (optax.apply_updates(state[0], changes), moments), None
+    def step(state: tuple, plan: tuple[jax.Array, jax.Array]) -> tuple[tuple, None]:
+        number, rows = plan
+        return update(number, jax.grad(loss)(layers_of(state), rows), state), None
 
     batches = random.integers(len(labels), size=(TRAINING_STEPS, 64))
-    (layers, _), _ = jax.lax.scan(step, (layers, optimizer.init(layers)), batches)
-    return Network.dense(*zip(*layers, strict=True))
+    state, _ = jax.lax.scan(step, start(layers), (np.arange(TRAINING_STEPS), batches))
+    return Network.dense(*zip(*layers_of(state), strict=True))
 
 
 def save(figure: plt.Figure, name: str) -> None:

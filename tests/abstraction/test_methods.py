@@ -216,6 +216,15 @@ def test_the_default_beats_every_other_method(seed):
     assert min(errors, key=errors.get) == "refit"
 
 
+def test_the_default_does_not_depend_on_the_outputs_units():
+    layers = chain([3, 30, 30, 2]).layers
+    weights, biases = [layer.terms[0].map.weight for layer in layers], [layer.bias for layer in layers]
+    plain = Network.dense(weights, biases)
+    scaled = Network.dense([*weights[:2], weights[2] * [[2**12], [2**-12]]], biases)
+    first, second = (abstract_network(net, samples(plain), neurons=20).kept for net in (plain, scaled))
+    assert all(map(np.array_equal, first, second))
+
+
 def test_values_that_overflow_are_refused():
     network = chain([2, 4, 2])
     with pytest.raises(InputError, match="overflow"):

@@ -1,9 +1,12 @@
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from analysis_oracles import random_network
 from command_files import cli, run_file, write_chain
+from hypothesis import given
+from hypothesis import strategies as st
 
 from preshrunk import InputError, Network, box, radius
 from preshrunk.analysis.regions import ValidRange
@@ -46,6 +49,18 @@ def test_only_plain_images_get_a_range_by_default():
     assert ValidRange.of(pixels.astype(float)).limits == [0, 255]
     for other in (np.random.default_rng(0).random((3, 100)), pixels[:, :5] / 255, pixels / 255 - 0.5):
         assert ValidRange.of(other).limits == [-np.inf, np.inf]
+
+
+@given(st.floats(-1e6, 1e6), st.floats(0, 1e6), st.floats(0, 1))
+def test_the_quick_box_holds_the_exact_one(centre, epsilon, room):
+    valid, point = ValidRange(centre - room, centre + room), np.array([centre])
+    (lower, upper), exact = valid.outer(point, epsilon), valid.around(point, epsilon)
+    assert Fraction(lower[0]) <= exact.lower[0] and exact.upper[0] <= Fraction(upper[0])
+
+
+def test_a_tie_at_the_very_edge_is_not_proved():
+    """In floats 0.8 - 0.3 is above 0.5, but the decimals give exactly 0.5."""
+    assert radius(Network.dense(*LEAD), [0.8, 0.8], epsilon=0.3).radii[0].proved is None
 
 
 def test_rounding_to_float32_does_not_take_an_input_out_of_range():

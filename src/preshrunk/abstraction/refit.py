@@ -13,6 +13,7 @@ from preshrunk.abstraction.trace import Trace, cast, is_rising, steepness
 from preshrunk.model.activations import Clip, Identity
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Layer, Network
+from preshrunk.training.scales import own_scale
 from preshrunk.training.shifting import variations
 
 _ENOUGH_INPUTS = 2048  # fewer are filled up with variations
@@ -145,11 +146,11 @@ class _Fit:
         return float(np.median(scores[:, -1] - scores[:, -2]))
 
     def _probe(self, random: np.random.Generator) -> Floats:
-        """A random direction in the outputs for each input. For decisions it sets close rivals apart."""
+        """A random direction in the outputs for each input: in their own units, or between close rivals."""
         logits = self.trace.values[-1]
         signs = random.choice(np.array([-1, 1], np.float32), logits.shape)
         if not (self.subject.decision and self.margin):
-            return signs
+            return signs / own_scale(logits).astype(np.float32)
         chances = _softmax(logits * (self.subject.decision.sign / self.margin))
         signs *= np.sqrt(chances)
         return signs - chances * signs.sum(axis=1, keepdims=True)

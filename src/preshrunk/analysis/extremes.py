@@ -15,11 +15,11 @@ import numpy as np
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.regions import spread_over
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.model.query import Box, Case, Constraint, Query, any_of
+from preshrunk.model.query import Box, Case, Constraint, Formula, Query, any_of
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.training.sampling import in_chunks
 
@@ -129,12 +129,15 @@ class Tightening:
 
     def start(self, allowance: Allowance) -> None:
         """The first proof, with no search."""
-        from preshrunk.analysis.one_pass import shortfalls
+        from preshrunk.analysis.one_pass import OnePass
 
-        query = _passing(self.boxes, self.levels, np.arange(len(self.levels)))
+        levels = self.levels
+        unsafe = _passing(levels, np.arange(len(levels)))
         for prover in self._provers:
-            bounds = np.nextafter(self.levels + shortfalls(prover.network, query, allowance), np.inf)
-            self.proved = np.minimum(self.proved, bounds)
+            one_pass, excess = OnePass(prover.network), np.zeros_like(levels)
+            for box in self.boxes:
+                excess = np.maximum(excess, -one_pass.margins(unsafe, *box.outer, allowance))
+            self.proved = np.minimum(self.proved, np.nextafter(levels + excess, np.inf))
 
     def step(self, allowance: Allowance) -> None:
         """One call to the verifier, about the ends with the widest gaps."""
@@ -142,7 +145,9 @@ class Tightening:
         worst = min(self._worst_gap, _LARGEST / self._units.max())
         thresholds = self.levels + self._units * max(worst / prover.step, _LAST_GAP)
         asked = np.flatnonzero(thresholds < self.proved)
-        found = allowance.solve(prover.network, _passing(self.boxes, thresholds, asked), prover.branches)
+        unsafe, network = _passing(thresholds, asked), prover.network
+        query = Query(network.input_size, network.output_size, tuple(Case(box, unsafe) for box in self.boxes))
+        found = allowance.solve(network, query, prover.branches)
         if found.verdict is Verdict.UNSAT:
             self.proved[asked] = thresholds[asked]
         if point := found.counterexample or found.closest:
@@ -241,13 +246,12 @@ def _after_softmax(network: Network, logits: Floats) -> Floats:
     return limits
 
 
-def _passing(boxes: Sequence[Box], thresholds: Floats, asked: np.ndarray) -> Query:
+def _passing(thresholds: Floats, asked: Indices) -> Formula:
     """Unsafe: one of the `asked` ends reaches its threshold."""
     size = len(thresholds) // 2
-    unsafe = any_of(
+    return any_of(
         [
             Constraint((), ((end % size, Fraction(-1 if end < size else 1)),), -Fraction(thresholds[end]))
             for end in asked.tolist()
         ]
     )
-    return Query(len(boxes[0].lower), size, tuple(Case(box, unsafe) for box in boxes))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, sum_error
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.properties import ball
@@ -16,9 +16,10 @@ from preshrunk.training.sampling import uniform
 
 _FEWEST_PIXELS = 64
 _BRIGHTEST = 255
+_UNDERFLOW = 1e-200
 _FEWEST_POINTS, _MOST_VALUES = 16, 2**16
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2**8, 2**15
-_MOST_SAMPLED_VALUES, _MOST_WORK = 2**22, 2**31
+_MOST_SAMPLED_VALUES, _MOST_WORK = 2**23, 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,16 @@ class ValidRange:
 
     def around(self, point: Floats, epsilon: float) -> Box:
         return ball(point, epsilon, (self.lower, self.upper))
+
+    def outer(self, point: Floats, epsilon: float) -> tuple[Floats, Floats]:
+        """Corners of a box that holds `around(point, epsilon)`, without the cost of its exact decimals."""
+
+        def rounding(size: Floats | float) -> Floats:
+            return sum_error(2) * np.abs(size) + _UNDERFLOW
+
+        reach = epsilon + rounding(np.abs(point) + epsilon)
+        floor, ceiling = self.lower - rounding(self.lower), self.upper + rounding(self.upper)
+        return np.maximum(point - reach, floor), np.minimum(point + reach, ceiling)
 
     @property
     def limits(self) -> list[float] | list[list[float]]:
@@ -113,7 +124,8 @@ Region = Sequence[Box] | Balls
 
 def affordable_points(network: Network) -> int:
     """How many inputs take about a tenth of a second to draw and evaluate."""
-    count = min(_MOST_SAMPLES, _MOST_SAMPLED_VALUES // network.input_size, _MOST_WORK // work_of(network))
+    values = network.input_size + sum(len(layer.bias) for layer in network.layers)
+    count = min(_MOST_SAMPLES, _MOST_SAMPLED_VALUES // values, _MOST_WORK // work_of(network))
     return max(count, _FEWEST_SAMPLES)
 
 

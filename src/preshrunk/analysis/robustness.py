@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Runnable, bind, network_of, notes_of
+from preshrunk.analysis.binding import Problem, Runnable, bind, network_of, notes_of
 from preshrunk.analysis.regions import ValidRange
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
@@ -15,8 +15,9 @@ from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.properties import always_decides
+from preshrunk.model.query import Formula
 from preshrunk.model.readable import Readable
-from preshrunk.model.verification import Verdict
+from preshrunk.model.verification import Verdict, Verification
 from preshrunk.training.sampling import in_chunks
 
 _TOLERANCE = 0.01
@@ -89,7 +90,7 @@ def robustness(
     valid = (valid_range or ValidRange.of(inputs)).require(inputs)
     predicted = decision.of(in_chunks(network.logits, inputs))
     labels = predicted if samples.labels is None else samples.labels
-    deadline, radii = Deadline(timeout), []
+    deadline, radii, classifier = Deadline(timeout), [], _Classifier(source, decision, valid)
     for index, (point, label, own) in enumerate(
         zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
     ):
@@ -97,7 +98,7 @@ def robustness(
         left = deadline.left
         turn = min(timeout_each or math.inf, left, max(left / (len(inputs) - index), _SHORTEST_TURN))
         allowance = Allowance(turn, max_branches_each, threads, seed)
-        radii.append(_Around(source, point, label, decision, valid, allowance).settle(own, epsilon))
+        radii.append(_Around(classifier, point, label, allowance).settle(own, epsilon))
     accuracy = None if samples.labels is None else float((predicted == labels).mean())
     return Robustness(
         radii=tuple(radii),
@@ -109,13 +110,38 @@ def robustness(
     )
 
 
+class _Classifier:
+    """Asks whether a label always wins within a distance of a point."""
+
+    def __init__(self, source: Runnable, decision: Decision, valid: ValidRange) -> None:
+        from preshrunk.analysis.one_pass import OnePass
+
+        self._source, self._decision, self.valid = source, decision, valid
+        self._network = network_of(source)
+        self._one_pass = OnePass(self._network)
+        self._losing: dict[int, Formula] = {}
+
+    def ask(
+        self, point: Floats, label: int, epsilon: float, allowance: Allowance, branches: float
+    ) -> Verification:
+        if label not in self._losing:
+            self._losing[label] = self._problem(point, label, epsilon).query.cases[0].unsafe
+        margins = self._one_pass.margins(self._losing[label], *self.valid.outer(point, epsilon), allowance)
+        if (margins > 0).all():
+            return Verification(verdict=Verdict.UNSAT)
+        problem = self._problem(point, label, epsilon)
+        return allowance.solve(problem.network, problem.query, branches, problem.replay)
+
+    def _problem(self, point: Floats, label: int, epsilon: float) -> Problem:
+        box, outputs = self.valid.around(point, epsilon), self._network.output_size
+        return bind(always_decides(box, label, outputs=outputs, decision=self._decision), self._source)
+
+
 @dataclass(eq=False)
 class _Around:
-    source: Runnable
+    classifier: _Classifier
     point: Floats
     label: int
-    decision: Decision
-    valid: ValidRange
     allowance: Allowance
     proved: float | None = None
     broken: float | None = None
@@ -140,9 +166,7 @@ class _Around:
     def _ask(self, epsilon: float, branches: float = math.inf) -> Verdict:
         if self.allowance.is_spent:
             return Verdict.TIMED_OUT
-        outputs, box = network_of(self.source).output_size, self.valid.around(self.point, epsilon)
-        problem = bind(always_decides(box, self.label, outputs=outputs, decision=self.decision), self.source)
-        found = self.allowance.solve(problem.network, problem.query, branches, problem.replay)
+        found = self.classifier.ask(self.point, self.label, epsilon, self.allowance, branches)
         if found.verdict is Verdict.UNSAT:
             self.proved = epsilon
         elif found.counterexample:
@@ -153,7 +177,8 @@ class _Around:
     def _search(self) -> None:
         """Close in from both sides on the radii that a budget leaves open. Then raise the budget."""
         size = float(np.abs(self.point).max()) or 1.0
-        everything = float(np.max(np.maximum(self.point - self.valid.lower, self.valid.upper - self.point)))
+        valid = self.classifier.valid
+        everything = float(np.max(np.maximum(self.point - valid.lower, valid.upper - self.point)))
         largest, branches = min(everything * (1 + 1e-12), _LARGEST_RADIUS * size), _FIRST_BRANCHES
         while True:
             open_radii: dict[float, Verdict] = {}
