@@ -119,8 +119,8 @@ def _run(
     if not tasks:
         return {}
     if not scheduler:
-        for verifier in {subject.verifier for subject, _ in tasks.values()}:
-            load_verifier(announce, method_of(verifier))  # or each worker would compile it
+        for subject in {subject for subject, _ in tasks.values()}:  # or each worker would compile the kernels
+            load_verifier(announce, method_of(subject.verifier), subject.input_size)
     progress(f"Running {len(tasks):,} cells", 0)
     outcomes = (
         run_on_cluster(tasks, scheduler) if scheduler else run_locally(tasks, threads or available_cores())

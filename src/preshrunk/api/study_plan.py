@@ -58,6 +58,7 @@ class Planner:
             method_of(settings["verifier"]).check(file.network)
         return Subject(
             name=name,
+            input_size=size,
             content=self_contained(file.path),
             properties={spec: self._property(spec, file) for spec in settings.pop("properties", ())},
             domain=self._domain(settings.pop("domain"), size) if "domain" in settings else (),

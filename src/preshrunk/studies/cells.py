@@ -28,6 +28,7 @@ class Subject:
     """A network, where it is used, and what to verify."""
 
     name: str
+    input_size: int
     content: bytes = field(repr=False)
     properties: Mapping[str, Query] = field(repr=False)
     domain: tuple[Box, ...] = field(repr=False)

@@ -33,7 +33,7 @@ from preshrunk.training.costs import DEFAULT_STEPS
 from preshrunk.training.drafts import Size
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.sampling import in_chunks
-from preshrunk.verifier import prepare, solve
+from preshrunk.verifier import kernels_for, prepare, solve
 
 _MEASURING_ROWS = 50_000
 
@@ -79,7 +79,7 @@ def run_cell(subject: Subject, cell: Cell) -> Outcome:
 
 def _run(subject: Subject, cell: Cell) -> Outcome:
     bench = bench_of(subject)
-    prepare(lambda news: None)
+    prepare(lambda news: None, kernels_for(subject.input_size))
     if subject.verifier == "enumerate":
         prepare(lambda news: None, call_kernels)
     file, content, record = bench.original, None, {}
