@@ -1,6 +1,6 @@
 """The tables of docs/analysis.md, in Markdown: python benchmarks/analysis.py FOLDER [TABLE ...]
 
-FOLDER holds benchmarks/acasxu, data/mnist and data/two_networks. It takes about a minute, on one thread.
+FOLDER holds benchmarks/acasxu, data/mnist and data/two_networks. It takes about two minutes, on one thread.
 """
 
 import argparse
@@ -114,7 +114,7 @@ def distances(files: Files) -> Rows:
     pruned = preshrunk.abstract(files.mnist, inputs=files.fit, reduce=0.3, method="greedy-pruning").network
     yield "Networks and regions", "Limit, s", "Regions", "Median proved / observed", "Worst"
     for name, pair, regions, timeout in (
-        ("ACAS Xu and its pruned copy, a fifth of each range", files.pair, files.fifths(10), 5),
+        ("ACAS Xu and its pruned copy, a fifth of each range", files.pair, files.fifths(10), 20),
         ("The same, the whole domain", files.pair, [files.domain], 1),
         ("The same, the whole domain", files.pair, [files.domain], 5),
         (

@@ -11,7 +11,7 @@ from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.comparison.agreement import agreement
 from preshrunk.analysis.comparison.difference import Link, difference
 from preshrunk.analysis.comparison.distance import distance
-from preshrunk.analysis.extremes import extremes
+from preshrunk.analysis.extremes import Tightening, extremes
 from preshrunk.analysis.regions import Balls, ValidRange
 from preshrunk.model.activations import Relu, Sigmoid, Tanh
 from preshrunk.model.decision import Decision
@@ -57,6 +57,22 @@ def test_links_prove_what_relaxing_apart_cannot():
     second, region = perturbed(first, 1e-5), [box(-np.ones(40), 1)]
     apart = extremes(difference(first, second, {}), region, max_branches=20, threads=1).proved[1].max()
     assert distance(first, second, region, branches(20)).proved < apart / 100
+
+
+def test_links_that_start_no_better_get_no_turn():
+    first = random_network(0, [2, 20, 20, 2])
+    second, region, tried = perturbed(first, 0.3), [box([-1, -1], 1)], []
+    linked = difference(first, second, {k: Link(k, np.arange(20), np.arange(20)[::-1]) for k in range(2)})
+    search, allowance = (
+        Tightening(difference(first, second, {}), region, np.zeros((1, 2)), None, [linked]),
+        branches(500),
+    )
+    solve = allowance.solve
+    allowance.solve = lambda network, *rest: tried.append(network) or solve(network, *rest)
+    search.start(allowance)
+    for _ in range(3):
+        search.step(allowance)
+    assert len(tried) == 3 and linked not in tried
 
 
 def test_a_reordered_copy_is_proved_the_same():

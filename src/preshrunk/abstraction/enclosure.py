@@ -62,7 +62,7 @@ class Merger:
 
     @property
     def removed(self) -> int:
-        return sum(np.count_nonzero(~twins.is_kept) for twins in self.twins.values())
+        return sum(int((~twins.is_kept).sum()) for twins in self.twins.values())
 
     def restore(self, enclosure: Enclosure, point: Floats) -> None:
         """Keep the neurons whose errors move the outputs most at a spurious counterexample."""

@@ -36,7 +36,8 @@ def peaks(
     for stride in _STRIDES if tries else ():
         moves = stride * (upper - lower) * random.uniform(-1, 1, (tries, *points.shape))
         tried = storable((points + moves).clip(lower, upper), lower, upper, network.dtype)
-        reached = in_chunks(scores, np.vstack(tried)).reshape(tries, len(points), -1)[:, climbers, aims]
+        reached = in_chunks(scores, tried.reshape(-1, network.input_size))
+        reached = reached.reshape(tries, len(points), -1)[:, climbers, aims]
         best = reached.argmax(axis=0), climbers
         points = np.where((reached[best] > heights)[:, None], tried[best], points)
         heights = np.maximum(heights, reached[best])

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
@@ -30,6 +32,7 @@ _LARGEST = 1e99  # the verifier bounds nothing larger
 _CLOSEST = 1e-9  # as a share of the outputs' size: rounding keeps a proof from coming much closer
 _ROUNDING, _UNDERFLOW = 1e-11, 1e-300  # far more than working out a Softmax's limits loses
 _LAST_GAP = 0.99  # of the tolerance, so that rounding cannot leave it just outside
+_STAND_INS_LEAD = 0.5  # the most that its first gap may be, as a share of the network's own
 _FIRST_BRANCHES = 64
 _GENTLEST_STEP, _FIRST_STEP, _BOLDEST_STEP = 1.25, 4.0, 1e6
 
@@ -128,20 +131,15 @@ class Tightening:
         return not self.has_converged and bool(self._provers)
 
     def start(self, allowance: Allowance) -> None:
-        """The first proof, with no search."""
-        from preshrunk.analysis.one_pass import OnePass
-
-        levels = self.levels
-        unsafe = _passing(levels, np.arange(len(levels)))
-        for prover in self._provers:
-            one_pass, excess = OnePass(prover.network), np.zeros_like(levels)
-            for box in self.boxes:
-                excess = np.maximum(excess, -one_pass.margins(unsafe, *box.outer, allowance))
-            self.proved = np.minimum(self.proved, np.nextafter(levels + excess, np.inf))
+        """The first proof, with no search. A stand-in costs more, and stays only if it is well ahead here."""
+        excesses = [self._first_excess(prover.network, allowance) for prover in self._provers]
+        self.proved = np.nextafter(self.levels + np.min(excesses, axis=0), np.inf)
+        ahead = [excess.max() < _STAND_INS_LEAD * excesses[-1].max() for excess in excesses[:-1]]
+        self._provers = list(compress(self._provers, [*ahead, True]))
 
     def step(self, allowance: Allowance) -> None:
         """One call to the verifier, about the ends with the widest gaps."""
-        prover = min(self._provers, key=lambda each: each.branches)
+        prover = min(self._provers, key=lambda each: each.branches * each.seconds_per_branch)
         worst = min(self._worst_gap, _LARGEST / self._units.max())
         thresholds = self.levels + self._units * max(worst / prover.step, _LAST_GAP)
         asked = np.flatnonzero(thresholds < self.proved)
@@ -162,6 +160,16 @@ class Tightening:
 
         size = self._network.output_size
         return tuple(Range(end(size + output, -1), end(output, 1)) for output in range(size))
+
+    def _first_excess(self, network: Network, deadline: Deadline) -> Floats:
+        """How far one pass of bounds leaves each end beyond its level."""
+        from preshrunk.analysis.one_pass import OnePass
+
+        one_pass, excess = OnePass(network), np.zeros_like(self.attained)
+        unsafe = _passing(self.levels, np.arange(len(excess)))
+        for box in self.boxes:
+            excess = np.maximum(excess, -one_pass.margins(unsafe, *box.outer, deadline))
+        return excess
 
     def _meet(self, points: Floats) -> None:
         with np.errstate(all="ignore"):
@@ -199,9 +207,11 @@ class _Prover:
     network: Network
     step: float = _FIRST_STEP
     branches: int = _FIRST_BRANCHES
+    seconds_per_branch: float = 0.0
 
     def learn(self, found: Verification) -> bool:
         """Whether another attempt can be of use."""
+        self.seconds_per_branch = found.seconds / max(found.branches, _FIRST_BRANCHES)
         if found.verdict is Verdict.UNSAT:
             if 4 * found.branches <= self.branches:
                 self.step = min(self.step**1.5, _BOLDEST_STEP)

@@ -19,6 +19,7 @@ _BRIGHTEST = 255
 _UNDERFLOW = 1e-200
 _FEWEST_POINTS, _MOST_VALUES = 16, 2**16
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2**8, 2**15
+_COST_OF_DRAWING = 4  # an input value, against computing a hidden one
 _MOST_SAMPLED_VALUES, _MOST_WORK = 2**23, 2**31
 
 
@@ -124,7 +125,7 @@ Region = Sequence[Box] | Balls
 
 def affordable_points(network: Network) -> int:
     """How many inputs take about a tenth of a second to draw and evaluate."""
-    values = network.input_size + sum(len(layer.bias) for layer in network.layers)
+    values = _COST_OF_DRAWING * network.input_size + sum(len(layer.bias) for layer in network.layers)
     count = min(_MOST_SAMPLES, _MOST_SAMPLED_VALUES // values, _MOST_WORK // work_of(network))
     return max(count, _FEWEST_SAMPLES)
 

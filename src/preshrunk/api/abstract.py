@@ -143,7 +143,7 @@ def abstract(
     job = Job(original, chosen, holdout, rule, seed)
 
     if isinstance(chosen, ExactRemoval):
-        load_verifier(announce)
+        load_verifier(announce, inputs=original.input_size)
         small, stable = chosen.apply(original, boxes, timeout=timeout, seed=seed, progress=progress)
         result = replace(_measured(job, small, lambda fold: small), stable=stable)
     else:
@@ -161,7 +161,7 @@ def abstract(
     seconds = seconds_for_distance(original, distance_timeout)
     if result.failure or not seconds or not (boxes or given):
         return result
-    load_verifier(announce)
+    load_verifier(announce, inputs=original.input_size)
     written = load_network(path).network if path else result.network
     found = distance_from(original, written, boxes, given, seconds, threads, seed, progress)
     return replace(result, distance=found)

@@ -49,7 +49,7 @@ def bounds(
     source = open_network(network)
     opened = network_of(source)
     boxes = open_domain(domain, opened.input_size)
-    load_verifier(announce)
+    load_verifier(announce, inputs=opened.input_size)
     deadline = Deadline(timeout)
     found = extremes(
         opened, boxes, timeout=timeout, tolerance=tolerance, threads=threads, seed=seed, progress=progress

@@ -81,7 +81,7 @@ def compare(
     else:
         raise InputError("say where to compare: give --domain alone, or --inputs with --epsilon.")
 
-    load_verifier(announce)
+    load_verifier(announce, inputs=ours.input_size)
     deadline, agreed = Deadline(timeout), None
     for_distance = timeout and timeout / (2 if rule else 1)
     found = distance(ours, theirs, region, Allowance(for_distance, None, threads, seed, progress), tolerance)

@@ -59,7 +59,7 @@ def radius(
     samples = open_samples(inputs, opened)
     valid = open_valid_range(valid_range, domain, samples.inputs)
     samples = first_of(samples, first)
-    load_verifier(announce)
+    load_verifier(announce, inputs=opened.input_size)
     return robustness(
         source,
         samples,
