@@ -3,8 +3,8 @@
 import json
 
 import numpy as np
-from command_files import cli, run_file, write_property
-from loop_files import write_controller, write_plant
+from command_files import cli, run_file, write_chain, write_property
+from loop_files import DRIFT, write_controller, write_plant
 
 
 def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
@@ -29,6 +29,18 @@ def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
     report = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "simulated runs of both controllers" in report
     assert "nothing about continuous time" in report
+
+
+def test_a_controller_that_reads_observations_is_repaired(tmp_path):
+    plant = write_plant(tmp_path, f'observations = ["x", "ahead", 3]\n{DRIFT}[definitions]\nahead = "x + v"')
+    brake = write_chain(tmp_path / "controller.onnx", [[[0.5, -0.5, 1]]], [[-3]])
+    spec = write_property(tmp_path / "spec.vnnlib", "(>= Y_0 2.8)")
+    options = ["--plant", plant, "--steps", 4, "--hidden", 2, "--training-steps", 800]
+    assert cli("shrink", brake, spec, *options, "-o", tmp_path).exit_code == 0
+    x = v = 1
+    for _ in range(4):
+        x, v = x + v, v + run_file(tmp_path / "model.onnx", [x, x + v, 3])[0]
+    assert 2.4 < x < 2.8
 
 
 def test_loop_options_come_together(tmp_path):

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from command_files import DIFFERENCE, cli, write_chain, write_property
 
 import preshrunk
 from preshrunk.api import shrink as shrink_module
+from preshrunk.model.activations import Sigmoid
 from preshrunk.training import safety
 
 UNIT_SQUARE = ((0, 1), (0, 1))
@@ -170,6 +172,39 @@ def test_values_are_learnt_from_inputs_and_measured_on_held_out_rows(tmp_path):
     wanted, got = (run(path, samples(UNIT_SQUARE)) for path in (network, result.path))
     assert got[:, 0].max() < 9000
     assert (np.std(got - wanted, axis=0) < 0.15 * wanted.std(axis=0)).all()
+
+
+def test_a_final_sigmoid_is_kept_so_that_probabilities_stay_probabilities(tmp_path):
+    steep = preshrunk.Network.dense([DIFFERENCE[0][0], [[30, 30]]], [[0, 0], [-10]])
+    teacher = replace(steep, layers=(steep.layers[0], replace(steep.layers[1], activation=Sigmoid())))
+    spec = preshrunk.outputs_within(preshrunk.box([0.9, 0], [1, 0.1]), outputs=1, upper=0.9)
+    result = preshrunk.shrink(
+        teacher, spec, tmp_path, domain=preshrunk.box([0, 0], [1, 1]), hidden=[6], training_steps=1500
+    )
+    assert result.properties[0].repaired
+    assert result.fidelity.relative_error.value < 0.2
+    far_outside = run(result.path, samples(((-9, 9),) * 2))
+    assert 0 <= far_outside.min() <= far_outside.max() <= 1
+
+
+def test_an_exact_abstraction_is_not_trained(tmp_path, classifier, monkeypatch):
+    monkeypatch.delattr("preshrunk.shrinking.candidates.trainer_for")
+    domain = preshrunk.box(*np.transpose(ODD_UNITS))
+    result = preshrunk.shrink(classifier.network, classifier.specs[0], tmp_path, domain=domain, neurons=2)
+    assert (result.outcome, result.chosen.start) == ("proved", "abstraction")
+    assert result.fidelity.agreement.value > 0.999
+
+
+def test_with_no_time_to_train_the_abstraction_is_proved(tmp_path, plain, monkeypatch):
+    monkeypatch.delattr("preshrunk.shrinking.candidates.trainer_for")
+    monkeypatch.setattr("preshrunk.shrinking.proving._GRACE_SECONDS", 600)
+    arguments = [*plain, write_property(tmp_path / "p.vnnlib", "(>= Y_0 5)"), "--neurons", 1, "--timeout", 1]
+    for seconds_to_certify, outcome in (600, "proved"), (0, "unproved"):
+        monkeypatch.setattr("preshrunk.shrinking.certifying._GRACE_SECONDS", seconds_to_certify)
+        printed, result = cli(*arguments), record(tmp_path / "out")
+        assert (result["outcome"], result["small"]["start"]) == (outcome, "abstraction")
+        assert result["hit_time_limit"]
+        assert ("the time ran out" in printed.stdout) == (outcome == "unproved")
 
 
 def test_a_violation_that_training_misses_is_fed_back(tmp_path, plain, monkeypatch):

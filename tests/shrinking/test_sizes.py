@@ -7,7 +7,7 @@ import pytest
 
 from preshrunk.analysis.fidelity import compare_outputs
 from preshrunk.model.decision import Decision
-from preshrunk.shrinking import sizes
+from preshrunk.shrinking import refinement, sizes
 from preshrunk.shrinking.clock import Clock
 
 JOB = SimpleNamespace(teacher=SimpleNamespace(hidden_neurons=300, layers=()))
@@ -50,6 +50,23 @@ def test_the_closest_is_kept_if_none_is_enough(students):
 def test_the_default_is_the_smallest_that_is_nearly_as_close(students):
     students({100: 0.98, 50: 0.975, 25: 0.95}.get)
     assert sizes.sensible_size(JOB, Clock(None))[0].neurons == 50
+
+
+@pytest.mark.parametrize(("needed", "expected"), [(150, [100, 200]), (250, [100, 200, 299])])
+def test_the_default_grows_until_it_is_proved(students, needed, expected):
+    students(lambda size: 0.9, proved=lambda size: size >= needed)
+    chosen, tried = sizes.sensible_size(JOB, Clock(None))
+    assert ([done.neurons for done in tried], chosen.proved) == (expected, True)
+
+
+def test_a_quicker_proof_is_not_worth_much_closeness():
+    def rounds(*figures):
+        for error, branches in figures:
+            fidelity, proof = SimpleNamespace(error=error), SimpleNamespace(branches=branches)
+            yield SimpleNamespace(proved=True, contradiction=None, fidelity=fidelity, proof=proof)
+
+    assert refinement._best_of(rounds((0.09, 10), (0.07, 900), (0.0705, 800))).proof.branches == 800
+    assert refinement._best_of(rounds((0.07, 900), (0.09, 10))).proof.branches == 900
 
 
 def test_only_a_clock_that_changed_something_was_hit():

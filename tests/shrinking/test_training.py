@@ -1,7 +1,7 @@
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
-import jax
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -14,6 +14,7 @@ from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.query import And, Box, Case, Constraint, Or, Query
 from preshrunk.model.window import Window
+from preshrunk.training.compiling import compiled
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.regions import Regions
 from preshrunk.training.sampling import uniform
@@ -49,19 +50,33 @@ INPUTS = np.random.default_rng(0).normal(size=(200, 32))
 
 def test_jax_computes_what_numpy_does():
     network = every_kind_of_layer(1)
-    logits = jax.jit(Differentiable.of(network).logits)(INPUTS)
+    logits = compiled(Differentiable.of(network).logits)(INPUTS)
     np.testing.assert_allclose(logits, network.logits(INPUTS), atol=1e-4)
 
 
-def test_interval_bounds_lie_below_every_sample_and_are_exact_on_points():
-    network, random = every_kind_of_layer(2), np.random.default_rng(3)
-    lowest, directions = jax.jit(Differentiable.of(network).lowest), random.normal(size=(200, 3))
+def relu_chain(seed):
+    normal, sizes = np.random.default_rng(seed).normal, [(20, 32), (20, 20), (3, 20)]
+    return Network.dense([normal(size=size) / 4 for size in sizes], [normal(size=n) for n, _ in sizes])
+
+
+@pytest.mark.parametrize(("make", "through_relus"), [(every_kind_of_layer, False), (relu_chain, True)])
+def test_bounds_lie_below_every_sample_and_are_exact_on_points(make, through_relus):
+    network, random = make(2), np.random.default_rng(3)
+    lowest = compiled(partial(Differentiable.of(network).lowest, through_relus=through_relus))
+    directions = random.normal(size=(200, 3))
     bound = lowest(directions, INPUTS - 0.05, INPUTS + 0.05)
     for _ in range(20):
         corners = INPUTS + random.choice([-0.05, 0.05], INPUTS.shape)
         assert ((directions * network.logits(corners)).sum(axis=1) >= bound - 1e-4).all()
     exact = (directions * network.logits(INPUTS)).sum(axis=1)
     np.testing.assert_allclose(lowest(directions, INPUTS, INPUTS), exact, atol=1e-4)
+
+
+def test_bounds_through_relus_let_paths_cancel():
+    """relu(x + 2) - relu(x + 3) + relu(x) on [-1, 1]. The last lies above x / 2."""
+    network = Differentiable.of(Network.dense([[[1], [1], [1]], [[1, -1, 1]]], [[2, 3, 0], [0]]))
+    one = np.ones((1, 1))
+    assert [network.lowest(one, -one, one, linear).item() for linear in (False, True)] == [-3, -1.5]
 
 
 def test_parameters_can_stand_for_any_network_of_the_same_graph():
@@ -122,6 +137,14 @@ def test_fidelity_matches_counting_and_scipy():
     assert [kept.recall and kept.recall.value for kept in fidelity.recalls] == [1, 0.5, None]
     assert (fidelity.accuracy.value, fidelity.original_accuracy.value) == (0.9, 0.8)
     assert fidelity.rms_error.value == pytest.approx((2 / 30) ** 0.5)
+
+
+def test_an_output_in_small_units_is_not_hidden_by_a_large_one():
+    wanted = np.array([[1e6, 1e-3, 7], [-1e6, -1e-3, 7]])
+    close, lost = (compare_outputs(wanted, wanted * kept, None) for kept in ([0.9, 0.9, 1], [0.99, 0, 1]))
+    assert lost.relative_errors == pytest.approx((0.01, 1, None))
+    assert close.error == pytest.approx(0.1)
+    assert close.error < lost.error
 
 
 def test_a_final_softmax_implies_argmax_and_one_output_decides_nothing():

@@ -94,6 +94,14 @@ def test_alpha_weighs_true_labels_against_the_teacher(alpha, follows_labels):
     assert (fidelity.accuracy if follows_labels else fidelity.agreement).value > 0.85
 
 
+@pytest.mark.parametrize("recipe", [Recipe(), Recipe(preset="thesis", patience=500)])
+def test_a_time_limit_ends_the_training_early(recipe):
+    result = distilled(recipe, domain=DOMAIN, timeout=0.01)
+    assert result.hit_time_limit
+    assert 0 < result.curve[-1].steps < 15_000
+    assert "time limit" in result.notes[-1]
+
+
 def test_features_and_search_train_together():
     assert (
         distilled(
@@ -140,7 +148,7 @@ def test_pruning_drops_the_faintest_neurons_and_retrains():
 
 def test_a_convolutional_teacher_gets_a_convolutional_student(tmp_path):
     teacher = pooling(tmp_path)
-    recipe = Recipe(training_steps=80, transfer="mixes", samples=512)
+    recipe = Recipe(training_steps=400, transfer="mixes", samples=512)
     result = preshrunk.distill(teacher, inputs=samples(teacher), channels=[2], recipe=recipe)
     assert isinstance(result.network.layers[0].terms[0].map, Convolution)
     assert result.curve[-1].training_loss < 0.9 * result.curve[0].training_loss

@@ -31,8 +31,8 @@ from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Box
 from preshrunk.report.page import report_page
-from preshrunk.shrinking.certifying import call_checker
-from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.certifying import load_checker
+from preshrunk.shrinking.clock import Clock, steps_within
 from preshrunk.shrinking.closed_loop import LoopJob, loop_usage
 from preshrunk.shrinking.job import Job, Property
 from preshrunk.shrinking.record import result_record
@@ -42,9 +42,8 @@ from preshrunk.shrinking.run import run
 from preshrunk.shrinking.usage import Usage, usage_of
 from preshrunk.training.costs import DEFAULT_STEPS
 from preshrunk.training.drafts import size_of
-from preshrunk.verifier import available_cores, prepare
+from preshrunk.verifier import available_cores
 
-_MOST_STEPS_A_SECOND = 2000
 _COST_OF_A_LOOP_STEP = 0.25  # as a share of a training step
 _SECONDS_FOR_THE_ORIGINAL = 60
 _SECONDS_FOR_THE_REPORT = 2.0
@@ -135,8 +134,9 @@ def shrink(
     with run_folder.claim(output, files_of(chain(*roles.values()))) as earlier:
         if earlier:
             announce(f"An earlier run's files were moved to {earlier}.")
-        load_verifier(announce)
-        prepare(announce, call_checker)
+        load_verifier(announce, inputs=properties[0].query.input_size if properties else teacher.input_size)
+        progress("Loading the checker", None)
+        load_checker()
         job = (partial(LoopJob, loop=loop) if loop else Job)(
             teacher=teacher,
             properties=properties,
@@ -174,8 +174,7 @@ def _usage(
 
 
 def _default_steps(timeout: float | None, loop: Loop | None) -> int:
-    """Labelling inputs for more steps than there is time for would only use that time up."""
-    steps = min(DEFAULT_STEPS, (timeout or math.inf) * _MOST_STEPS_A_SECOND)
+    steps = steps_within(timeout or math.inf, DEFAULT_STEPS)
     return math.ceil(steps / (1 + loop.horizon.last * _COST_OF_A_LOOP_STEP) if loop else steps)
 
 

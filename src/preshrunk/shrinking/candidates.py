@@ -53,11 +53,11 @@ class Candidate:
     training: Training | None = None
 
 
-def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candidate]:
+def candidates(
+    job: Job, size: Size, abstraction: Candidate | None, effort: float, clock: Clock
+) -> list[Candidate]:
     """Students that are trained but not yet proved. `effort` is the share of the job's steps to spend."""
     steps = math.ceil(job.steps * effort)
-    # Where robustness is wanted, an abstraction would be closer, but no more robust.
-    abstraction = _abstraction(job, size) if isinstance(size, int) and not job.robust else None
     if abstraction and clock.is_up(SECONDS_TO_COMPILE):
         return [abstraction]
     fresh = _trained(job, Start.FRESH, _draft(job, size), steps, clock.part(_FRESH_SHARE))
@@ -70,7 +70,10 @@ def candidates(job: Job, size: Size, effort: float, clock: Clock) -> list[Candid
     return [fresh, abstraction, _trained(job, Start.TUNED_ABSTRACTION, draft, steps, clock)]
 
 
-def _abstraction(job: Job, neurons: int) -> Candidate | None:
+def abstraction_of(job: Job, neurons: Size) -> Candidate | None:
+    """None for a fixed shape. Where robustness is wanted, one would be closer but no more robust."""
+    if job.robust or not isinstance(neurons, int):
+        return None
     job.progress(f"Abstracting to {neurons} neurons", None)
     inputs = job.sample(np.random.default_rng([job.seed, 3]), ABSTRACTION_ROWS).astype(float)
     try:

@@ -12,7 +12,7 @@ from preshrunk.analysis.evidence import certificate_for, flaw_in
 from preshrunk.formats.certificate import decode_certificate, encode_certificate
 from preshrunk.formats.run_folder import CERTIFICATES
 from preshrunk.model.network import Network
-from preshrunk.model.properties import box, outputs_within
+from preshrunk.model.properties import box, never_decides
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job
@@ -49,10 +49,10 @@ def certify(job: Job, proof: Proof) -> tuple[Proof, dict[int, CertificateFile]]:
     return replace(proof, verifications=tuple(verifications)), files
 
 
-def call_checker() -> None:
+def load_checker() -> None:
     """Certify a toy, so that the checker is compiled before any clock starts."""
-    distance = Network.dense([[[1, -1], [-1, 1]], [[1, 1]]], [[0, 0], [0]])
-    problem = bind(outputs_within(box([0, 0], [2, 1]), outputs=1, upper=2.1), distance)
+    toy = Network.dense([[[1, -1], [-1, 1]], [[0, 0], [1, -1], [-1, 1]]], [[0, 0], [0, 0.1, 0.1]])
+    problem = bind(never_decides(box([0, 0], [2, 1]), 0, outputs=3), toy)
     with suppress(_UncertifiedError):
         _checked(problem, Verification(verdict=Verdict.UNSAT), 0, Clock(None))
 

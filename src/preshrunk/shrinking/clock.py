@@ -10,6 +10,13 @@ SECONDS_TO_COMPILE = 2.5
 """About what a new training costs before its first step. Nothing can interrupt that."""
 
 _SHORTEST_TRAINING = 0.5  # seconds; with less, the time spent on compiling is wasted
+_TOLERATED_LAG = 0.15  # as a share of the time
+_MOST_STEPS_A_SECOND = 2000
+
+
+def steps_within(seconds: float, steps: int) -> int:
+    """A schedule that fits is better than a long one that is hurried."""
+    return math.ceil(min(steps, max(seconds, 1) * _MOST_STEPS_A_SECOND))
 
 
 class Clock(Deadline):
@@ -32,7 +39,7 @@ class Clock(Deadline):
         return True
 
     def pace(self) -> Hurry:
-        """Hurries a training schedule in the second half of its time, and only if it would end late."""
+        """Hurries a training schedule that lags behind the time, so that it still gets to cool down."""
         span: Clock | None = None
 
         def hurry(done: float) -> float:
@@ -41,7 +48,7 @@ class Clock(Deadline):
                 return done
             # Timed from here, because the first steps also compile.
             span = span or self.part(1, _SHORTEST_TRAINING)
-            if (due := 1 - 2 * span.left / span.limit) > done:
+            if (due := 1 - span.left / span.limit / (1 - _TOLERATED_LAG)) > done:
                 self._note_hit()
             return max(done, due)
 

@@ -41,7 +41,9 @@ class LoopJob(Job):
         return self.loop.bind(item.problem.stated, file, arithmetic="real")
 
     def safety(self) -> Safety | None:
-        return self.regions and LoopSafety(
+        if not self.regions:
+            return None
+        return LoopSafety(
             self.regions,
             self.margins,
             plant=network_of(self.loop.plant),

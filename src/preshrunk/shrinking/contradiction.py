@@ -36,7 +36,7 @@ class Contradictions:
             if not item.vacuous
             for case in item.query.cases
         ]
-        shape = (len(self._cases), job.teacher.input_size)
+        shape = (len(self._cases), job.properties[0].query.input_size if job.properties else 0)
         self._lower = np.reshape([case.box.outer[0] for _, case in self._cases], shape)
         self._upper = np.reshape([case.box.outer[1] for _, case in self._cases], shape)
 

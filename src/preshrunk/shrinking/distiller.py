@@ -11,7 +11,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking.clock import Clock, steps_within
 from preshrunk.shrinking.usage import Usage
 from preshrunk.training.compiling import compiled
 from preshrunk.training.convolutional import Layout
@@ -77,7 +77,7 @@ class Distiller:
             if self.recipe.in_epochs:
                 schedule = self._epochs(trainer, len(transfer.inputs), curve, clock)
             else:
-                steps = self._steps(draft)
+                steps = self._steps(draft, clock.limit)
                 schedule = curve.along(
                     trainer, student.train(steps, self.recipe.rate or draft.rate, clock.pace())
                 )
@@ -110,9 +110,11 @@ class Distiller:
             return Draft(glorot_student(self._teacher, self._size, seed))
         return fresh_draft(self._teacher, self._size, transfer, seed)
 
-    def _steps(self, draft: Draft) -> int:
-        in_all = self.recipe.training_steps or _EFFORT * affordable_steps(draft.network)
-        return math.ceil(in_all / max(len(self._rounds), 1))
+    def _steps(self, draft: Draft, seconds: float) -> int:
+        """For one of the rounds."""
+        usual = _EFFORT * affordable_steps(draft.network)
+        steps = math.ceil((self.recipe.training_steps or usual) / max(len(self._rounds), 1))
+        return steps if self.recipe.training_steps else steps_within(seconds, steps)
 
     def _trainer(self, start: Network, transfer: TransferSet, seed: int) -> Trainer:
         recipe, usage = self.recipe, self._usage

@@ -23,7 +23,8 @@ from preshrunk.training.regions import Regions
 from preshrunk.training.safety import Safety
 from preshrunk.training.sampling import in_chunks
 
-_SHARE_FROM_REGIONS = 0.005
+_SHARES_FROM_REGIONS = 0.005, 0.5  # the least, and the most
+_SHARE_FOR_A_CASE = 2**-12
 _SHARE_FOR_LABELLING = 0.15  # of a time limit
 _MOST_REGION_TESTS = 2**29  # of one input value against one bound
 _PROBED_ROWS = 4096
@@ -72,10 +73,11 @@ class Job:
         return compare_outputs(self._wanted, in_chunks(student, self.usage.choosing), self.decision)
 
     def sample(self, random: np.random.Generator, count: int) -> Floats:
-        """Inputs to imitate the teacher on. A few are from the regions, which may be too thin to meet."""
+        """Inputs to imitate the teacher on. Some are from the regions, which may be too thin to meet."""
         points = self.usage.sampler(random, count)
         if regions := self._repairable():
-            rows = random.integers(count, size=int(_SHARE_FROM_REGIONS * count))
+            share = np.clip(_SHARE_FOR_A_CASE * len(regions.cases), *_SHARES_FROM_REGIONS)
+            rows = random.choice(count, int(share * count), replace=False)
             points[rows] = regions.sample(random, len(rows))[0].clip(*self._usual_range)
         return points
 
@@ -113,7 +115,8 @@ class Job:
 
     @cached_property
     def _usual_range(self) -> tuple[Floats, Floats]:
-        return self._typical.min(axis=0), self._typical.max(axis=0)
+        points = np.vstack([self._typical, *(corner for box in self.usage.domain for corner in box.outer)])
+        return points.min(axis=0), points.max(axis=0)
 
     def _outputs(self, inputs: Floats) -> Floats:
         """What the properties' conditions are about, with the teacher."""

@@ -9,7 +9,7 @@ import numpy as np
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
-from preshrunk.shrinking.candidates import Candidate, Start, Training, candidates
+from preshrunk.shrinking.candidates import Candidate, Start, Training, abstraction_of, candidates
 from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.shrinking.contradiction import Contradiction, Contradictions
 from preshrunk.shrinking.job import Job
@@ -24,9 +24,11 @@ _FIRST_ROUND_RATE = 0.0006
 _FIRST_PROOF_WORK = 10**8  # branches times the student's multiplications
 _FEWEST_BRANCHES, _LEAST_BRANCH_WORK = 1000, 1000
 _BRANCH_GROWTH, _MOST_BRANCH_GROWTH = 1.5, 8  # after a proof that ran out, and in all
-_QUICK_BRANCHES = 500  # for each case
+_QUICK_BRANCHES = 400  # for each case
 _EASING_ROUNDS = 2
-_CLOSENESS_FOR_SPEED = 0.001
+_NEGLIGIBLE_ERROR = 0.001
+_NEGLIGIBLE_VALUE_ERROR = 0.01
+_MOST_CLOSENESS_LOST = 0.25  # in refining. Beyond it, even a proved student would be of no use
 _TRAINING_SHARE, _ROUND_TIME_SHARE = 0.75, 0.5  # of the time that is left
 
 
@@ -58,17 +60,28 @@ class Attempt:
 
 def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
     """The closest proved student of that size, or else the one with the most properties proved."""
-    students = candidates(job, size, effort, clock.part(_TRAINING_SHARE))
+    abstraction = abstraction_of(job, size)
+    if abstraction and _is_all_but_exact(abstraction.fidelity):
+        untrained = next(_rounds(job, abstraction, {abstraction.start: abstraction.fidelity}, clock))
+        if untrained.proved:
+            return untrained
+    students = candidates(job, size, abstraction, effort, clock.part(_TRAINING_SHARE))
     starts = {student.start: student.fidelity for student in students}
     attempts: list[Attempt] = []
     for student in sorted(students, key=lambda student: student.fidelity.error):
-        beaten = any(done.proved and done.fidelity.error <= student.fidelity.error for done in attempts)
+        to_beat = student.fidelity.error + _NEGLIGIBLE_ERROR
+        beaten = any(done.proved and done.fidelity.error <= to_beat for done in attempts)
         if beaten or (attempts and clock.is_up()):
             break
         attempts.append(_best_of(_rounds(job, student, starts, clock)))
         if attempts[-1].contradiction:
             return attempts[-1]
     return max(attempts, key=lambda done: done.merit)
+
+
+def _is_all_but_exact(fidelity: Fidelity) -> bool:
+    """Then training has nothing to add."""
+    return fidelity.error <= _NEGLIGIBLE_ERROR and fidelity.value_error <= _NEGLIGIBLE_VALUE_ERROR
 
 
 def _best_of(rounds: Iterator[Attempt]) -> Attempt:
@@ -84,10 +97,10 @@ def _best_of(rounds: Iterator[Attempt]) -> Attempt:
         return first
     proved = [first]
     for later in islice(rounds, _EASING_ROUNDS):
-        if later.fidelity.error > first.fidelity.error + _CLOSENESS_FOR_SPEED:
+        if later.fidelity.error > first.fidelity.error + _NEGLIGIBLE_ERROR:
             break
         proved += [later] if later.proved else []
-    tolerated = min(done.fidelity.error for done in proved) + _CLOSENESS_FOR_SPEED
+    tolerated = min(done.fidelity.error for done in proved) + _NEGLIGIBLE_ERROR
     return min(
         (done for done in proved if done.fidelity.error <= tolerated), key=lambda done: done.proof.branches
     )
@@ -100,15 +113,17 @@ def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: 
     branches, growth = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // work), 1.0
     for number in count():
         proof = prove(job, network, round(growth * branches), clock)
+        fidelity = job.fidelity(proof.file.network)
         yield Attempt(
             proof=proof,
-            fidelity=job.fidelity(proof.file.network),
+            fidelity=fidelity,
             start=student.start,
             starts=starts,
             rounds=number,
             contradiction=contradictions.at_counterexamples(proof.verifications),
         )
-        if number == _ROUNDS or not (training and training.safety):
+        is_lost = fidelity.error > student.fidelity.error + _MOST_CLOSENESS_LOST
+        if number == _ROUNDS or is_lost or not (training and training.safety):
             return
         if not _feed_back(job, proof, training.safety) or clock.is_up(SECONDS_TO_COMPILE):
             return

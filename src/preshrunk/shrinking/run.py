@@ -8,6 +8,7 @@ from preshrunk.analysis.binding import notes_of
 from preshrunk.analysis.comparison import RegionDistance, distance_from
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
+from preshrunk.formats.networks import NetworkFile
 from preshrunk.model.network import Network
 from preshrunk.shrinking.certifying import certify
 from preshrunk.shrinking.clock import HIT_NOTE
@@ -16,6 +17,7 @@ from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import verify_original
 from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
+from preshrunk.shrinking.robust import RobustComparison
 from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
 from preshrunk.shrinking.usage import HELD_OUT
 from preshrunk.training.drafts import size_of
@@ -56,10 +58,7 @@ def run(
     result = replace(
         result,
         trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
-        robustness=job.robust
-        and job.robust.compare(
-            best.proof.file, job.usage.measuring[HELD_OUT], job.clock, job.threads, job.seed, job.progress
-        ),
+        robustness=_robustness(job, best.proof.file),
         distance=_distance(job, best.proof.file.network, settings.distance_timeout),
     )
     sources = [job.robust.original] if job.robust else job.properties[0].problem.sources
@@ -99,6 +98,13 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         measurements=job.usage.measure(job.teacher, file.network, job.decision),
         hit_time_limit=job.clock.hit,
     ), contents | {path: proof.content}
+
+
+def _robustness(job: Job, small: NetworkFile) -> RobustComparison | None:
+    if not job.robust:
+        return None
+    held_out = job.usage.measuring[HELD_OUT]
+    return job.robust.compare(small, held_out, job.clock, job.threads, job.seed, job.progress)
 
 
 def _distance(job: Job, small: Network, seconds: float) -> RegionDistance | None:

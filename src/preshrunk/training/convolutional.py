@@ -20,7 +20,6 @@ _FEWEST_CHANNELS, _FEWEST_FIRST_POSITIONS = 4, 36
 _SHARE_OF_THE_CONVOLUTIONS = 0.9
 _WIDEST_DENSE_LAYER = 128
 _MOST_NEURONS = 100_000
-_SCALING_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +111,8 @@ class Layout:
 
 def convolutional_student(teacher: Network, layout: Layout, transfer: TransferSet, seed: int) -> Network:
     """An untrained network with the teacher's inputs, outputs, units and Softmax."""
-    random, logits = np.random.default_rng(seed), transfer.logits[:_SCALING_ROWS].astype(float)
-    layers, values = list(layout.image.wiring), [transfer.inputs[:_SCALING_ROWS].astype(float)]
+    random, (inputs, logits) = np.random.default_rng(seed), transfer.sample()
+    layers, values = list(layout.image.wiring), [inputs]
     for layer in layers:
         values.append(layer.affine(values))
 

@@ -13,7 +13,7 @@ _FEWEST_ROWS = 2**13
 _MOST_NUMBERS = 4 * 10**7
 _MOST_LABELLING_WORK = 10**11
 _MOST_TRAINING_WORK = 3 * 10**11  # in the forward passes of one student
-_COST_OF_CONVOLVING = 8  # for each multiplication, against a dense layer's
+_COST_OF_CONVOLVING = 2  # for each multiplication, against a dense layer's
 _LEAST_SHARE_OF_THE_STEPS = 0.02
 
 

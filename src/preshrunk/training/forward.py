@@ -12,7 +12,7 @@ from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Rel
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Network, Term
 
-_LEAST_SLOPE = 0.01
+_LEAST_SLOPE = 0.05
 
 
 class Intervals(NamedTuple):
@@ -111,15 +111,12 @@ def _apply(linear: LinearMap, weight: Any, values: jax.Array) -> jax.Array:
             return (
                 jnp.zeros((len(values), linear.outputs)).at[:, rows].add(values[:, linear.columns] * weight)
             )
-        case Convolution(window=window):
-            return jax.lax.conv_general_dilated(
-                values.reshape(len(values), linear.input_channels, *window.input_shape),
-                jnp.asarray(weight, values.dtype),
-                window.strides,
-                list(zip(window.pads_before, window.pads_after, strict=True)),
-                rhs_dilation=window.dilations,
-                feature_group_count=linear.groups,
-            ).reshape(len(values), -1)
+        case Convolution(window=window, groups=groups):
+            # XLA's own convolution is up to 40 times slower within a loop on a CPU. Tap -1 reads the padding.
+            images = values.T.reshape(linear.input_channels, window.input_positions, len(values))
+            patches = jnp.pad(images, ((0, 0), (0, 1), (0, 0)))[:, window.taps.T]
+            kernels = weight.reshape(groups, len(weight) // groups, -1)
+            return (kernels @ patches.reshape(groups, kernels.shape[2], -1)).reshape(-1, len(values)).T
 
 
 def _activate(activation: Activation, values: jax.Array) -> jax.Array:

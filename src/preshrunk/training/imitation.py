@@ -18,14 +18,14 @@ from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.losses import DecisionLoss, Loss
 from preshrunk.training.sampling import Sampler, in_chunks
 
-_DRAWN_AT_ONCE = 2**13
-_SAMPLE_ROWS = 2048
+_DRAWN_AT_ONCE, _SAMPLE_ROWS = 8192, 2048
+_SHORT_INPUTS, _FEWEST_ROWS = 128, 256
 _LESSON_ROWS = 2**18
 _RARE_SHARE = 0.01  # a decision that is rarer still counts no more
 _RARITY_POWER = 0.15
 _EASY_ROW_CHANCE = 0.4  # against that of a row of average steepness
 _TICKETS_PER_ROW = 4
-_TOLERATED_MISSES, _MOST_EMPHASIS = 1.0, 4
+_TOLERATED_MISSES, _MOST_EMPHASIS = 0.16, 4  # the first as a share of one decision's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +46,14 @@ class TransferSet:
         time_is_up: Callable[[], bool] = lambda: False,
     ) -> "TransferSet":
         """At least that many rows, if there is time."""
-        label, batches = compiled(Differentiable.of(teacher).logits), math.ceil(rows / _DRAWN_AT_ONCE)
-        inputs, logits = np.empty((batches, _DRAWN_AT_ONCE, teacher.input_size), np.float32), []
+        label, at_once = (
+            compiled(Differentiable.of(teacher).logits),
+            _rows(_DRAWN_AT_ONCE, teacher.input_size),
+        )
+        batches = math.ceil(rows / at_once)
+        inputs, logits = np.empty((batches, at_once, teacher.input_size), np.float32), []
         for batch in inputs:
-            batch[:] = sampler(random, _DRAWN_AT_ONCE)
+            batch[:] = sampler(random, at_once)
             logits.append(in_chunks(label, batch))
             if len(logits) < batches and time_is_up():
                 break
@@ -73,7 +77,8 @@ class TransferSet:
 
     def sample(self) -> tuple[Floats, Floats]:
         """Enough inputs and logits to tell their units."""
-        return self.inputs[:_SAMPLE_ROWS].astype(float), self.logits[:_SAMPLE_ROWS].astype(float)
+        rows = _rows(_SAMPLE_ROWS, self.inputs.shape[1])
+        return self.inputs[:rows].astype(float), self.logits[:rows].astype(float)
 
 
 class Imitation:
@@ -117,6 +122,11 @@ class Imitation:
     def _gradient_norms(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
         gradient = jax.grad(lambda at: self._loss(at, wanted).sum())(logits)
         return jnp.linalg.norm(gradient * self._loss.scale, axis=1)
+
+
+def _rows(usual: int, input_size: int) -> int:
+    """Halved for each doubling of an input's length, to save memory."""
+    return max(usual >> (input_size // _SHORT_INPUTS).bit_length(), _FEWEST_ROWS)
 
 
 def _lottery(random: np.random.Generator, chance: Floats, shape: tuple[int, int]) -> np.ndarray:

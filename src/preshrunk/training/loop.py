@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -15,12 +16,15 @@ from preshrunk.model.network import Network
 from preshrunk.training.compiling import compiled
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.optimizer import Adam, Soap
+from preshrunk.training.sampling import in_chunks
 from preshrunk.training.trainable import Parameters, Trainable
 
 _BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
 _FEWEST_LESSONS = 25
 _LONGEST_LESSON = 25  # bursts
+_LESSON_INPUTS = 4096  # its bursts times the length of an input, at most, to save memory
 _WARM_UP, _COOL_DOWN = 0.02, 0.8  # shares of the schedule
+_FEWEST_WARMING_STEPS = 100  # or the momentum overshoots
 _ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
 
 Hurry = Callable[[float], float]
@@ -77,7 +81,9 @@ class Trainer:
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
         """Warm up to `rate` and cool down to zero, yielding the share of the schedule that is done."""
         bursts = math.ceil(steps / _BURST)
-        length = min(_LONGEST_LESSON, math.ceil(bursts / _FEWEST_LESSONS))
+        longest = min(_LONGEST_LESSON, math.ceil(_LESSON_INPUTS / self._student.input_size))
+        length = min(longest, math.ceil(bursts / _FEWEST_LESSONS))
+        warm_up = np.clip(_FEWEST_WARMING_STEPS / steps, _WARM_UP, 1 - _COOL_DOWN)
         for burst in range(bursts):
             if burst % length == 0:
                 self._prepare_lessons(length * _BURST)
@@ -85,7 +91,7 @@ class Trainer:
             done = hurry(burst / bursts) + (np.arange(_BURST) + 0.5) / (bursts * _BURST)
             if done[0] >= 1:
                 return
-            self._advance(picks, rate * np.minimum(done / _WARM_UP, (1 - done) / _COOL_DOWN).clip(0, 1))
+            self._advance(picks, rate * np.minimum(done / warm_up, (1 - done) / _COOL_DOWN).clip(0, 1))
             yield float(done[-1])
 
     def epoch(self, steps: int, rate: float) -> None:
@@ -114,7 +120,7 @@ class Trainer:
         return np.asarray(inputs, np.float64), np.asarray(gradients, np.float64)
 
     def logits(self, inputs: Floats, view: View = Differentiable.logits) -> Floats:
-        return np.asarray(self._logits(view, self._parameters, inputs))
+        return in_chunks(partial(self._logits, view, self._parameters), inputs)
 
     def attack(
         self,

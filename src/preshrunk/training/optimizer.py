@@ -40,6 +40,7 @@ class Soap(NamedTuple):
         momentum = _blend(self.momentum, gradient, _MOMENTUM)
         variance = _blend(self.variance, _rotate(left, gradient, right) ** 2, _MEMORY)
         scaled = _rotate(left, momentum, right) / (jnp.sqrt(variance / (1 - _MEMORY**steps)) + 1e-12)
+        scaled = scaled.clip(-1, 1)  # a variance that was carried over to a new basis can be far too low
         direction = _rotate(self.left and self.left.vectors.T, scaled, self.right and self.right.vectors.T)
         sides = _observe(self.left, gradient), _observe(self.right, gradient.T)
         return direction, Soap(steps, momentum, variance, *sides)

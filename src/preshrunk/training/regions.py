@@ -10,7 +10,9 @@ from preshrunk.training.sampling import inside
 from preshrunk.training.slack import Slack
 
 USUAL_MARGIN = 0.1
+"""Like every slack, in standard deviations of the teacher's outputs."""
 
+_THIN_SHARE, _THIN_MARGIN = 0.1, 0.01
 _REPAIR_PASSES = 6
 _REPAIRED_AT_ONCE = 2**14
 
@@ -46,7 +48,9 @@ class Regions:
         margins = np.full(len(self.cases), USUAL_MARGIN)
         for case, rows in _grouped(cases):
             if len(room := slack[rows][slack[rows] > 0]):
-                margins[case] = min(USUAL_MARGIN, np.median(room) / 2)
+                # Outputs that saturate at a limit lie close to it in much of the region, and belong there.
+                thin, median = np.quantile(room, [_THIN_SHARE, 0.5])
+                margins[case] = min(USUAL_MARGIN, median / 2, max(thin, _THIN_MARGIN))
         return margins
 
     def repaired(self, points: Floats, logits: Floats, margins: Floats) -> Floats:

@@ -16,7 +16,7 @@ _ATTACKED = 1024
 _NEAR_COUNTEREXAMPLES = 512
 _HARDNESS = 3  # the rank of a picked point, worst first, is a uniform number to this power
 _WEIGHT, _WEIGHT_GROWTH = 0.02, 2
-_MARGIN_GROWTH = 1.7
+_MARGIN_GROWTH, _WIDEST_MARGIN = 1.7, 3 * USUAL_MARGIN
 _FIRST_BOX_WEIGHT, _BOX_GROWTH = 0.003, 3
 _LEAST_REACH = 0.005  # of a box from its point, as a share of the region's width
 _FIRST_VOLUME = 1e-8  # of a box, as a share of the region's
@@ -52,7 +52,7 @@ class Safety:
         regions = self._regions
         own = np.flatnonzero(regions.query_of == query)
         self._weights[own] *= _WEIGHT_GROWTH
-        self._margins[own] *= _MARGIN_GROWTH
+        self._margins[own] = np.minimum(_MARGIN_GROWTH * self._margins[own], _WIDEST_MARGIN)
         nearest = counterexample.clip(regions.lower[own], regions.upper[own])
         distance = np.abs(nearest - counterexample).max(axis=1)
         self._counterexamples += [(counterexample, case) for case in own[distance == distance.min()]]

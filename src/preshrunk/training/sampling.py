@@ -66,7 +66,7 @@ def inside(points: Floats, lower: Floats, upper: Floats) -> np.ndarray:
     return np.all((points >= lower) & (points <= upper), axis=1)
 
 
-def in_chunks(function: Callable[[Floats], Floats], inputs: Floats) -> Floats:
+def in_chunks(function: Callable[[Floats], Floats], inputs: np.ndarray) -> Floats:
     """`function(inputs)` a few rows at a time, so that a network's hidden values stay small and in cache."""
     rows = _IMAGES_AT_ONCE if inputs.shape[-1] >= _SMALLEST_IMAGE else _ROWS_AT_ONCE
     return np.concatenate([function(inputs[start : start + rows]) for start in range(0, len(inputs), rows)])

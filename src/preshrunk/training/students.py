@@ -51,14 +51,13 @@ def fine_tune(
     seed: int = 0,
     *,
     rate: float,
-    soft: bool = True,
     progress: Progress = quiet,
 ) -> Network:
     """The student, trained to follow the teacher on the sampler or on mixes of the inputs."""
     sampler = inputs if callable(inputs) else mixes(inputs)
     rows = min(steps * SMALL_BATCH, affordable_rows(teacher))
     transfer = TransferSet.draw(teacher, sampler, rows, decision, np.random.default_rng(seed))
-    trainer = trainer_for(student, transfer, decision, seed=seed, soft=soft)
+    trainer = trainer_for(student, transfer, decision, seed=seed, soft=True)
     for done in trainer.train(steps, rate):
         progress("Distilling", done)
     return trainer.network()

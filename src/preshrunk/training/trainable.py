@@ -41,7 +41,7 @@ class Trainable:
     """
 
     def __init__(self, network: Network, inputs: Floats, output_units: Floats) -> None:
-        self._start = network
+        self._start, self.input_size = network, network.input_size
         self._units: dict[tuple[int, int], _Units] = {}
         values = network.values(inputs)
         for index, layer in enumerate(network.layers):
@@ -56,7 +56,9 @@ class Trainable:
                     )
                 elif isinstance(term.map, Convolution):
                     fan_in = np.ones(term.map.weight[0].size)
-                    self._units[index, place] = _Units(0 * fan_in, shared_scale(read)[0] * fan_in, gain)
+                    self._units[index, place] = _Units(
+                        read.mean() * fan_in, shared_scale(read)[0] * fan_in, gain
+                    )
 
     @staticmethod
     def plain(chain: Network) -> "Trainable":
