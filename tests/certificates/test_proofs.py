@@ -21,6 +21,7 @@ from preshrunk.verifier.circuits import journal
 GROUPS = [[[1, -1], [1, 0]], [[0, 1]]]
 SHAPES = {
     "few inputs": ((3, 12, 12, 2), Relu()),
+    "wide": ((3, 90, 90, 90, 2), Relu()),
     "many inputs": ((20, 14, 14, 2), Relu()),
     "lemmas": ((20, 20, 20, 20, 20, 20, 2), Relu()),
     "leaky": ((3, 8, 8, 2), Relu(0.1)),
@@ -229,7 +230,7 @@ def test_a_proof_that_outgrows_its_room_is_dropped_and_the_verdict_stays(monkeyp
     assert (found.verdict, found.proof) == ("unsat", None)
 
 
-@pytest.mark.parametrize("shape", ["few inputs", "many inputs", "lemmas", "tanh"])
+@pytest.mark.parametrize("shape", ["few inputs", "wide", "many inputs", "lemmas", "tanh"])
 def test_a_reused_proof_is_repaired_and_never_hides_a_violation(shape):
     network, query, point, proof = proved(shape)
     first = network.layers[0]

@@ -18,6 +18,7 @@ from verifier_oracles import (
 )
 
 from preshrunk.model.activations import Clip, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.certificate import STEEP_CHORD
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.lowering import RELU, SIGMOID, SIN, SQUARE
 from preshrunk.model.network import Layer, Network, Tensor, Term
@@ -25,7 +26,7 @@ from preshrunk.model.verification import Verdict
 from preshrunk.model.window import Window
 from preshrunk.verifier import solve
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.bounds import OPEN, UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.bounds import ALL_ROWS, OPEN, UNDECIDED_ROWS, tighten
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.many_inputs.lemmas import Prover, lemmas_of, level_circuit
@@ -55,11 +56,11 @@ def test_the_sigmoid_is_enclosed_to_the_last_bit(z):
     assert Decimal(low) < 1 / (1 + (-Decimal(z)).exp()) < Decimal(high)
 
 
-def tightened(network, radius=1):
+def tightened(network, radius=1, effort=UNDECIDED_ROWS):
     query = query_of(network, cube(network.input_size, radius), [[[1]]], 1e99)
     problem = Problem(lower_network(network), query.cases[0])
     circuit, work = problem.within(None), new_workspace(len(problem.circuit.variables), np.zeros(1, bool))
-    assert tighten(circuit, problem.radii, work, UNDECIDED_BLOCKS) == OPEN
+    assert tighten(circuit, problem.radii, work, effort) == OPEN
     return circuit, work
 
 
@@ -89,6 +90,53 @@ def assert_brackets_the_least_output(network, radius=Fraction(1)):
     for bound, verdict in ((outputs.min() + 1e-5, Verdict.SAT), (outputs.min() - step - 1e-5, Verdict.UNSAT)):
         query = query_of(network, cube(2, radius), [[[1]]], bound)
         assert solve(network, query, timeout=LIMIT).verdict is verdict
+
+
+def back_substituted(matrices, biases, radius):
+    """CROWN on dense matrices, for every row, intersected with intervals: each layer's bounds."""
+    bounds = []
+    for depth, (matrix, bias) in enumerate(zip(matrices, biases, strict=True)):
+        rows, constant = np.vstack([matrix, -matrix]), np.concatenate([bias, -bias])
+        for earlier in range(depth - 1, -1, -1):
+            low, high = bounds[earlier]
+            chord = (np.maximum(high, 0) - np.maximum(low, 0)) / (high - low)
+            if earlier == depth - 1:
+                ends = np.where(rows > 0, np.maximum(low, 0), np.maximum(high, 0))
+                by_intervals = constant + (rows * ends).sum(axis=1)
+            constant = constant - np.minimum(rows, 0) @ (chord * np.minimum(low, 0))
+            rows = rows * np.where(rows < 0, chord, chord > STEEP_CHORD)
+            rows, constant = rows @ matrices[earlier], constant + rows @ biases[earlier]
+        least = constant - radius * np.abs(rows).sum(axis=1)
+        low, negated_high = np.split(np.maximum(least, by_intervals) if depth else least, 2)
+        bounds.append((low, -negated_high))
+    return bounds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_substitution_through_convolutions_matches_dense_matrices(seed):
+    rng, layers = np.random.default_rng(seed), []
+    plain = {"strides": (1, 1), "dilations": (1, 1), "pads_before": (0, 0), "pads_after": (0, 0)}
+    for depth, (reads, writes) in enumerate(((1, 3), (3, 5), (5, 2))):
+        window = Window(input_shape=(12 - 2 * depth,) * 2, kernel_shape=(3, 3), **plain)
+        kernel = Convolution(rng.normal(size=(writes, reads, 3, 3)) / 3, window)
+        layers.append(Layer((Term(depth, kernel),), rng.normal(size=kernel.outputs), Relu()))
+    layers.append(Layer((Term(3, Dense(rng.normal(size=(1, 72)))),), np.zeros(1)))
+    network = Network(tuple(layers), (Tensor("x", (144,)),), (Tensor("y", (1,)),))
+    maps = [layer.terms[0].map for layer in layers]
+    expected = back_substituted([m.apply(np.eye(m.inputs)).T for m in maps], [x.bias for x in layers], 0.25)
+    variables = np.sort(tightened(network, 0.25, ALL_ROWS)[0].variables, order="name")[144:-1]
+    for name, side in (("lower", 0), ("upper", 1)):
+        np.testing.assert_allclose(variables[name], np.concatenate([e[side] for e in expected]), atol=1e-7)
+    # Rows that intervals decide may stay looser, and the others are gathered from several blocks.
+    some = np.sort(tightened(network, 0.25)[0].variables, order="name")[444:764]
+    undecided = (some["lower"] < 0) & (some["upper"] > 0)
+    assert 20 < undecided.sum() < 200
+    np.testing.assert_allclose(some["lower"][undecided], expected[1][0][undecided], atol=1e-7)
+
+
+@pytest.mark.parametrize("activation", [Relu(), Tanh()], ids=repr)
+def test_a_circuit_too_large_for_linear_programs_is_verified(activation):
+    assert_brackets_the_least_output(random_network(0, (2, 120, 120, 120, 1), activation), Fraction(3))
 
 
 CLIP = Clip(np.array([-0.2, -np.inf, 0, 0.1, -1, -np.inf]), np.array([0.3, 0.1, np.inf, 0.1, 1, np.inf]))

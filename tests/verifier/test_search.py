@@ -1,17 +1,30 @@
 """The driver: limits, repeatability, and failures."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
-from verifier_oracles import cube, least_by_integer_program, query_of, random_layers, random_network
+from verifier_oracles import (
+    LIMIT,
+    at_most,
+    cube,
+    least_by_integer_program,
+    query_of,
+    random_layers,
+    random_network,
+)
 
+from preshrunk.model.activations import Sigmoid
 from preshrunk.model.network import Network
+from preshrunk.model.query import And, Case, Constraint, Query
 from preshrunk.model.verification import Verdict
 from preshrunk.verifier import solve
 from preshrunk.verifier.few_inputs.region import Region
+from preshrunk.verifier.findings import Findings
 from preshrunk.verifier.many_inputs import tree
 from preshrunk.verifier.many_inputs.campaign import Campaign
+from preshrunk.verifier.witness import Candidate
 
 
 def hard(inputs):
@@ -86,3 +99,28 @@ def test_a_tree_with_no_memory_to_spare_still_finishes(monkeypatch):
     found = solve(network, query_of(network, cube(20), [[[1]]], least - 1e-3), threads=2)
     assert found.verdict is Verdict.UNSAT
     assert found.branches > 4
+
+
+def test_a_counterexample_on_an_equality_of_inputs_is_confirmed_on_a_smooth_network():
+    network = random_network(0, (2, 4, 1), Sigmoid())
+    on_line = [Constraint(((0, Fraction(s)), (1, Fraction(s))), (), Fraction(2 * s)) for s in (1, -1)]
+    case = Case(cube(2), And((*on_line, at_most([1], 100))))
+    assert solve(network, Query(2, 1, (case,)), timeout=LIMIT).counterexample.inputs == (1, 1)
+
+
+def test_a_search_that_only_meets_dead_ends_says_so():
+    findings, near_miss = Findings(cases=1), Candidate(np.zeros(1), (), False, False, False)
+    while not findings.are_final:
+        findings.record(near_miss)
+        assert findings.dead_ends < 20_000
+    assert findings.dead_ends > 1000
+    assert "rounding" in findings.reason
+
+
+def test_more_threads_add_few_branches():
+    network = random_network(0, (4, 60, 60, 60, 1))
+    least = network(np.random.default_rng(0).uniform(-1, 1, (20000, 4))).min()
+    query = query_of(network, cube(4), [[[1]]], least - 0.2)
+    one, four = (solve(network, query, threads=threads, timeout=LIMIT) for threads in (1, 4))
+    assert one.verdict is four.verdict is Verdict.UNSAT
+    assert 100 < one.branches / 2 < four.branches < 2 * one.branches

@@ -163,7 +163,7 @@ class Tightening:
 
     def _first_excess(self, network: Network, deadline: Deadline) -> Floats:
         """How far one pass of bounds leaves each end beyond its level."""
-        from preshrunk.analysis.one_pass import OnePass
+        from preshrunk.verifier import OnePass
 
         one_pass, excess = OnePass(network), np.zeros_like(self.attained)
         unsafe = _passing(self.levels, np.arange(len(excess)))

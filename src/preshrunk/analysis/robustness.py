@@ -114,7 +114,7 @@ class _Classifier:
     """Asks whether a label always wins within a distance of a point."""
 
     def __init__(self, source: Runnable, decision: Decision, valid: ValidRange) -> None:
-        from preshrunk.analysis.one_pass import OnePass
+        from preshrunk.verifier import OnePass
 
         self._source, self._decision, self.valid = source, decision, valid
         self._network = network_of(source)

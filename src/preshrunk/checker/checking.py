@@ -1,6 +1,6 @@
 """Follow a proof step by step, or confirm a counterexample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -25,7 +25,7 @@ from preshrunk.model.certificate import (
 from preshrunk.model.lowering import CONDITION, add_network, groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.model.query import And, Box, Case, Constraint, Formula, Or, Query
+from preshrunk.model.query import Box, Case, Formula, Query, at_inputs
 from preshrunk.model.ties import merge_tied_inputs
 
 _MOST_PENDING_BYTES = 2**30
@@ -52,19 +52,12 @@ def check_proof(network: Network, query: Query, proof: Proof, progress: Progress
 def holds_at(network: Network, unsafe: Formula, inputs: Floats) -> bool:
     """Whether the formula is certain to hold at these inputs, over the reals."""
     corner = tuple(map(Fraction, inputs.tolist()))
-    lowered, unsafe = _Lowered(network), _on_outputs(unsafe, corner)
+    lowered, unsafe = _Lowered(network), at_inputs(unsafe, corner)
     case = _Case(lowered, Case(Box(corner, corner), unsafe))
     narrow_bounds(case.system, case.region, case.is_open, np.zeros(0, ENTRY))
     is_condition = case.system.rows["kind"] == CONDITION
     in_doubt = np.bincount(case.system.rows["group"][is_condition], case.region["most"][is_condition] >= 0)
     return not in_doubt.all() or lowered.is_possible(Box(corner, corner), unsafe) is True
-
-
-def _on_outputs(formula: Formula, inputs: Sequence[Fraction]) -> Formula:
-    """Settle the conditions on inputs alone. An equality among them is beyond any rounded bound."""
-    if not isinstance(formula, Constraint):
-        return type(formula)(tuple(_on_outputs(part, inputs) for part in formula.parts))
-    return formula if formula.outputs else And(()) if formula.holds(inputs, ()) else Or(())
 
 
 def _steps_of(proof: Proof, progress: Progress) -> Iterator[_Step]:

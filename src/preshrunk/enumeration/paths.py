@@ -16,7 +16,7 @@ from preshrunk.model.network import Network
 from preshrunk.model.query import And, Box, Case, Constraint, Query
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.verifier import solve
-from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, OVERFLOW, UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.bounds import ALL_ROWS, OVERFLOW, UNDECIDED_ROWS, tighten
 from preshrunk.verifier.circuits.circuit import limits_of
 from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.explorer import Explorer, Task
@@ -70,14 +70,14 @@ class _Paths(Region):
 
     def advance(self, explorer: Explorer, budget: float) -> list[Region]:
         problem, census, work = self.problem, self.census, explorer.workspace(self.problem)
-        circuit, effort = problem.within(self.limits), ALL_BLOCKS if len(problem.radii) else UNDECIDED_BLOCKS
+        circuit, effort = problem.within(self.limits), ALL_ROWS if len(problem.radii) else UNDECIDED_ROWS
         if tighten(circuit, problem.radii, work, effort) == OVERFLOW:
             raise OverflowError
         if np.count_nonzero(~circuit.variables["settled"][circuit.inputs :]) > _MOST_UNDECIDED:
             explorer.findings.give_up(f"over {_MOST_UNDECIDED:,} ReLUs are undecided, too many to enumerate")
             return []
 
-        stack = self._stack(circuit, rows_to_keep(circuit), explorer)
+        stack = self.stack_for(circuit, rows_to_keep(circuit), explorer)
         stars, depth = walk(circuit, stack, work, 0, budget, census.keeps_stars)
         while depth:
             census.keep(_star(stack, depth, problem.case.box))

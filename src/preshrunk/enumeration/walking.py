@@ -9,7 +9,7 @@ These kernels stay in one file, because the cache notices edits only to it and t
 import numpy as np
 
 from preshrunk.model.lowering import CONDITION, RELU
-from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_BLOCKS, narrow, tighten
+from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_ROWS, narrow, tighten
 from preshrunk.verifier.circuits.circuit import Circuit, first_condition, group_end
 from preshrunk.verifier.circuits.duality import certify, clip_inputs
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
@@ -170,7 +170,7 @@ def walk(
     the property on each, and is stuck on one that may be unsafe. At depth 0 the open regions are exported.
     """
     tally, stars = stack.tally[0], 0
-    effort = UNDECIDED_BLOCKS + 0 * depth  # not a literal, for which Numba would compile `tighten` again
+    effort = UNDECIDED_ROWS + 0 * depth  # not a literal, for which Numba would compile `tighten` again
     if depth == 0:
         tally.branches, tally.work, tally.stuck = 0, 0.0, False
         if _forget_property(full):

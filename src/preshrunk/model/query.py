@@ -69,6 +69,13 @@ def constraints_of(formula: Formula) -> Iterator[Constraint]:
             yield from constraints_of(part)
 
 
+def at_inputs(formula: Formula, inputs: Sequence[Fraction]) -> Formula:
+    """With the conditions on inputs alone settled. An equality among them is beyond any rounded bound."""
+    if not isinstance(formula, Constraint):
+        return type(formula)(tuple(at_inputs(part, inputs) for part in formula.parts))
+    return formula if formula.outputs else And(()) if formula.holds(inputs, ()) else Or(())
+
+
 def conjuncts(formula: Formula) -> list[Constraint | Or]:
     """The conditions that must all hold for the formula to hold."""
     if isinstance(formula, And):

@@ -1,6 +1,7 @@
 """Branch and bound on a network and a query. docs/architecture.md explains the method."""
 
+from preshrunk.verifier.one_pass import OnePass
 from preshrunk.verifier.preparing import kernels_for, prepare
 from preshrunk.verifier.solving import available_cores, solve
 
-__all__ = ["available_cores", "kernels_for", "prepare", "solve"]
+__all__ = ["OnePass", "available_cores", "kernels_for", "prepare", "solve"]

@@ -122,9 +122,9 @@ def _step(circuit: Circuit, length: float, work: Workspace) -> None:
         clear_pair(work.coefficients, index)
 
 
-def attack_cost(circuit: Circuit) -> int:
-    """About the vector operations of a full attack among many inputs."""
-    return STEPS * (32 * len(circuit.columns) + 200 * circuit.inputs)
+def attack_cost(circuit: Circuit, free_inputs: int) -> int:
+    """About the vector operations of an attack of STEPS."""
+    return STEPS * (8 if free_inputs <= FEW_INPUTS else 32) * (len(circuit.columns) + 6 * circuit.inputs)
 
 
 def attack(

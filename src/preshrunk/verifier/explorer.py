@@ -1,6 +1,8 @@
 """One thread of a search, and the tasks that it works on."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import LEAF
-from preshrunk.verifier.attack import attack
+from preshrunk.verifier.attack import attack, attack_cost
 from preshrunk.verifier.circuits.bounds import REFUTED
 from preshrunk.verifier.circuits.circuit import Circuit
 from preshrunk.verifier.circuits.journal import NOWHERE, Journal, is_recording
@@ -19,6 +21,8 @@ from preshrunk.verifier.problem import Problem
 from preshrunk.verifier.witness import Examiner
 
 Memory = TypeVar("Memory")
+
+_ATTACK_SHARE = 0.1
 
 
 class Task(Protocol):
@@ -42,24 +46,34 @@ class Task(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Flags:
+    """What the search tells all its kernels, each in an array of one."""
+
+    stop: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(1, np.bool_))
+    others_wait: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(1, np.bool_))
+
+
 class Explorer:
     def __init__(
-        self,
-        examiner: Examiner,
-        findings: Findings,
-        stop: NDArray[np.bool_],
-        random: np.random.Generator,
-        journal: Journal,
+        self, examiner: Examiner, findings: Findings, flags: Flags, seed: Sequence[int], journal: Journal
     ) -> None:
-        self.examiner, self.findings, self.stop, self.random = examiner, findings, stop, random
-        self.journal, self.branches = journal, 0
+        self.examiner, self.findings, self.flags, self.journal = examiner, findings, flags, journal
+        self.branches = 0
+        self._seed, self._saved_for_attacks = seed, 0.0
         self._work: Workspace | None = None
         self._memories: dict[str, tuple[object, Any]] = {}
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
 
     def workspace(self, problem: Problem) -> Workspace:
         size = len(problem.circuit.variables)
         if self._work is None or len(self._work.values) < size + SPARE:
-            self._work = new_workspace(size, self.stop, self.journal)
+            self._work = new_workspace(size, self.flags.stop)._replace(
+                others_wait=self.flags.others_wait, journal=self.journal
+            )
         return self._work
 
     def memory(self, purpose: str, owner: object, allocate: Callable[[], Memory]) -> Memory:
@@ -77,6 +91,17 @@ class Explorer:
         note_bounds(circuit, self.journal)
         slot = int(self.journal.cursor[0])
         return self.journal.add(slot, LEAF) if status == REFUTED else slot
+
+    def credit(self, work: float) -> None:
+        """Each bit of work on a proof earns a share for attacks."""
+        self._saved_for_attacks += _ATTACK_SHARE * work
+
+    def pays_for_attack(self, problem: Problem) -> bool:
+        """Whether enough has been earned for one, which this then spends."""
+        cost = attack_cost(problem.circuit, problem.free_inputs)
+        can_pay = self._saved_for_attacks >= cost
+        self._saved_for_attacks -= cost * can_pay
+        return can_pay
 
     def attack(self, problem: Problem, circuit: Circuit, steps: int, start: Floats | None = None) -> None:
         self.try_point(problem, *attack(circuit, steps, start, self.random, self.workspace(problem)))

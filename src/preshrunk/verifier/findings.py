@@ -10,6 +10,8 @@ from preshrunk.verifier.witness import Candidate
 
 # Once a proof is out of reach, the search goes on for a counterexample until it has met this many dead ends.
 _MOST_DEAD_ENDS = 400
+# So many points look unsafe and are not only where the margin is zero along a face, which no split ends.
+_HOPELESS_DEAD_ENDS = 10_000
 
 OVERFLOW_REASON = "the network's values grow past 1e100 in this region, too far to bound"
 ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
@@ -19,6 +21,7 @@ ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a 
 class Findings:
     """Threads write single fields without a lock. A lost update costs some work, never the verdict."""
 
+    cases: int
     counterexample: Candidate | None = None
     runtime_violation: Candidate | None = None
     closest: tuple[float, Problem, Floats] | None = None
@@ -47,6 +50,8 @@ class Findings:
             self.counterexample = self.counterexample or candidate
             return
         self.dead_ends += 1
+        if self.dead_ends > _HOPELESS_DEAD_ENDS + _MOST_DEAD_ENDS * self.cases:
+            self.give_up(ROUNDING_REASON)
         if candidate.at_runtime:
             self.runtime_violation = self.runtime_violation or candidate
         if candidate.over_reals and not candidate.moved_pins:

@@ -8,11 +8,11 @@ import numpy as np
 from preshrunk.model.query import Case
 from preshrunk.verifier.attack import FEW_INPUTS, FEW_STEPS, STEPS
 from preshrunk.verifier.circuits.bounds import (
-    CONDITION_BLOCKS,
+    CONDITION_ROWS,
     OPEN,
     OVERFLOW,
     REFUTED,
-    UNDECIDED_BLOCKS,
+    UNDECIDED_ROWS,
     tighten,
 )
 from preshrunk.verifier.circuits.circuit import limits_of
@@ -43,9 +43,9 @@ class Opening:
         start = explorer.findings.starts[id(self.case)] = explorer.journal.start()
         explorer.branches += 1
         # Bounds and attacks take turns, the cheapest first.
-        ladder = [(UNDECIDED_BLOCKS, STEPS)]
+        ladder = [(UNDECIDED_ROWS, STEPS)]
         if many_inputs:
-            ladder.insert(0, (CONDITION_BLOCKS, FEW_STEPS))
+            ladder.insert(0, (CONDITION_ROWS, FEW_STEPS))
         for effort, steps in ladder:
             circuit = problem.within(None)
             status = tighten(circuit, problem.radii, work, effort)

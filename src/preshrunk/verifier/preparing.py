@@ -13,7 +13,7 @@ from preshrunk.model.lowering import groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.verifier.attack import attack
-from preshrunk.verifier.circuits.bounds import UNDECIDED_BLOCKS, tighten
+from preshrunk.verifier.circuits.bounds import UNDECIDED_ROWS, tighten
 from preshrunk.verifier.circuits.circuit import Circuit
 from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
@@ -49,7 +49,7 @@ def _rehearsal() -> tuple[Circuit, Floats, Workspace, Guide]:
     circuit, radii = lower_groups(lower_network(Network.dense([[[1.0]]], [[0.0]])), groups_of(And(())))
     circuit.variables[["lower", "upper"]][0] = 0, 1
     work, journal = new_workspace(len(circuit.variables), np.zeros(1, np.bool_)), new_journal(True)
-    tighten(circuit, radii, work, UNDECIDED_BLOCKS)
+    tighten(circuit, radii, work, UNDECIDED_ROWS)
     journal.add(start := journal.start(), LEAF)
     proof = journal.proof([start])
     assert proof

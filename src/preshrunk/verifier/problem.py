@@ -5,8 +5,8 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.lowering import CONDITION, INPUT, PINNED, groups_of
 from preshrunk.model.query import Case
-from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, UNDECIDED_BLOCKS, tighten
-from preshrunk.verifier.circuits.circuit import LIMITS, Circuit, Records
+from preshrunk.verifier.circuits.bounds import ALL_ROWS, UNDECIDED_ROWS, tighten
+from preshrunk.verifier.circuits.circuit import LIMITS, VARIABLE, Circuit, Records
 from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_groups
 from preshrunk.verifier.circuits.workspace import Workspace
 from preshrunk.verifier.guide import NO_GUIDE, Guide
@@ -25,7 +25,7 @@ class Problem:
 
     def within(self, limits: Records | None) -> Circuit:
         """A private copy of the circuit, with these limits on its variables."""
-        variables = self.circuit.variables.copy()
+        variables = self.circuit.variables.view(np.uint8).copy().view(VARIABLE)  # far faster than by fields
         if limits is not None:
             for name in LIMITS.names or ():
                 variables[name] = limits[name]
@@ -36,5 +36,5 @@ class Problem:
         circuit = self.within(None)
         variables = circuit.variables
         variables["lower"][: circuit.inputs] = variables["upper"][: circuit.inputs] = point
-        status = tighten(circuit, self.radii, work, ALL_BLOCKS if len(self.radii) else UNDECIDED_BLOCKS)
+        status = tighten(circuit, self.radii, work, ALL_ROWS if len(self.radii) else UNDECIDED_ROWS)
         return status, variables[variables["kind"] == CONDITION]

@@ -12,12 +12,12 @@ import numpy as np
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Case
 from preshrunk.verifier.circuits.journal import Journal
-from preshrunk.verifier.explorer import Explorer, Task
+from preshrunk.verifier.explorer import Explorer, Flags, Task
 from preshrunk.verifier.findings import OVERFLOW_REASON, Findings
 from preshrunk.verifier.witness import Examiner
 
 _QUEUE_BYTES = 96 * 2**20
-_LONG_TURN, _SHORT_TURN = 1e7, 1e6
+_TURN = 1e7  # in vector operations
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
@@ -32,7 +32,7 @@ class Search:
         max_branches: int | None,
         journal: Journal,
     ) -> None:
-        self.findings = Findings()
+        self.findings = Findings(len(cases))
         self.exhausted = False  # no task is left
         self.explorers: list[Explorer] = []
         self._examiner, self._threads, self._seed, self._max_branches = examiner, threads, seed, max_branches
@@ -44,7 +44,7 @@ class Search:
         self._queue_bytes, self._journal = 0, journal
         self._running: dict[Explorer, Task] = {}
         self._changed, self._ended = threading.Condition(), threading.Event()
-        self._stop = np.zeros(1, np.bool_)  # the kernels watch this
+        self._flags = Flags()
         self._workers: list[threading.Thread] = []
         self._error: BaseException | None = None
 
@@ -77,15 +77,13 @@ class Search:
         return max(1 - sum(task.share for task in tasks.values()) / self._cases, 0)
 
     def _end(self) -> None:
-        self._stop[0] = True
+        self._flags.stop[0] = True
         self._ended.set()
         self._changed.notify_all()
 
     def _add_worker(self) -> None:
-        random = np.random.default_rng([self._seed, len(self._workers)])
-        self.explorers.append(
-            Explorer(self._examiner, self.findings, self._stop, random, self._journal.for_thread())
-        )
+        seed, journal = (self._seed, len(self._workers)), self._journal.for_thread()
+        self.explorers.append(Explorer(self._examiner, self.findings, self._flags, seed, journal))
         self._workers.append(threading.Thread(target=self._work, args=self.explorers[-1:], daemon=True))
         self._workers[-1].start()
 
@@ -100,9 +98,8 @@ class Search:
                 self._end()
 
     def _advance(self, task: Task, explorer: Explorer) -> Sequence[Task]:
-        others_wait = len(self._queue) + len(self._running) < self._threads
         try:
-            return task.advance(explorer, _SHORT_TURN if others_wait else _LONG_TURN)
+            return task.advance(explorer, _TURN)
         except OverflowError:
             self.findings.give_up(OVERFLOW_REASON)
             return []
@@ -110,6 +107,7 @@ class Search:
     def _take(self, explorer: Explorer) -> Task | None:
         with self._changed:
             while not self._ended.is_set():
+                self._flags.others_wait[0] = len(self._queue) + len(self._running) < self._threads
                 if self._queue:
                     task = self._running[explorer] = heapq.heappop(self._queue)[-1]
                     self._queue_bytes -= task.bytes
@@ -139,6 +137,7 @@ class Search:
             is_spent = self._max_branches is not None and self.branches >= self._max_branches
             if self.findings.are_final or (is_spent and self._queue):
                 self._end()
-            elif len(self._queue) > 1 and len(self._workers) < self._threads:
+                return
+            while len(self._workers) < min(self._threads, len(self._queue) + len(self._running)):
                 self._add_worker()
-            self._changed.notify_all()
+            self._changed.notify(max(len(self._queue) - 1, 0))  # this thread takes one itself

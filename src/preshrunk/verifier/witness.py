@@ -8,11 +8,11 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
-from preshrunk.model.query import Box
+from preshrunk.model.query import Box, Case, at_inputs
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import OPEN, REFUTED
 from preshrunk.verifier.circuits.lowering import LoweredNetwork
-from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
 from preshrunk.verifier.problem import Problem
 
 Replay = Callable[[Floats], bool]
@@ -67,13 +67,24 @@ class Examiner:
         return np.concatenate(parts), tuple(moved_pins), inside
 
     def _violates(self, problem: Problem, inputs: Floats, work: Workspace) -> bool:
-        status, conditions = problem.bound_at(inputs, work)
-        if status == REFUTED:
-            return False
-        if status == OPEN and not np.bincount(conditions["group"], ~(conditions["upper"] < 0)).all():
-            return True
+        if (is_unsafe := _by_bounds(problem, inputs, work)) is not None:
+            return is_unsafe
         corner = tuple(map(Fraction, inputs.tolist()))
-        return bool(exact.may_hold(self.lowered, Box(corner, corner), problem.case.unsafe, work.stop))
+        point = Case(Box(corner, corner), at_inputs(problem.case.unsafe, corner))
+        if point.unsafe != problem.case.unsafe:
+            rest = Problem(self.lowered, point)
+            if _by_bounds(rest, inputs, new_workspace(len(rest.circuit.variables), work.stop)):
+                return True
+        return bool(exact.may_hold(self.lowered, point.box, point.unsafe, work.stop))
+
+
+def _by_bounds(problem: Problem, inputs: Floats, work: Workspace) -> bool | None:
+    """Whether the point is unsafe, or None where rounding hides that."""
+    status, conditions = problem.bound_at(inputs, work)
+    if status == REFUTED:
+        return False
+    is_certain = status == OPEN and not np.bincount(conditions["group"], ~(conditions["upper"] < 0)).all()
+    return True if is_certain else None
 
 
 def _side(box: Box, index: int, value: float) -> int:

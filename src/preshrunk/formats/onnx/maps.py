@@ -19,6 +19,7 @@ Scaling = Callable[[Ball, Ball], Ball]
 """Multiplication or division."""
 
 _MAX_FOLDED_WEIGHTS = 2**24
+_MAX_MULTIPLIED_WEIGHTS = 2**20  # past this, folding takes longer than it saves the verifier
 _MAX_PICK_AS_MATRIX = 2**16
 
 
@@ -99,7 +100,8 @@ class Matrix:
         if isinstance(inner, Kernel) or not self._affords(self.outputs * inner.inputs):
             return None
         if isinstance(inner, Matrix):
-            return Matrix(self.weight @ inner.weight)
+            is_quick = self.weight.mid.size + inner.weight.mid.size <= _MAX_MULTIPLIED_WEIGHTS
+            return Matrix(self.weight @ inner.weight) if is_quick else None
         cells = (np.arange(self.outputs)[:, None] * inner.inputs + inner.columns).ravel()
 
         def product(weight: Floats, scale: Floats) -> Floats:

@@ -40,7 +40,7 @@ _CONSTANT_WIDTH = 256
 
 OPEN, REFUTED, OVERFLOW = range(3)
 # Which rows get back-substitution, after intervals.
-NO_BLOCKS, CONDITION_BLOCKS, UNDECIDED_BLOCKS, ALL_BLOCKS = range(4)
+NO_ROWS, CONDITION_ROWS, UNDECIDED_ROWS, ALL_ROWS = range(4)
 _MOST_GATHERED = 5
 
 
@@ -129,9 +129,9 @@ def _bound_by_intervals(circuit: Circuit, block: Record, radii: Table, work: Wor
 @inlined
 def _is_wanted(variable: Record, effort: int) -> bool:
     if variable.kind == CONDITION:
-        return effort == ALL_BLOCKS or variable.lower <= 0
+        return effort == ALL_ROWS or variable.lower <= 0
     is_decided = variable.settled or relaxations.is_linear(variable.kind, variable.lower, variable.upper)
-    return effort == ALL_BLOCKS or (effort == UNDECIDED_BLOCKS and not is_decided)
+    return effort == ALL_ROWS or (effort == UNDECIDED_ROWS and not is_decided)
 
 
 @kernel
@@ -203,7 +203,7 @@ def tighten(circuit: Circuit, radii: Table, work: Workspace, effort: int) -> int
         for number in range(start, end):
             if not _bound_by_intervals(circuit, circuit.blocks[number], radii, work):
                 return OVERFLOW
-        if start and effort != NO_BLOCKS:
+        if start and effort != NO_ROWS:
             _bound_by_substitution(circuit, (start, end), effort, work)
         last = circuit.blocks[end - 1]
         for index in range(circuit.blocks[start].first, last.first + last.rows):

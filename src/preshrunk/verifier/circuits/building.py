@@ -1,16 +1,19 @@
 """Assemble a circuit level by level."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.linear import Dense
 from preshrunk.model.lowering import Reading
 from preshrunk.verifier.circuits.circuit import BLOCK, VARIABLE, Circuit, Records
-from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
+from preshrunk.verifier.circuits.simd import LANES, aligned_empty
+
+_WORTH_SORTING = 1000  # a matrix with this many more zeros than other weights is packed without them
 
 
 class _Packed(NamedTuple):
@@ -21,31 +24,51 @@ class _Packed(NamedTuple):
     radii: Floats | None
 
 
-@dataclass(frozen=True)
-class _Level:
-    kind: int
-    bias: Floats
-    error: Floats | None
-    packed: _Packed
+class _Level(NamedTuple):
+    """Its share of each array of the circuit."""
+
+    variables: Records
+    blocks: Records
+    columns: NDArray[np.uint32]
+    weights: Floats
+    radii: Floats | None
+
+
+def _pack_entries(
+    places: Indices, rows: Indices, columns: Indices, weights: Floats, radii: Floats | None
+) -> _Packed:
+    stride, (block, lane) = columns.max(initial=0) + 1, np.divmod(places[rows], LANES)
+    keys, entry = np.unique(block * stride + columns, return_inverse=True)
+
+    def panels(numbers: Floats) -> Floats:
+        result = np.zeros((len(keys), LANES))
+        result[entry, lane] = numbers
+        return result
+
+    counts = np.bincount(keys // stride, minlength=-(-len(places) // LANES))
+    return _Packed(places, counts, keys % stride, panels(weights), None if radii is None else panels(radii))
 
 
 def _pack_dense(linear: Dense, sources: Indices) -> _Packed:
-    blocks = -(-linear.outputs // LANES)
+    blocks, (whole, rest) = -(-linear.outputs // LANES), divmod(linear.outputs, LANES)
+    if linear.radius is None and linear.weight.size > 2 * np.count_nonzero(linear.weight) + _WORTH_SORTING:
+        rows, columns = linear.weight.nonzero()
+        return _pack_entries(
+            np.arange(linear.outputs), rows, sources[columns], linear.weight[rows, columns], None
+        )
 
     def panels(matrix: Floats) -> Floats:
-        padded = np.zeros((blocks, LANES, linear.inputs))
-        padded.reshape(-1, linear.inputs)[: linear.outputs] = matrix
-        return padded.transpose(0, 2, 1).reshape(-1, LANES)
+        result = np.zeros((blocks, linear.inputs, LANES))
+        result[:whole] = matrix[: whole * LANES].reshape(whole, LANES, linear.inputs).transpose(0, 2, 1)
+        result[whole:, :, :rest] = matrix[whole * LANES :].T
+        return result.reshape(-1, LANES)
 
     weights, radii = panels(linear.weight), None if linear.radius is None else panels(linear.radius)
-    counts, columns = np.full(blocks, linear.inputs), np.tile(sources, blocks)
-    if radii is None and 2 * np.count_nonzero(linear.weight) < linear.weight.size:
-        used = weights.any(axis=1)
-        counts, columns, weights = used.reshape(blocks, -1).sum(axis=1), columns[used], weights[used]
+    counts, columns = np.full(blocks, linear.inputs), sources[None].repeat(blocks, axis=0).ravel()
     return _Packed(np.arange(linear.outputs), counts, columns, weights, radii)
 
 
-def _pack_sparse(readings: Sequence[Reading], size: int, variables: int) -> _Packed:
+def _pack_sparse(readings: Sequence[Reading], size: int) -> _Packed:
     maps = [linear.to_sparse() for linear, _ in readings]
     rows = np.concatenate([np.repeat(np.arange(size), np.diff(sparse.row_starts)) for sparse in maps])
     columns = np.concatenate(
@@ -54,32 +77,32 @@ def _pack_sparse(readings: Sequence[Reading], size: int, variables: int) -> _Pac
     # Rows that read the same variables, as a convolution's channels do, have one sum and end up together.
     places = np.empty(size, np.int64)
     places[np.argsort(np.bincount(rows, columns, size), kind="stable")] = np.arange(size)
-    block, lane = np.divmod(places[rows], LANES)
-    keys, entry = np.unique(block * variables + columns, return_inverse=True)
+    radii = None
+    if any(sparse.radius is not None for sparse in maps):
+        radii = np.concatenate([0 * s.weight if s.radius is None else s.radius for s in maps])
+    return _pack_entries(places, rows, columns, np.concatenate([sparse.weight for sparse in maps]), radii)
 
-    def panels(parts: Sequence[Floats]) -> Floats:
-        result = np.zeros((len(keys), LANES))
-        result[entry, lane] = np.concatenate(parts)
-        return result
 
-    exact = all(sparse.radius is None for sparse in maps)
-    return _Packed(
-        places,
-        np.bincount(keys // variables, minlength=-(-size // LANES)),
-        keys % variables,
-        panels([sparse.weight for sparse in maps]),
-        None if exact else panels([0 * s.weight if s.radius is None else s.radius for s in maps]),
-    )
+def _joined(tables: Sequence[Records]) -> Records:
+    """As bytes, since NumPy would join records field by field."""
+    return np.concatenate([table.view(np.uint8) for table in tables]).view(tables[0].dtype)
+
+
+def _new_variables(first: int, count: int) -> Records:
+    variables = np.zeros(count, VARIABLE)
+    variables["lower"], variables["upper"] = -np.inf, np.inf
+    variables["origin"] = variables["name"] = np.arange(first, first + count)
+    return variables
 
 
 class Builder:
     def __init__(self, inputs: int) -> None:
-        self.inputs = self.size = inputs
-        self.levels: list[_Level] = []
+        self._inputs, self._size, self._entries = _new_variables(0, inputs), inputs, 0
+        self._levels: list[_Level] = []
 
     def copy(self) -> "Builder":
-        twin = Builder(self.inputs)
-        twin.size, twin.levels = self.size, list(self.levels)
+        twin = copy.copy(self)
+        twin._levels = list(self._levels)
         return twin
 
     def add(
@@ -89,50 +112,47 @@ class Builder:
 
         The rows of a single dense map stay in their order.
         """
-        linear, sources = readings[0]
+        (linear, sources), first = readings[0], self._size
         if len(readings) == 1 and isinstance(linear, Dense):
             packed = _pack_dense(linear, sources)
         else:
-            packed = _pack_sparse(readings, linear.outputs, self.size)
-        self.levels.append(_Level(kind, np.broadcast_to(bias, linear.outputs), error, packed))
-        self.size += linear.outputs
-        return self.size - linear.outputs + packed.places
+            packed = _pack_sparse(readings, linear.outputs)
+        variables = _new_variables(first, linear.outputs)
+        variables["kind"], variables["name"][packed.places] = kind, variables["origin"]
+        variables["bias"][packed.places] = bias
+        if error is not None:
+            variables["error"][packed.places] = error
+        self._size += linear.outputs
+        blocks = np.empty(len(packed.entries_per_block), BLOCK)
+        blocks["first"], blocks["rows"], blocks["level"] = (
+            np.arange(first, self._size, LANES),
+            LANES,
+            len(self._levels),
+        )
+        blocks["rows"][-1] = self._size - blocks["first"][-1]
+        blocks["stop"] = stops = self._entries + packed.entries_per_block.cumsum()
+        blocks["start"], self._entries = stops - packed.entries_per_block, int(stops[-1])
+        self._levels.append(
+            _Level(variables, blocks, packed.columns.astype(np.uint32), packed.weights, packed.radii)
+        )
+        return first + packed.places
 
     def build(self) -> tuple[Circuit, Floats]:
         """The circuit, with no bounds yet, and the radii of its weights. Those are empty if all are zero."""
-        packs = [level.packed for level in self.levels]
-        counts = np.concatenate([packed.entries_per_block for packed in packs])
-        weights = aligned_zeros(int(counts.sum()), LANES)
-        np.concatenate([packed.weights for packed in packs], out=weights)
+        variables, blocks, columns, panels, _ = zip(*self._levels, strict=True)
+        weights = np.concatenate(panels, out=aligned_empty(self._entries, LANES))
         radii = weights[:0]
-        if any(packed.radii is not None for packed in packs):
+        if any(level.radii is not None for level in self._levels):
             radii = np.empty_like(weights)  # left to itself, NumPy might store them column by column
-            np.concatenate([0 * p.weights if p.radii is None else p.radii for p in packs], out=radii)
-        columns = np.concatenate([packed.columns for packed in packs]).astype(np.uint32)
-        return Circuit(self.inputs, self._variables(), self._blocks(counts), columns, weights), radii
-
-    def _variables(self) -> Records:
-        variables = np.zeros(self.size, VARIABLE)
-        variables["origin"], variables["lower"], variables["upper"] = np.arange(self.size), -np.inf, np.inf
-        variables["name"] = variables["origin"]
-        kinds, biases, errors, first = variables["kind"], variables["bias"], variables["error"], self.inputs
-        for level in self.levels:
-            places = first + level.packed.places
-            kinds[places], biases[places] = level.kind, level.bias
-            variables["name"][places] = first + np.arange(len(places))
-            if level.error is not None:
-                errors[places] = level.error
-            first += len(places)
-        return variables
-
-    def _blocks(self, counts: Indices) -> Records:
-        rows, levels = [], []
-        for number, level in enumerate(self.levels):
-            for first in range(0, len(level.bias), LANES):
-                rows.append(min(LANES, len(level.bias) - first))
-                levels.append(number)
-        blocks = np.zeros(len(rows), BLOCK)
-        blocks["rows"], blocks["level"], blocks["stop"] = rows, levels, np.cumsum(counts)
-        blocks["first"] = self.inputs + np.cumsum(blocks["rows"]) - blocks["rows"]
-        blocks["start"] = blocks["stop"] - counts
-        return blocks
+            np.concatenate(
+                [0 * level.weights if level.radii is None else level.radii for level in self._levels],
+                out=radii,
+            )
+        circuit = Circuit(
+            len(self._inputs),
+            _joined([self._inputs, *variables]),
+            _joined(blocks),
+            np.concatenate(columns),
+            weights,
+        )
+        return circuit, radii

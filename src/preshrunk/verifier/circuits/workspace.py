@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.verifier.circuits.jit import inlined
 from preshrunk.verifier.circuits.journal import Journal, new_journal
 from preshrunk.verifier.circuits.passes import WIDTH
 from preshrunk.verifier.circuits.simd import LANES, aligned_zeros
 
 # Room past the last variable, for whole vectors and for the conditions that lemmas add.
 SPARE = WIDTH
+_SHORT_TURN = 1 / 16
 
 
 class Workspace(NamedTuple):
@@ -28,10 +30,16 @@ class Workspace(NamedTuple):
     indices: Indices
     touched: NDArray[np.bool_]  # [variable // 8]: where `substitute` may find coefficients
     stop: NDArray[np.bool_]  # one flag, which another thread sets to end the work
+    others_wait: NDArray[np.bool_]  # another flag: threads are idle, so share the work soon
     journal: Journal
 
 
-def new_workspace(variables: int, stop: NDArray[np.bool_], journal: Journal | None = None) -> Workspace:
+@inlined
+def turn_is_over(done: float, budget: float, work: Workspace) -> bool:
+    return work.stop[0] or done >= (_SHORT_TURN * budget if work.others_wait[0] else budget)
+
+
+def new_workspace(variables: int, stop: NDArray[np.bool_]) -> Workspace:
     variables += SPARE
     return Workspace(
         coefficients=aligned_zeros(variables, WIDTH),
@@ -47,5 +55,6 @@ def new_workspace(variables: int, stop: NDArray[np.bool_], journal: Journal | No
         indices=np.zeros(variables, np.int64),
         touched=np.zeros(variables // LANES + 1, np.bool_),
         stop=stop,
-        journal=journal or new_journal(False),
+        others_wait=np.zeros(1, np.bool_),
+        journal=new_journal(False),
     )

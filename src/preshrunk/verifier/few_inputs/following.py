@@ -4,7 +4,7 @@ from preshrunk.model.certificate import COMBINE, FOCUS, LEAF, SPLIT_BELOW
 from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.circuit import Circuit, first_condition, open_group, refute_group
 from preshrunk.verifier.circuits.duality import OWN_LINES, certify, clip_inputs
-from preshrunk.verifier.circuits.jit import kernel
+from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.circuits.recording import note_multipliers
 from preshrunk.verifier.circuits.workspace import Workspace
@@ -39,6 +39,13 @@ def _try_multipliers(circuit: Circuit, guide: Guide, hint: int, work: Workspace)
     if bound > 0:
         refute_group(circuit, group[0], group[1])
     return bound > 0 and open_groups == 1
+
+
+@inlined
+def leads_to_split(guide: Guide, hint: int) -> bool:
+    while LEAF < guide.steps[hint].kind < FOCUS:
+        hint += 1
+    return guide.steps[hint].kind == SPLIT_BELOW
 
 
 @kernel

@@ -9,7 +9,7 @@ from preshrunk.model.certificate import EXACT, SPLIT_BELOW
 from preshrunk.model.lowering import CONDITION
 from preshrunk.verifier.attack import STEPS
 from preshrunk.verifier.circuits import exact
-from preshrunk.verifier.circuits.bounds import ALL_BLOCKS, NO_BLOCKS, OVERFLOW, REFUTED, tighten
+from preshrunk.verifier.circuits.bounds import ALL_ROWS, NO_ROWS, OVERFLOW, REFUTED, tighten
 from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records, limits_of
 from preshrunk.verifier.circuits.journal import NOWHERE, second_slot
 from preshrunk.verifier.explorer import Explorer
@@ -19,7 +19,7 @@ from preshrunk.verifier.findings import ROUNDING_REASON
 from preshrunk.verifier.problem import Problem
 
 MOST_ROWS = 1500  # a dive works on dense square tables of this many
-_SHARE_ATTACKED = 0.5
+_SHARE_OF_LOCAL_ATTACKS = 0.5
 _RANDOM_TRIES = 4
 
 
@@ -41,16 +41,15 @@ class Region:
         problem, work = self.problem, explorer.workspace(self.problem)
         circuit = problem.within(self.limits)
         # Errors grow with the bounds on values, so where errors matter, linear neurons need tight ones too.
-        effort = ALL_BLOCKS if len(problem.radii) or self.afresh else NO_BLOCKS
+        effort = ALL_ROWS if len(problem.radii) or self.afresh else NO_ROWS
         status = tighten(circuit, problem.radii, work, effort)
         slot = self.slot if status == OVERFLOW else explorer.note_bounds(self.slot, circuit, status)
         if status == REFUTED:
             return []
-        if self.share < 1 and self.hint == NOWHERE and explorer.random.random() < _SHARE_ATTACKED:
+        while explorer.pays_for_attack(problem):
             # Needles often lie on the whole box's faces, which promising regions need not touch.
-            explorer.attack(
-                problem, circuit if explorer.random.random() < 0.7 else problem.within(None), STEPS
-            )
+            is_local = explorer.random.random() < _SHARE_OF_LOCAL_ATTACKS
+            explorer.attack(problem, circuit if is_local else problem.within(None), STEPS)
         if status == OVERFLOW:
             inputs = self.limits[: circuit.inputs]
             if problem.bound_at((inputs["lower"] + inputs["upper"]) / 2, work)[0] == OVERFLOW:
@@ -61,11 +60,12 @@ class Region:
         if rows > MOST_ROWS and not self.limits["imposed"].any():
             return replace(self, limits=limits_of(circuit), slot=slot)._halves(explorer)
 
-        stack = self._stack(circuit, rows, explorer)
+        stack = self.stack_for(circuit, rows, explorer)
         explorer.journal.cursor[0] = slot
         dive(circuit, stack, work, budget, problem.guide, self.hint)
         tally = stack.tally[0]
         explorer.branches += int(tally["branches"])
+        explorer.credit(float(tally["work"]) if self.hint == NOWHERE else 0.0)
         explorer.try_point(problem, stack.best_point, float(tally["best"]))
         regions = [
             Region(
@@ -89,7 +89,8 @@ class Region:
 
     def _halves(self, explorer: Explorer) -> list["Region"]:
         """Split without the guidance of a bound, along the input that has been split least."""
-        (lower, upper), inputs = self.problem.case.box.outer, self.limits[: self.problem.circuit.inputs]
+        circuit, (lower, upper) = self.problem.circuit, self.problem.case.box.outer
+        inputs = self.limits[: circuit.inputs]
         middles = (inputs["lower"] + inputs["upper"]) / 2
         can_split = (inputs["lower"] < middles) & (middles < inputs["upper"])
         if not can_split.any():
@@ -99,6 +100,7 @@ class Region:
         below, above = self.limits.copy(), self.limits.copy()
         below["upper"][index] = above["lower"][index] = middles[index]
         explorer.branches += 2
+        explorer.credit(len(circuit.columns) * len(circuit.blocks))
         first = explorer.journal.add(self.slot, SPLIT_BELOW, int(index), middles[index])
         return [
             Region(self.problem, limits, slot, self.share / 2, self.promise, True)
@@ -113,7 +115,10 @@ class Region:
         for trial in (point, *tries):
             explorer.examine(problem, trial)
         box, lowered = problem.case.box.within(inputs["lower"], inputs["upper"]), explorer.examiner.lowered
-        if findings.reason or exact.may_hold(lowered, box, problem.groups[group], explorer.stop) is not False:
+        if (
+            findings.reason
+            or exact.may_hold(lowered, box, problem.groups[group], explorer.flags.stop) is not False
+        ):
             if not findings.reason and self._is_refuted_at(point, group, explorer):
                 return self._halves(explorer)  # the errors are smaller at a point, so in smaller regions too
             findings.give_up(ROUNDING_REASON)
@@ -124,7 +129,7 @@ class Region:
         _, conditions = self.problem.bound_at(point, explorer.workspace(self.problem))
         return bool((conditions["lower"][conditions["group"] == group] > 0).any())
 
-    def _stack(self, circuit: Circuit, rows: int, explorer: Explorer) -> Stack:
+    def stack_for(self, circuit: Circuit, rows: int, explorer: Explorer) -> Stack:
         stacks: list[Stack] = explorer.memory("diving", self.problem, list)
         if not stacks or len(stacks[0].relaxation.program.centres) < rows:
             stacks[:] = [new_stack(circuit, self.problem.free_inputs, rows)]

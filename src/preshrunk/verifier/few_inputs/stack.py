@@ -31,6 +31,7 @@ FRAME = np.dtype(
         ("bound", "f8"),
         ("doubt", "f8"),
         ("attained", "f8"),
+        ("is_far", "?"),  # from a proof: its children are not worth tightening
     ],
     align=True,
 )
@@ -102,7 +103,7 @@ def _open_frame(stack: Stack, depth: int) -> Record:
         below = stack.frames[depth - 1]
         frame.variables[0] = 2 * below.variables[1] - below.variables[0]
         frame.blocks[0], frame.entries[0] = below.blocks[1], below.entries[1]
-    frame.split, frame.children_left, frame.attained = -1, 1, np.inf
+    frame.split, frame.children_left, frame.attained, frame.is_far = -1, 1, np.inf, False
     frame.hints[0] = frame.hints[1] = NOWHERE
     return frame
 

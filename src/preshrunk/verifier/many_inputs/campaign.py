@@ -46,19 +46,23 @@ class Campaign:
         with self._lock:
             self._running -= 1
             tree = self._sharpener.tree
-            waiting = 0 if self._is_over else len(self._jobs) + len(tree.stack if tree else ())
+            waiting = 0 if self._is_over else self._jobs_due + len(tree.stack if tree else ())
             tickets = max(min(self._threads, waiting + self._running) - (self._tickets - 1), 0)
             self._tickets += tickets - 1
             assert self._tickets or self._is_over
             return [self] * tickets
 
+    @property
+    def _jobs_due(self) -> int:
+        return len(self._jobs) if self._sharpener.is_due else 0
+
     def _next_job(self, budget: float) -> Job | None:
         tree = self._sharpener.tree
         if self._is_over:
             return None
-        if tree and tree.stack and not (self._jobs and self._sharpener.is_due):
-            return partial(self._grow, tree, tree.take(), budget)
-        return partial(self._run_stage_job, self._jobs.pop()) if self._jobs else None
+        if self._jobs_due:
+            return partial(self._run_stage_job, self._jobs.pop())
+        return partial(self._grow, tree, tree.take(), budget) if tree and tree.stack else None
 
     def _grow(self, tree: Tree, part: Part, budget: float, explorer: Explorer) -> None:
         left = tree.advance(part, budget, explorer)

@@ -75,6 +75,11 @@ def stakes_of(lemmas: Records) -> Floats:
     return lemmas["worth"] * lemmas["width"]
 
 
+def cost_of(level: Circuit, subproblems: int) -> int:
+    """About the vector operations of proving lemmas with that many."""
+    return (subproblems // BATCH + _BATCHES_TO_START) * batch_cost(level, _EFFORT)
+
+
 class Prover:
     """One thread's circuit for the lemmas of one level. Its conditions are those in hand, a group each."""
 
@@ -100,7 +105,7 @@ class Prover:
         circuit = Circuit(level.inputs, variables, blocks, columns, weights)
         self._roots = roots(circuit).in_parts(1)
         self._splitter = Splitter(circuit, _EFFORT, np.zeros(full.inputs), np.zeros((len(variables), 2)))
-        self.bounded, self.cost = 0, 0  # of the last call, in subproblems and in vector operations
+        self.bounded = 0  # by the last call
 
     def prove(self, lemmas: Records, subproblems: int, seeds: Seeds | None, work: Workspace) -> list[int]:
         """Narrow these bounds in the full circuit, after bounding about that many subproblems.
@@ -149,7 +154,6 @@ class Prover:
             leaves, subproblems // BATCH, work, _CLOSE_ENOUGH * stakes_of(lemmas).mean() + TINY
         )
         self.bounded = len(start) + splitter.bounded
-        self.cost = (self.bounded // BATCH + _BATCHES_TO_START) * batch_cost(self._level, _EFFORT)
         return leaves
 
     def _start(self, lemmas: Records, seeds: Seeds | None, work: Workspace) -> tuple[list[int], Subproblems]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from preshrunk.verifier.circuits.bounds import NO_BLOCKS, OVERFLOW, REFUTED, tighten
+from preshrunk.verifier.circuits.bounds import NO_ROWS, OVERFLOW, REFUTED, tighten
 from preshrunk.verifier.circuits.circuit import Circuit, Table, empty_circuit
 from preshrunk.verifier.circuits.condensing import condense
 from preshrunk.verifier.circuits.jit import entry_point
@@ -38,7 +38,7 @@ def pass_cost(circuit: Circuit) -> int:
     return 16 * (len(circuit.columns) + 4 * len(circuit.variables))
 
 
-def stays_open(circuit: Circuit, radii: Table, work: Workspace, effort: int = NO_BLOCKS) -> bool:
+def stays_open(circuit: Circuit, radii: Table, work: Workspace, effort: int = NO_ROWS) -> bool:
     status = tighten(circuit, radii, work, effort)
     if status == OVERFLOW:
         raise OverflowError

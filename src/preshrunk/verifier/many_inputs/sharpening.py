@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from preshrunk.model.certificate import LEAF
-from preshrunk.verifier.circuits.bounds import UNDECIDED_BLOCKS
+from preshrunk.verifier.circuits.bounds import UNDECIDED_ROWS
 from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records
 from preshrunk.verifier.circuits.journal import second_slot
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.many_inputs.lemmas import (
     AT_ONCE,
     Prover,
+    cost_of,
     keys_of,
     lemmas_of,
     level_circuit,
@@ -105,13 +106,16 @@ class Sharpener:
     def _sharpen(
         self, level: Circuit, lemmas: Records, subproblems: int, seeds: Seeds | None, explorer: Explorer
     ) -> None:
+        # Booked ahead, so that the other threads do not all start on lemmas meanwhile.
+        self._ledger.on_bounds += (booked := cost_of(level, subproblems))
         prover = explorer.memory("lemmas", level, lambda: Prover(level, self._full))
         cuts = prover.prove(lemmas, subproblems, seeds, explorer.workspace(self._problem))
+        explorer.credit(cost := cost_of(level, prover.bounded))
         explorer.branches += prover.bounded
         neurons = self._full.variables[level.variables["origin"][lemmas["index"]]]
         lost = lemmas["width"] - np.maximum(neurons["upper"] - neurons["lower"], 0)
         with self._lock:
-            self._ledger.on_bounds += prover.cost
+            self._ledger.on_bounds += cost - booked
             if not seeds:
                 self._lemmas_tried += len(lemmas)
                 self._narrowed += (lost / lemmas["width"]).sum()
@@ -124,7 +128,7 @@ class Sharpener:
         if self.tree:
             self._ledger.on_bounds += len(self._full.blocks) * pass_cost(self.tree.circuit)
         explorer.journal.cursor[0] = self._slot
-        if stays_open(self._full, self._problem.radii, explorer.workspace(self._problem), UNDECIDED_BLOCKS):
+        if stays_open(self._full, self._problem.radii, explorer.workspace(self._problem), UNDECIDED_ROWS):
             self._slot = int(explorer.journal.cursor[0])
             self._refine(explorer)
         else:

@@ -9,9 +9,9 @@ from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
 from preshrunk.verifier.circuits.journal import note
 from preshrunk.verifier.circuits.passes import load_pair, store_pair
 from preshrunk.verifier.circuits.recording import note_multipliers
-from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.circuits.workspace import Workspace, turn_is_over
 from preshrunk.verifier.many_inputs import ascent
-from preshrunk.verifier.many_inputs.batch import HALF, PUSH, Batch, in_singles, load_limits
+from preshrunk.verifier.many_inputs.batch import BATCH, HALF, PUSH, Batch, in_singles, load_limits
 from preshrunk.verifier.many_inputs.choosing import choose_splits, learn
 from preshrunk.verifier.many_inputs.pool import (
     EXHAUSTED,
@@ -156,7 +156,7 @@ def split_neurons(
     """
     bounded, best = 0, np.inf
     load_limits(circuit, circuit.inputs, first_condition(circuit), batch)
-    for _ in range(batches):
+    for number in range(batches):
         rest, size = take(circuit, pool, count, work.journal)
         load_batch(circuit, pool, size, batch)
         count = _stack_open(circuit, pool, rest, size, _optimise(circuit, pool, size, batch, work), batch)
@@ -165,6 +165,7 @@ def split_neurons(
             best = _try_means(circuit, pool, size, best, batch)
         if tolerance > 0:
             raise_urgent(pool, count, work)
-        if work.stop[0] or _must_report(pool, rest, count, tolerance):
+        can_share = tolerance == 0 and count > BATCH and turn_is_over(number + 1, batches, work)
+        if can_share or work.stop[0] or _must_report(pool, rest, count, tolerance):
             break
     return count, bounded, best

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.verifier.attack import STEPS as ATTACK_STEPS
-from preshrunk.verifier.attack import attack_cost
 from preshrunk.verifier.circuits.circuit import Circuit, limits_of
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.few_inputs.region import Region
@@ -17,12 +16,11 @@ from preshrunk.verifier.many_inputs.seeding import Seeds
 from preshrunk.verifier.problem import Problem
 
 EFFORT = Effort(steps=6, rate=0.35)
-_ATTACK_SHARE = 0.08
 _HEAD_START = 12  # in batches
 # Where splits gain nothing, the ascent is too coarse. The simplex is exact, but slow on many neurons.
 _PATIENCE, _FEW_NEURONS = 20, 400
 _MOST_BYTES = 2**29
-_SHARED_ABOVE, _SEEDS_AT_ONCE = 3 * BATCH, 16 * BATCH
+_SEEDS_AT_ONCE = 16 * BATCH
 
 Part = Subproblems | Region
 """A subproblem that is exhausted becomes a region, for the simplex."""
@@ -34,7 +32,6 @@ class Ledger:
 
     on_trees: float = 0.0
     on_bounds: float = 0.0
-    on_attacks: float = 0.0
 
 
 class Tree:
@@ -102,25 +99,22 @@ class Tree:
         return sorted(regions, key=lambda region: -region.promise)
 
     def _split(self, given: Subproblems, batches: int, explorer: Explorer) -> list[Part]:
-        problem, ledger = self._problem, self._ledger
+        problem = self._problem
         splitter = explorer.memory(
             "splitting", self, lambda: Splitter(self.circuit, self._effort, self._centre, self._gains)
         )
         left = splitter.advance(given, batches, explorer.workspace(problem))
         explorer.branches += splitter.bounded
-        ledger.on_trees += -(-splitter.bounded // BATCH) * self.batch_cost
+        self._ledger.on_trees += (work := -(-splitter.bounded // BATCH) * self.batch_cost)
+        explorer.credit(work)
         explorer.try_point(problem, splitter.pool.best_point, splitter.best_margin)
-        cost = attack_cost(problem.circuit)
-        if left and ledger.on_attacks + cost < _ATTACK_SHARE * (ledger.on_trees + ledger.on_bounds):
-            ledger.on_attacks += cost
+        if left and explorer.pays_for_attack(problem):
             explorer.attack(problem, problem.within(self._limits), ATTACK_STEPS, splitter.pool.best_point)
         exhausted = left.headers["split"] == EXHAUSTED
-        rest = np.flatnonzero(~exhausted)
-        halves = np.array_split(rest, 1 + (len(rest) > _SHARED_ABOVE))
-        return [
-            *(left.select(half) for half in halves if len(half)),
-            *(self._region(left, number) for number in np.flatnonzero(exhausted).tolist()),
-        ]
+        regions = [self._region(left, number) for number in np.flatnonzero(exhausted).tolist()]
+        rest = left.select(~exhausted) if regions else left
+        ways, fewest = (4, BATCH) if explorer.flags.others_wait[0] else (2, 3 * BATCH)
+        return [*(rest.in_parts(max(len(rest) // ways + 1, fewest)) if rest else ()), *regions]
 
     def _region(self, left: Subproblems, number: int) -> Region:
         header, limits = left.headers[number], left.limits(number, self.circuit, self._limits)

@@ -1,0 +1,42 @@
+"""What the verifier's first bounds say, before any search. It costs a fraction of a call to `solve`."""
+
+import threading
+
+import numpy as np
+
+from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Deadline
+from preshrunk.model.lowering import CONDITION
+from preshrunk.model.network import Network
+from preshrunk.model.properties import box
+from preshrunk.model.query import Case, Formula
+from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_ROWS, tighten
+from preshrunk.verifier.circuits.lowering import lower_network
+from preshrunk.verifier.circuits.workspace import new_workspace
+from preshrunk.verifier.problem import Problem
+
+
+class OnePass:
+    def __init__(self, network: Network) -> None:
+        self._lowered, self._any_box = lower_network(network), box(np.zeros(network.input_size), 1)
+
+    def margins(self, unsafe: Formula, lower: Floats, upper: Floats, deadline: Deadline) -> Floats:
+        """For each constraint `form <= bound` of an `or`, a proved lower bound on `form - bound` in the box.
+
+        It is +inf where the constraint cannot hold, and -inf after an overflow or with no time.
+        """
+        if not deadline.left:
+            return np.array([-np.inf])
+        problem = Problem(self._lowered, Case(self._any_box, unsafe))
+        variables, stop = problem.circuit.variables, np.zeros(1, np.bool_)
+        variables["lower"][: len(lower)], variables["upper"][: len(upper)] = lower, upper
+        # Once `stop` is set, the rest of the pass uses intervals, which are loose but quick.
+        alarm = threading.Timer(min(deadline.left, threading.TIMEOUT_MAX), stop.fill, [True])
+        alarm.start()
+        try:
+            status = tighten(
+                problem.circuit, problem.radii, new_workspace(len(variables), stop), UNDECIDED_ROWS
+            )
+        finally:
+            alarm.cancel()
+        return np.where(status == OVERFLOW, -np.inf, variables["lower"][variables["kind"] == CONDITION])
