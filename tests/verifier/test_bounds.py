@@ -29,7 +29,8 @@ from preshrunk.verifier.circuits import relaxations
 from preshrunk.verifier.circuits.bounds import ALL_ROWS, OPEN, UNDECIDED_ROWS, tighten
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
-from preshrunk.verifier.many_inputs.lemmas import Prover, lemmas_of, level_circuit
+from preshrunk.verifier.many_inputs.lemmas import lemmas_of, level_circuit
+from preshrunk.verifier.many_inputs.prover import Prover
 from preshrunk.verifier.problem import Problem
 
 FUNCTIONS = {

@@ -81,10 +81,8 @@ def _relax(variable: Record, margin: float) -> None:
         _set_lines(variable, (slope, 0.0), (slope, 0.0), margin)
         variable.settled = True
     else:
-        low_slope, high_slope = (
-            relaxations.best_slope(kind, lower, upper, 1.0),
-            relaxations.best_slope(kind, lower, upper, -1.0),
-        )
+        low_slope = relaxations.best_slope(kind, lower, upper, 1.0)
+        high_slope = relaxations.best_slope(kind, lower, upper, -1.0)
         low = relaxations.lowest(kind, lower, upper, 1.0, low_slope)
         high = -relaxations.lowest(kind, lower, upper, -1.0, -high_slope)
         _set_lines(variable, (low_slope, low), (high_slope, high), margin)

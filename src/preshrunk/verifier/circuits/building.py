@@ -123,19 +123,20 @@ class Builder:
         if error is not None:
             variables["error"][packed.places] = error
         self._size += linear.outputs
-        blocks = np.empty(len(packed.entries_per_block), BLOCK)
-        blocks["first"], blocks["rows"], blocks["level"] = (
-            np.arange(first, self._size, LANES),
-            LANES,
-            len(self._levels),
-        )
-        blocks["rows"][-1] = self._size - blocks["first"][-1]
-        blocks["stop"] = stops = self._entries + packed.entries_per_block.cumsum()
-        blocks["start"], self._entries = stops - packed.entries_per_block, int(stops[-1])
+        blocks = self._blocks(first, packed.entries_per_block)
         self._levels.append(
             _Level(variables, blocks, packed.columns.astype(np.uint32), packed.weights, packed.radii)
         )
         return first + packed.places
+
+    def _blocks(self, first: int, entries: Indices) -> Records:
+        """For the newest variables, from `first` on."""
+        blocks = np.empty(len(entries), BLOCK)
+        blocks["first"], blocks["level"] = np.arange(first, self._size, LANES), len(self._levels)
+        blocks["rows"] = np.minimum(self._size - blocks["first"], LANES)
+        blocks["stop"] = stops = self._entries + entries.cumsum()
+        blocks["start"], self._entries = stops - entries, int(stops[-1])
+        return blocks
 
     def build(self) -> tuple[Circuit, Floats]:
         """The circuit, with no bounds yet, and the radii of its weights. Those are empty if all are zero."""

@@ -88,12 +88,8 @@ def _pose_neuron(
 @inlined
 def _generate_rows(circuit: Circuit, block: Record, relaxation: Relaxation, width: int) -> None:
     """The generators of the block's z. Condensing leaves the columns in order, with the inputs first."""
-    table, weights, columns, inputs = (
-        relaxation.program.generators,
-        circuit.weights,
-        circuit.columns,
-        circuit.inputs,
-    )
+    table, inputs = relaxation.program.generators, circuit.inputs
+    weights, columns = circuit.weights, circuit.columns
     neurons = block.start
     while neurons < block.stop and item(columns, neurons) < inputs:
         neurons += 1

@@ -263,18 +263,15 @@ def minimise(
         _pivot(program, column, sign, height, width)
         program.basic[height] = program.owners[column]
         height += program.owners[column] >= 0
-        program.directions[column], program.owners[column] = (
-            sign,
-            ~cut if cut >= 0 else program.basic[leaving],
-        )
+        program.directions[column] = sign
+        program.owners[column] = ~cut if cut >= 0 else program.basic[leaving]
         if leaving >= 0:
             height -= 1
             program.basic[leaving] = program.basic[height]
             for start in range(0, width, LANES):
                 store(program.tableau, (leaving, start), load(program.tableau, (height, start)))
-        if (
-            height == len(program.basic) or steps > 8 * cuts or stop[0]
-        ):  # so many steps mean that it is cycling
+        is_cycling = steps > 8 * cuts
+        if height == len(program.basic) or is_cycling or stop[0]:
             break
         pace += (program.solution[noises] - t - pace) / min(steps, _PACE_STEPS)
         t = program.solution[noises]

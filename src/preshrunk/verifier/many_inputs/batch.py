@@ -161,7 +161,9 @@ def forget_moments(batch: Batch, index: int) -> None:
 
 
 @inlined
-def _part(state: Singles, index: int, half: int, coefficient: Vector, part: int) -> Vector:
+def _part(side: tuple[Singles, int, int, Vector], part: int) -> Vector:
+    """Of the family above where the coefficient is negative, and elsewhere of the one below."""
+    state, index, half, coefficient = side
     above, below = load(state, (index, _ABOVE + part, half)), load(state, (index, _BELOW + part, half))
     return where_less(coefficient, 0.0, above, below)
 
@@ -175,17 +177,9 @@ def line(state: Singles, index: int, half: int, kind: int, coefficient: Vector) 
         )
         slope = where_less(coefficient, 0.0, load(state, (index, _ABOVE, half)), below)
         return slope, where_less(coefficient, 0.0, load(state, (index, _ABOVE + _OFFSET, half)), 0.0)
-    slope, turn = (
-        _part(state, index, half, coefficient, _SLOPE),
-        _part(state, index, half, coefficient, _TURN),
-    )
-    rise, bulge = (
-        _part(state, index, half, coefficient, _RISE),
-        _part(state, index, half, coefficient, _BULGE),
-    )
-    return slope + mix * turn, _part(state, index, half, coefficient, _OFFSET) + mix * (
-        rise + (1.0 - mix) * bulge
-    )
+    side = state, index, half, coefficient
+    rise = _part(side, _RISE) + (1.0 - mix) * _part(side, _BULGE)
+    return _part(side, _SLOPE) + mix * _part(side, _TURN), _part(side, _OFFSET) + mix * rise
 
 
 @inlined
@@ -202,6 +196,6 @@ def mix_gradient(state: Singles, index: int, half: int, kind: int, z: Vector) ->
     coefficient = load(state, (index, COEFFICIENT, half))
     if kind == RELU:
         return where_less(coefficient, 0.0, 0.0, coefficient * z)
-    bend = (1.0 - 2.0 * load(state, (index, MIX, half))) * _part(state, index, half, coefficient, _BULGE)
-    turn, rise = _part(state, index, half, coefficient, _TURN), _part(state, index, half, coefficient, _RISE)
-    return coefficient * (turn * z + rise + bend)
+    side, mix = (state, index, half, coefficient), load(state, (index, MIX, half))
+    bend = (1.0 - 2.0 * mix) * _part(side, _BULGE)
+    return coefficient * (_part(side, _TURN) * z + _part(side, _RISE) + bend)

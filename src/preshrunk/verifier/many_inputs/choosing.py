@@ -56,10 +56,8 @@ def _curve_scores(kind: int, index: int, half: int, batch: Batch) -> Vector:
     slopes, offsets = line(state, index, half, kind, coefficients)
     limits, point, heights = (np.nan, np.nan), 0.0, (0.0, 0.0, 0.0)
     for place in range(HALF):
-        lower, upper = (
-            np.float64(state[index, LOWER, half + place]),
-            np.float64(state[index, UPPER, half + place]),
-        )
+        lower = np.float64(state[index, LOWER, half + place])
+        upper = np.float64(state[index, UPPER, half + place])
         if (lower, upper) != limits:
             limits, point = (lower, upper), _point(kind, lower, upper)
             heights = (

@@ -8,19 +8,18 @@ import numpy as np
 
 from preshrunk.model.certificate import LEAF
 from preshrunk.verifier.circuits.bounds import UNDECIDED_ROWS
-from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records
+from preshrunk.verifier.circuits.circuit import Circuit, Records
 from preshrunk.verifier.circuits.journal import second_slot
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.many_inputs.lemmas import (
     AT_ONCE,
-    Prover,
-    cost_of,
+    in_jobs,
     keys_of,
     lemmas_of,
     level_circuit,
     levels_to_sharpen,
-    stakes_of,
 )
+from preshrunk.verifier.many_inputs.prover import Prover, cost_of
 from preshrunk.verifier.many_inputs.reducing import cheapest_form, pass_cost, refine_in_place, stays_open
 from preshrunk.verifier.many_inputs.seeding import Seeds
 from preshrunk.verifier.many_inputs.tree import Ledger, Tree
@@ -28,8 +27,10 @@ from preshrunk.verifier.problem import Problem
 
 Job = Callable[[Explorer], None]
 
-_FIRST_SUBPROBLEMS, _FEWEST_SUBPROBLEMS, _GROWTH = 100, 10, 5  # for each lemma
-_SUBPROBLEMS_IN_A_JOB, _JOB_BYTES = 4000, 2**28
+_FIRST_SUBPROBLEMS, _GROWTH = 100, 5  # for each lemma, round by round
+_JOB_BYTES = 2**28
+# Lemmas get as much work as the tree when they take this share off a range. That goes with its square.
+_EVEN_NARROWING, _LEAST_SHARE, _MOST_SHARE = 0.045, 0.04, 10
 _HOPELESS_DEPTH = 100  # a tree as deep as this is unlikely to end on the present bounds
 _WORTH_RESTARTING = 0.85  # the new root bound as a share of the old
 
@@ -48,8 +49,9 @@ class Sharpener:
         """Whether its jobs go before the tree's. Lemmas get time in proportion to how much they narrow."""
         if not (self.tree and self._lemmas_have_begun):
             return True
-        narrowing = self._narrowed / self._lemmas_tried if self._lemmas_tried else 0.02
-        share = min(max(500 * narrowing**2, 0.04), 10) * (1 + (self.tree.depth / _HOPELESS_DEPTH) ** 2)
+        narrowing = self._narrowed / self._lemmas_tried if self._lemmas_tried else _EVEN_NARROWING / 2
+        share = min(max((narrowing / _EVEN_NARROWING) ** 2, _LEAST_SHARE), _MOST_SHARE)
+        share *= 1 + (self.tree.depth / _HOPELESS_DEPTH) ** 2
         return self._ledger.on_trees > max(self._ledger.on_bounds / share, self.tree.head_start)
 
     def stages(self, seeds: Seeds) -> Iterator[list[Job]]:
@@ -88,15 +90,12 @@ class Sharpener:
         lemmas = lemmas_of(level, self._full)
         if seeds:
             lemmas = lemmas[[key in seeds.lemmas for key in keys_of(lemmas, level)]]
-        stakes = stakes_of(lemmas)
-        budgets = subproblems * stakes / (stakes.mean() + TINY) if len(lemmas) else stakes
-        jobs: list[Job] = []
-        while len(lemmas) and (seeds or budgets[0] > _FEWEST_SUBPROBLEMS):
-            count = int(np.clip(_SUBPROBLEMS_IN_A_JOB // (budgets[0] + 1), 1, AT_ONCE))
-            budget = min(int(budgets[:count].sum()), self._most_subproblems)
-            jobs.insert(0, partial(self._sharpen, level, lemmas[:count], budget, seeds))
-            lemmas, budgets = lemmas[count:], budgets[count:]
-        return jobs
+            shares = [(lemmas[first : first + AT_ONCE], 0) for first in range(0, len(lemmas), AT_ONCE)]
+        else:
+            shares = [
+                (some, min(budget, self._most_subproblems)) for some, budget in in_jobs(lemmas, subproblems)
+            ]
+        return [partial(self._sharpen, level, some, budget, seeds) for some, budget in reversed(shares)]
 
     def _open_level(self, level: int, explorer: Explorer) -> None:
         explorer.journal.cursor[0] = self._slot
@@ -154,9 +153,8 @@ class Sharpener:
             return
         tree = Tree(self._problem, self._full, circuit, self._ledger)
         tree.plant(seeds, explorer)
+        rival = self.tree if self._lemmas_have_begun else None
         if not tree.stack:
             self.is_refuted = True
-        elif not (self.tree and self._lemmas_have_begun) or (
-            tree.root_bound > _WORTH_RESTARTING * self.tree.root_bound
-        ):
+        elif not rival or tree.root_bound > _WORTH_RESTARTING * rival.root_bound:
             self.tree = tree

@@ -43,10 +43,8 @@ class Tree:
         self.in_flight: dict[int, Part] = {}  # by their ids
         self.root_bound, self.depth = 0.0, 0  # the depth is that of the last part taken
         self._problem, self._ledger, self._limits = problem, ledger, limits_of(full)
-        self._centre, self._gains = (
-            full.variables["centre"][: full.inputs],
-            np.zeros((len(reduced.variables), 2)),
-        )
+        self._centre = full.variables["centre"][: full.inputs]
+        self._gains = np.zeros((len(reduced.variables), 2))
         self.head_start = _HEAD_START * self.batch_cost  # the work that it gets before any lemma
         undecided = int(np.count_nonzero(~reduced.variables["settled"][reduced.inputs :]))
         self._effort = EFFORT._replace(patience=_PATIENCE if undecided < _FEW_NEURONS else undecided)
