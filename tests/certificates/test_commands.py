@@ -149,7 +149,7 @@ def not_a_number(content):
         lambda content: content[1:],
         lambda content: content[:30],
         lambda content: content[:22] + b"[" * 100_000,
-        lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'),
+        lambda content: content.replace(b'"format_version": 2', b'"format_version": 1'),
         lambda content: content.replace(b'"steps": ', b'"steps": 99999999999'),
         lambda content: content.replace(b'"steps": ', b'"steps": 0.'),
         lambda content: content.replace(b'"claim"', b'"clam"'),

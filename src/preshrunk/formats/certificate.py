@@ -22,7 +22,7 @@ from preshrunk.model.certificate import (
 )
 from preshrunk.model.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _FIRST_LINE = b"preshrunk certificate"
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
@@ -64,7 +64,8 @@ def decode_certificate(content: bytes, path: PathLike | None = None, outline: bo
         raise InputError(f"the certificate is damaged: its header has no {error}.", path) from error
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error) as error:
         raise InputError(f"the certificate is damaged: {error}.", path) from error
-    raise InputError(f"its format version is {version!r:.20}, but this program reads {FORMAT_VERSION}.", path)
+    mismatch = f"its format version is {version!r:.20}, but this program reads {FORMAT_VERSION}."
+    raise InputError(f"{mismatch} Write it again with `verify --certificate FILE`.", path)
 
 
 def _certificate(fields: dict[str, Any], body: bytes, outline: bool) -> Certificate:
