@@ -15,11 +15,16 @@ from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.query import And, Box, Case, Constraint, Or, Query
 from preshrunk.model.window import Window
 from preshrunk.training.compiling import compiled
+from preshrunk.training.drafts import fresh_draft
 from preshrunk.training.forward import Differentiable
+from preshrunk.training.imitation import Imitation, TransferSet
+from preshrunk.training.losses import ValueLoss
+from preshrunk.training.pruning import Pruner
 from preshrunk.training.regions import Regions
 from preshrunk.training.sampling import uniform
+from preshrunk.training.shifting import variations
 from preshrunk.training.slack import Slack
-from preshrunk.training.students import fine_tune
+from preshrunk.training.students import fine_tune, trainer_for
 from preshrunk.training.trainable import Trainable
 
 
@@ -93,6 +98,27 @@ def test_fine_tuning_brings_any_graph_closer_to_its_teacher():
     tuned = fine_tune(student, teacher, INPUTS[:150], None, steps=400, rate=0.01)
     before, after = (np.std(network(INPUTS[150:]) - teacher(INPUTS[150:])) for network in (student, tuned))
     assert after < before / 4
+
+
+def test_a_long_training_goes_on_narrow_with_what_it_has_learnt(monkeypatch):
+    monkeypatch.setattr("preshrunk.training.pruning._WORK_WORTH_COMPILING", 0)
+    teacher = Network.dense([np.eye(2, 32) * 1e3, np.ones((1, 2))], [np.zeros(2), [0]])
+    transfer = TransferSet.of(INPUTS, teacher(INPUTS), None)
+    draft = fresh_draft(teacher, (3, 2), transfer, 0)
+    trainer = trainer_for(draft.network, Imitation(transfer, ValueLoss(np.full(1, 1e3)), 64), 0)
+    errors = {}
+    for _ in Pruner(trainer, draft.narrowing).train(2000, draft.rate):
+        network = trainer.network()
+        errors.setdefault(network.hidden_widths, []).append(np.std(network(INPUTS) - teacher(INPUTS)))
+    assert list(errors) == [draft.network.hidden_widths, (3, 2)]
+    assert errors[3, 2][-1] < errors[3, 2][0] < 0.3 * teacher(INPUTS).std()
+
+
+def test_swaps_keep_each_column_to_its_own_values():
+    rows = np.random.default_rng(0).integers(2, size=(50, 20)) * np.arange(1.0, 21)
+    drawn = variations(rows)(np.random.default_rng(0), 1000)
+    assert set(np.unique(drawn / np.arange(1, 21))) == {0, 1}
+    assert len(np.unique(drawn, axis=0)) > 500
 
 
 def random_formula(random, depth):

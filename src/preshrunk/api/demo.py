@@ -14,8 +14,10 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.shrinking.result import Shrunk
+from preshrunk.training.costs import SMALL_BATCH
 from preshrunk.training.drafts import dense_student
-from preshrunk.training.imitation import TransferSet
+from preshrunk.training.imitation import Imitation, TransferSet
+from preshrunk.training.losses import loss_for
 from preshrunk.training.students import trainer_for
 
 _TEACHER_WIDTHS = (300,) * 6
@@ -79,7 +81,8 @@ def xor_teacher(seed: int, progress: Progress) -> Network:
     data = TransferSet(inputs, np.outer(equal_signs, [-1, 1]), np.ones(len(inputs)))
     shape = Network.dense([np.zeros((2, 2))], [np.zeros(2)])
     untrained = dense_student(shape, _TEACHER_WIDTHS, data, seed)
-    trainer = trainer_for(untrained, data, Decision.ARGMAX, seed=seed)
+    loss = loss_for(data.sample()[1], Decision.ARGMAX, soft=False)
+    trainer = trainer_for(untrained, Imitation(data, loss, SMALL_BATCH), seed)
     for done in trainer.train(_TEACHER_STEPS, _TEACHER_RATE):
         progress("Training the XOR teacher", done)
     return trainer.network()

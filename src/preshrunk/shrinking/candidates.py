@@ -15,8 +15,9 @@ from preshrunk.shrinking.job import Job
 from preshrunk.training.convolutional import Layout
 from preshrunk.training.costs import BATCH, SMALL_BATCH, affordable_steps
 from preshrunk.training.drafts import Draft, Size, dense_student, fresh_draft
+from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
-from preshrunk.training.losses import needs_soft_targets
+from preshrunk.training.losses import loss_for, needs_soft_targets
 from preshrunk.training.provability import shallow_widths
 from preshrunk.training.pruning import Pruner
 from preshrunk.training.safety import Safety
@@ -104,8 +105,9 @@ def _trained(job: Job, start: Start, draft: Draft, steps: int, clock: Clock) -> 
     if job.robust:
         also.append(job.robust.objective(job.transfer, steps))
         batch, soft = SMALL_BATCH, True
+    loss = loss_for(job.transfer.sample()[1], job.decision, soft)
     trainer = trainer_for(
-        draft.network, job.transfer, job.decision, batch=batch, seed=job.seed, soft=soft, also=also
+        draft.network, Imitation(job.transfer, loss, batch, favour_recall=True), job.seed, also
     )
     student = Pruner(trainer, draft.narrowing)
     for done in student.train(steps, draft.rate, clock.pace()):

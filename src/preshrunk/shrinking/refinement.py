@@ -147,11 +147,12 @@ def _feed_back(job: Job, proof: Proof, safety: Safety) -> bool:
     learnt = False
     for index, (item, found) in enumerate(zip(job.properties, proof.verifications, strict=True)):
         almost = found.closest if found.verdict is Verdict.UNKNOWN else None
-        if point := found.counterexample or found.runtime_violation or almost:
+        point = found.counterexample or found.runtime_violation or almost
+        # A counterexample that took a long search is beyond the training's own attack, but not beyond bounds.
+        is_slow = found.branches > _QUICK_BRANCHES * len(item.query.cases) or not (point or is_proved(found))
+        if point:
             safety.learn_from(index, np.array(point.inputs))
-        elif not is_proved(found) or found.branches > _QUICK_BRANCHES * len(item.query.cases):
+        if is_slow:
             safety.ease(index)
-        else:
-            continue
-        learnt = True
+        learnt = learnt or bool(point) or is_slow
     return learnt

@@ -82,23 +82,26 @@ class TransferSet:
 
 
 class Imitation:
-    """Picks the rows with the steepest loss most often, and weighs them down to keep the mean unbiased."""
+    """Picks the rows with the steepest loss most often, and weighs them down to keep the mean unbiased.
 
-    def __init__(self, transfer: TransferSet, loss: Loss, batch: int) -> None:
-        self._transfer, self._loss, self._batch = transfer, loss, batch
+    With `favour_recall` it gives up a little agreement for the decisions that the student misses most.
+    """
+
+    def __init__(self, transfer: TransferSet, loss: Loss, batch: int, favour_recall: bool = False) -> None:
+        self.transfer, self.row_loss, self._batch, self._favour_recall = transfer, loss, batch, favour_recall
         self._steepness = compiled(self._gradient_norms)
         self._emphasis = np.ones(transfer.logits.shape[1])
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
-        transfer, random = self._transfer, trainer.random
+        transfer, random = self.transfer, trainer.random
         count = min(len(transfer.inputs), _LESSON_ROWS, steps * self._batch // 2)
         rows = (random.integers(len(transfer.inputs)) + np.arange(count)) % len(transfer.inputs)
         inputs, wanted, weights = (
             part.take(rows, axis=0) for part in (transfer.inputs, transfer.logits, transfer.weights)
         )
         logits = trainer.logits(inputs)
-        if isinstance(self._loss, DecisionLoss):
-            weights = weights * self._emphasise(*map(self._loss.decision.of, (wanted, logits)))
+        if self._favour_recall and isinstance(self.row_loss, DecisionLoss):
+            weights = weights * self._emphasise(*map(self.row_loss.decision.of, (wanted, logits)))
         steepness = np.asarray(self._steepness(logits, wanted), np.float64) * weights
         chance = steepness / (steepness.mean() or 1) + _EASY_ROW_CHANCE
         chance /= chance.mean()
@@ -109,7 +112,7 @@ class Imitation:
         self, student: Differentiable, logits: jax.Array, targets: tuple[jax.Array, jax.Array]
     ) -> jax.Array:
         wanted, weights = targets
-        return (weights * self._loss(logits, wanted)).mean()
+        return (weights * self.row_loss(logits, wanted)).mean()
 
     def _emphasise(self, wanted: Indices, taken: Indices) -> Floats:
         """For each row. A decision that the student often misses counts for more, until it has caught up."""
@@ -120,8 +123,8 @@ class Imitation:
         return self._emphasis[wanted] / self._emphasis[wanted].mean()
 
     def _gradient_norms(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
-        gradient = jax.grad(lambda at: self._loss(at, wanted).sum())(logits)
-        return jnp.linalg.norm(gradient * self._loss.scale, axis=1)
+        gradient = jax.grad(lambda at: self.row_loss(at, wanted).sum())(logits)
+        return jnp.linalg.norm(gradient * self.row_loss.scale, axis=1)
 
 
 def _rows(usual: int, input_size: int) -> int:

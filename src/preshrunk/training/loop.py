@@ -68,12 +68,9 @@ class Trainer:
     ) -> None:
         self.random = np.random.default_rng(seed)
         self.steps_taken = 0
-        self._student, self._objectives = student, objectives
-        self._parameters = student.parameters()
-        self._optimizer = {key: optimizer.start(matrix.shape) for key, matrix in self._parameters.items()}
-        self._logits = compiled(
-            lambda view, parameters, at: view(student.at(parameters), at), static_argnums=0
-        )
+        self._objectives, self._optimizer_type = objectives, optimizer
+        self._start_on(student)
+        self._logits = compiled(lambda view, parameters, at: view(self._student.at(parameters), at), 0)
         self._burst = compiled(self._take_steps)
         self._probe = compiled(self._logit_gradients)
         self._attack = compiled(self._descend_inputs, static_argnums=0)
@@ -113,6 +110,10 @@ class Trainer:
         """Take over the weights of a network with the student's graph."""
         self._parameters = self._student.parameters(network)
 
+    def narrow_to(self, chain: Network, kept: Sequence[np.ndarray]) -> None:
+        """Go on with a chain that has only the `kept` hidden neurons. The steps are compiled again."""
+        self._start_on(self._student.narrowed(chain, kept))
+
     def loss_gradients(self, steps: int) -> tuple[Floats, Floats]:
         """The inputs of some of the latest steps, and the loss's gradient with respect to their logits."""
         picks = [lesson.picks[:steps].ravel() for lesson in self._lessons]
@@ -132,6 +133,10 @@ class Trainer:
     ) -> Floats:
         """Move each point, within its own bounds, so as to lower `direction · logits`."""
         return np.asarray(self._attack(view, self._parameters, points, directions, lower, upper))
+
+    def _start_on(self, student: Trainable) -> None:
+        self._student, self._parameters = student, student.parameters()
+        self._optimizer = {key: self._optimizer_type.start(m.shape) for key, m in self._parameters.items()}
 
     def _prepare_lessons(self, steps: int) -> None:
         self._lessons = [objective.lesson(self, steps) for objective in self._objectives]

@@ -8,6 +8,7 @@ import numpy as np
 
 _MOMENTUM = 0.97
 _MEMORY = 0.99
+_LONGEST_MOVE = 1.0  # a variance that is carried over to a new basis can be far too low
 _ADAM_BETAS, _ADAM_EPSILON = (0.9, 0.999), 1e-7
 _LONGEST_ROTATED_SIDE = 260  # beyond it, rotating costs more than the gradient
 
@@ -40,7 +41,7 @@ class Soap(NamedTuple):
         momentum = _blend(self.momentum, gradient, _MOMENTUM)
         variance = _blend(self.variance, _rotate(left, gradient, right) ** 2, _MEMORY)
         scaled = _rotate(left, momentum, right) / (jnp.sqrt(variance / (1 - _MEMORY**steps)) + 1e-12)
-        scaled = scaled.clip(-1, 1)  # a variance that was carried over to a new basis can be far too low
+        scaled = scaled.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
         direction = _rotate(self.left and self.left.vectors.T, scaled, self.right and self.right.vectors.T)
         sides = _observe(self.left, gradient), _observe(self.right, gradient.T)
         return direction, Soap(steps, momentum, variance, *sides)

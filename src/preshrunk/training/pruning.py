@@ -10,9 +10,11 @@ from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Term
+from preshrunk.training.costs import work_of
 from preshrunk.training.loop import Hurry, Trainer, no_hurry
 
 _FIRST_CUT, _LAST_CUT, _CUTS = 0.1, 0.6, 16  # the first two as shares of the schedule
+_WORK_WORTH_COMPILING = 2 * 10**8  # steps times the wide student's multiplications
 _PROBED_STEPS = 12
 _SILENCING_BIAS = -1e6
 _NUDGE = 1e-6
@@ -28,7 +30,7 @@ class Narrowing(NamedTuple):
 class Pruner:
     """Trains a student, and narrows it on the way if that is asked for.
 
-    A removed neuron is only silenced while training goes on, because a new shape would be compiled again.
+    A removed neuron is only silenced at first, because each new shape would be compiled again.
     """
 
     def __init__(self, trainer: Trainer, narrowing: Narrowing | None) -> None:
@@ -38,8 +40,12 @@ class Pruner:
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
         """As a Trainer does. The first call makes all the cuts."""
+        is_long = steps * work_of(self._trainer.network()) >= _WORK_WORTH_COMPILING
         for done in self._trainer.train(steps, rate, hurry):
             self._keep_up(done)
+            if is_long and self._narrowing and self._cuts == _CUTS:
+                self._trainer.narrow_to(self.network(), self._kept)
+                self._narrowing = None
             yield done
         self._keep_up(1)
 

@@ -6,23 +6,26 @@ from preshrunk.model.arrays import Floats, Indices
 from preshrunk.training.sampling import Sampler, evenly, mixes
 
 _FEWEST_ENTRIES = 65  # of an image, a signal or an embedding
+_FEWEST_FOR_SWAPS = 10
 _PROBED_ROWS = 1000
 _AXES = 2
 _LEAST_CORRELATION = 0.5
 
 
 def variations(inputs: Floats) -> Sampler:
-    """Mixes of short inputs fill the space between them.
+    """Inputs like the given ones.
 
-    Long ones leave most directions unexplored, so up to half of their entries jump past another input's.
+    Mixes fill the space between inputs of a few entries. With more, mixes crowd in the middle, so up to half
+    of the entries are swapped for another input's. In long inputs they jump past it, to explore further.
     """
 
-    def crossings(random: np.random.Generator, count: int) -> Floats:
+    def swaps(random: np.random.Generator, count: int) -> Floats:
         first, second = inputs[random.integers(len(inputs), size=(2, count))]
-        jumps = random.random(first.shape, np.float32) < random.random((count, 1), np.float32) / 2
-        return first + jumps * (2 * (second - first))
+        chosen = random.random(first.shape, np.float32) < random.random((count, 1), np.float32) / 2
+        return first + chosen * (stride * (second - first))
 
-    return mixes(inputs) if inputs.shape[1] < _FEWEST_ENTRIES else crossings
+    stride = 1 if inputs.shape[1] < _FEWEST_ENTRIES else 2
+    return mixes(inputs) if inputs.shape[1] < _FEWEST_FOR_SWAPS else swaps
 
 
 def image_variations(inputs: Floats) -> Sampler:

@@ -24,22 +24,10 @@ def tuning_rate(relative_error: float) -> float:
     return min(max(_RATE_PER_SQUARED_ERROR * relative_error**2, _LEAST_RATE), _MOST_RATE)
 
 
-def trainer_for(
-    student: Network,
-    transfer: TransferSet,
-    decision: Decision | None,
-    *,
-    seed: int,
-    batch: int = SMALL_BATCH,
-    soft: bool = False,
-    also: Sequence[Objective] = (),
-) -> Trainer:
+def trainer_for(student: Network, imitation: Imitation, seed: int, also: Sequence[Objective] = ()) -> Trainer:
     """A trainer that takes the student towards the transfer set, and towards any other objectives."""
-    inputs, logits = transfer.sample()
-    loss = loss_for(logits, decision, soft)
-    return Trainer(
-        Trainable(student, inputs, loss.output_units), [Imitation(transfer, loss, batch), *also], seed
-    )
+    inputs, _ = imitation.transfer.sample()
+    return Trainer(Trainable(student, inputs, imitation.row_loss.output_units), [imitation, *also], seed)
 
 
 def fine_tune(
@@ -57,7 +45,8 @@ def fine_tune(
     sampler = inputs if callable(inputs) else mixes(inputs)
     rows = min(steps * SMALL_BATCH, affordable_rows(teacher))
     transfer = TransferSet.draw(teacher, sampler, rows, decision, np.random.default_rng(seed))
-    trainer = trainer_for(student, transfer, decision, seed=seed, soft=True)
+    loss = loss_for(transfer.sample()[1], decision, soft=True)
+    trainer = trainer_for(student, Imitation(transfer, loss, SMALL_BATCH), seed)
     for done in trainer.train(steps, rate):
         progress("Distilling", done)
     return trainer.network()

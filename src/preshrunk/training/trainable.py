@@ -1,5 +1,7 @@
 """Any network as a function of parameters that have no units."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,6 +75,16 @@ class Trainable:
             for index, linear in enumerate(maps)
         }
         return plain
+
+    def narrowed(self, chain: Network, kept: Sequence[np.ndarray]) -> "Trainable":
+        """In the same units, for a dense chain with only the `kept` neurons of each hidden layer."""
+        other, read = copy.copy(self), [np.ones(self.input_size, bool), *kept]
+        other._start = chain
+        other._units = {
+            key: replace(units, centre=units.centre[own], spread=units.spread[own])
+            for (key, units), own in zip(self._units.items(), read, strict=True)
+        }
+        return other
 
     def parameters(self, network: Network | None = None) -> Parameters:
         """Those of the start, or of a network with the same graph. A layer's first map takes its bias."""
