@@ -45,8 +45,7 @@ class Campaign:
             raise
         with self._lock:
             self._running -= 1
-            tree = self._sharpener.tree
-            waiting = 0 if self._is_over else self._jobs_due + len(tree.stack if tree else ())
+            waiting = 0 if self._is_over else self._jobs_due + self._parts_due
             tickets = max(min(self._threads, waiting + self._running) - (self._tickets - 1), 0)
             self._tickets += tickets - 1
             assert self._tickets or self._is_over
@@ -56,19 +55,27 @@ class Campaign:
     def _jobs_due(self) -> int:
         return len(self._jobs) if self._sharpener.is_due else 0
 
+    @property
+    def _parts_due(self) -> int:
+        """While the work on bounds is behind, the tree is likely to be replaced, and gets only one thread."""
+        if not (tree := self._sharpener.tree):
+            return 0
+        is_behind = self._jobs_left and self._sharpener.is_due
+        return min(len(tree.stack), not tree.in_flight) if is_behind else len(tree.stack)
+
     def _next_job(self, budget: float) -> Job | None:
         tree = self._sharpener.tree
         if self._is_over:
             return None
         if self._jobs_due:
             return partial(self._run_stage_job, self._jobs.pop())
-        return partial(self._grow, tree, tree.take(), budget) if tree and tree.stack else None
+        return partial(self._grow, tree, tree.take(), budget) if tree and self._parts_due else None
 
     def _grow(self, tree: Tree, part: Part, budget: float, explorer: Explorer) -> None:
         left = tree.advance(part, budget, explorer)
         with self._lock:
             del tree.in_flight[id(part)]
-            tree.stack += left
+            tree.put(left)
             self._is_over |= not (tree.stack or tree.in_flight)
 
     def _run_stage_job(self, job: Job, explorer: Explorer) -> None:

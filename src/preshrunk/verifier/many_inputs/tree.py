@@ -1,6 +1,6 @@
 """The tree of neuron splits on which the threads of a campaign work together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,7 @@ class Tree:
         self.circuit, self.batch_cost = reduced, batch_cost(reduced, EFFORT)
         self.stack: list[Part] = []
         self.in_flight: dict[int, Part] = {}  # by their ids
+        self._bytes = 0  # of the stack
         self.root_bound, self.depth = 0.0, 0  # the depth is that of the last part taken
         self._problem, self._ledger, self._limits = problem, ledger, limits_of(full)
         self._centre = full.variables["centre"][: full.inputs]
@@ -61,9 +62,9 @@ class Tree:
             for part in self._split(groups, 1, explorer):
                 if isinstance(part, Subproblems):
                     self.root_bound = min(self.root_bound, float(part.headers["bound"].min()))
-                    self.stack += self._leaves(part, seeds, explorer) if seeds and seeds.groups else [part]
+                    self.put(self._leaves(part, seeds, explorer) if seeds and seeds.groups else [part])
                 else:
-                    self.stack.append(part)
+                    self.put([part])
 
     def _leaves(self, groups: Subproblems, seeds: Seeds, explorer: Explorer) -> Iterator[Subproblems]:
         for root in groups.in_parts(1):
@@ -72,21 +73,27 @@ class Tree:
             self.head_start += 3 * len(leaves) * self.batch_cost // BATCH
             yield from leaves.in_parts(_SEEDS_AT_ONCE)
 
+    def put(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            self.stack.append(part)
+            self._bytes += part.bytes
+
     def take(self) -> Part:
         """The newest part, which is then in flight."""
         part = self.stack.pop()
+        self._bytes -= part.bytes
         if isinstance(part, Subproblems):
             self.depth = int(part.headers["depth"].max())
             if self._is_full:
                 *others, part = part.in_parts(1)
-                self.stack += others
+                self.put(others)
         self.in_flight[id(part)] = part
         return part
 
     @property
     def _is_full(self) -> bool:
         """It then goes one subproblem at a time, and the stack grows by one at each level, not sixteen."""
-        return sum(part.bytes for part in self.stack) > _MOST_BYTES
+        return self._bytes > _MOST_BYTES
 
     def advance(self, part: Part, budget: float, explorer: Explorer) -> Sequence[Part]:
         """What stays open of it, the most promising last."""
