@@ -17,7 +17,7 @@ from preshrunk.shrinking.result import Shrunk
 from preshrunk.training.costs import SMALL_BATCH
 from preshrunk.training.drafts import dense_student
 from preshrunk.training.imitation import Imitation, TransferSet
-from preshrunk.training.losses import loss_for
+from preshrunk.training.losses import SHARP, loss_for
 from preshrunk.training.students import trainer_for
 
 _TEACHER_WIDTHS = (300,) * 6
@@ -81,7 +81,7 @@ def xor_teacher(seed: int, progress: Progress) -> Network:
     data = TransferSet(inputs, np.outer(equal_signs, [-1, 1]), np.ones(len(inputs)))
     shape = Network.dense([np.zeros((2, 2))], [np.zeros(2)])
     untrained = dense_student(shape, _TEACHER_WIDTHS, data, seed)
-    loss = loss_for(data.sample()[1], Decision.ARGMAX, soft=False)
+    loss = loss_for(data.sample()[1], Decision.ARGMAX, SHARP)
     trainer = trainer_for(untrained, Imitation(data, loss, SMALL_BATCH), seed)
     for done in trainer.train(_TEACHER_STEPS, _TEACHER_RATE):
         progress("Training the XOR teacher", done)

@@ -17,7 +17,7 @@ from preshrunk.training.costs import BATCH, SMALL_BATCH, affordable_steps
 from preshrunk.training.drafts import Draft, Size, dense_student, fresh_draft
 from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
-from preshrunk.training.losses import loss_for, needs_soft_targets
+from preshrunk.training.losses import COOL, loss_for, targets_for
 from preshrunk.training.provability import shallow_widths
 from preshrunk.training.pruning import Pruner
 from preshrunk.training.safety import Safety
@@ -101,11 +101,11 @@ def _trained(job: Job, start: Start, draft: Draft, steps: int, clock: Clock) -> 
     job.progress(activity, 0)
     safety, steps = job.safety(), affordable_steps(draft.network, steps)
     also: list[Objective] = [safety] if safety else []
-    batch, soft = BATCH, needs_soft_targets(job.teacher)
+    batch, targets = BATCH, targets_for(job.teacher)
     if job.robust:
         also.append(job.robust.objective(job.transfer, steps))
-        batch, soft = SMALL_BATCH, True
-    loss = loss_for(job.transfer.sample()[1], job.decision, soft)
+        batch, targets = SMALL_BATCH, COOL
+    loss = loss_for(job.transfer.sample()[1], job.decision, targets)
     trainer = trainer_for(
         draft.network, Imitation(job.transfer, loss, batch, favour_recall=True), job.seed, also
     )

@@ -1,6 +1,7 @@
 """How far a student's logits are from its teacher's, row by row."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,24 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.training.scales import own_scale, shared_scale
 
-# Temperature (as a share of the teacher's usual lead over its second choice), sharpening and value weight.
-_SHARP = 0.2, 8.0, 0.3
-_SOFT = 0.6, 1.0, 0.03
 _LEAST_LEAD, _LEAST_TEMPERATURE = 0.001, 0.01  # as shares of the outputs' spread
 _MOST_INPUTS_FOR_SHARP_TARGETS = 64
+
+
+class Targets(NamedTuple):
+    """The settings of a DecisionLoss that hold for any teacher."""
+
+    temperature: float
+    """As a share of the teacher's usual lead."""
+    sharpening: float
+    value_weight: float
+
+
+SHARP = Targets(0.2, 8.0, 0.3)
+SOFT = Targets(0.6, 1.0, 0.03)
+"""These get more out of few real inputs."""
+COOL = Targets(0.1, 1.0, 0.03)
+"""Soft, but steep enough to hold their own beside the loss for robustness."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +76,16 @@ class DecisionLoss:
 Loss = ValueLoss | DecisionLoss
 
 
-def loss_for(logits: Floats, decision: Decision | None, soft: bool) -> Loss:
-    """The loss for a teacher with this sample of logits. Soft targets get more out of few real inputs."""
+def loss_for(logits: Floats, decision: Decision | None, targets: Targets) -> Loss:
+    """The loss for a teacher with this sample of logits."""
     if decision is None:
         return ValueLoss(own_scale(logits))
-    scale, (share, sharpening, value_weight) = shared_scale(logits), _SOFT if soft else _SHARP
-    temperature = share * usual_lead(logits, decision)
+    scale, temperature = shared_scale(logits), targets.temperature * usual_lead(logits, decision)
     # A student learns borders better with wider margins than a teacher whose leads are very thin.
     warmth = max(1.0, _LEAST_TEMPERATURE * scale[0] / temperature)
-    return DecisionLoss(scale, decision, warmth * temperature, warmth * sharpening, value_weight)
+    return DecisionLoss(
+        scale, decision, warmth * temperature, warmth * targets.sharpening, targets.value_weight
+    )
 
 
 def usual_lead(logits: Floats, decision: Decision) -> float:
@@ -79,6 +94,6 @@ def usual_lead(logits: Floats, decision: Decision) -> float:
     return max(float(np.median(scores[:, -1] - scores[:, -2])), _LEAST_LEAD * shared_scale(logits)[0])
 
 
-def needs_soft_targets(teacher: Network) -> bool:
+def targets_for(teacher: Network) -> Targets:
     """With many inputs, samples are too sparse to trace the decisions' borders."""
-    return teacher.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS
+    return SOFT if teacher.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS else SHARP

@@ -13,12 +13,11 @@ from preshrunk.model.query import Box
 from preshrunk.training.costs import BATCH
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective
-from preshrunk.training.losses import DecisionLoss, Loss, ValueLoss, loss_for, needs_soft_targets, usual_lead
+from preshrunk.training.losses import COOL, DecisionLoss, Loss, ValueLoss, loss_for, targets_for, usual_lead
 from preshrunk.training.objectives import Disagreements, Features, Passes, Weighted
 from preshrunk.training.recipe import Recipe
 from preshrunk.training.scales import shared_scale
 
-_SOFT_TEMPERATURE = 0.1  # as a share of the teacher's usual lead
 _FEATURES_WEIGHT = 0.03
 _SEARCH_WEIGHT = 0.03
 
@@ -27,11 +26,11 @@ def recipe_loss(recipe: Recipe, teacher: Network, logits: Floats, decision: Deci
     """`logits` is a sample of the teacher's. The thesis takes no account of their units."""
     if recipe.loss == "squared":
         return ValueLoss(np.ones(teacher.output_size) if recipe.in_epochs else shared_scale(logits))
-    usual = loss_for(logits, decision, needs_soft_targets(teacher))
+    usual = loss_for(logits, decision, targets_for(teacher))
     if not isinstance(usual, DecisionLoss) or recipe.loss not in ("soft", "hard"):
         return usual
     if recipe.loss == "soft":
-        temperature, sharpening = _SOFT_TEMPERATURE * usual_lead(logits, usual.decision), 1.0
+        temperature, sharpening = COOL.temperature * usual_lead(logits, usual.decision), 1.0
     else:
         temperature, sharpening = usual.temperature, np.inf
     temperature = recipe.temperature or (1.0 if recipe.in_epochs else temperature)

@@ -10,10 +10,9 @@ from preshrunk.model.decision import Decision
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Lesson, Trainer
-from preshrunk.training.losses import usual_lead
+from preshrunk.training.losses import COOL, usual_lead
 
 _RIVALS = 9
-_TEMPERATURE = 0.1  # as a share of the teacher's usual lead
 _NARROWEST_LAYER = 20
 _BALLS = 64  # in a batch
 _RAMP, _LONGEST_RAMP = 0.3, 500  # the share and the most of the steps over which the balls grow
@@ -45,7 +44,7 @@ class Provability:
         steps: int,
     ) -> None:
         self._centres, self._epsilon, self._limits = centres, epsilon, limits
-        self._coldness = decision.sign / (_TEMPERATURE * usual_lead(centres.sample()[1], decision))
+        self._coldness = decision.sign / (COOL.temperature * usual_lead(centres.sample()[1], decision))
         self._ramp, self._taken = min(_RAMP * steps, _LONGEST_RAMP), 0
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:

@@ -11,7 +11,7 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.training.costs import SMALL_BATCH, affordable_rows
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective, Trainer
-from preshrunk.training.losses import loss_for
+from preshrunk.training.losses import SOFT, loss_for
 from preshrunk.training.sampling import Sampler, mixes
 from preshrunk.training.trainable import Trainable
 
@@ -45,7 +45,7 @@ def fine_tune(
     sampler = inputs if callable(inputs) else mixes(inputs)
     rows = min(steps * SMALL_BATCH, affordable_rows(teacher))
     transfer = TransferSet.draw(teacher, sampler, rows, decision, np.random.default_rng(seed))
-    loss = loss_for(transfer.sample()[1], decision, soft=True)
+    loss = loss_for(transfer.sample()[1], decision, SOFT)
     trainer = trainer_for(student, Imitation(transfer, loss, SMALL_BATCH), seed)
     for done in trainer.train(steps, rate):
         progress("Distilling", done)
