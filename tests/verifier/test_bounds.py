@@ -217,3 +217,13 @@ def test_lemmas_come_close_to_the_true_bounds_and_never_pass_them():
         (bounds["upper"] - bounds["lower"])[32:37].sum() for bounds in (before, full.variables)
     )
     assert width < 0.9 * old_width
+
+
+def test_lemmas_narrow_as_much_while_other_threads_wait():
+    def bounds(others_wait):
+        full, work = tightened(random_network(3, (20, 40, 8, 1)))
+        work.others_wait[0], level = others_wait, level_circuit(full, 1, work)
+        assert Prover(level, full).prove(lemmas_of(level, full), 4000, None, work)
+        return full.variables[["lower", "upper"]].tolist()
+
+    assert bounds(True) == bounds(False)

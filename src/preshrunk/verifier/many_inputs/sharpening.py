@@ -157,4 +157,5 @@ class Sharpener:
         if not tree.stack:
             self.is_refuted = True
         elif not rival or tree.root_bound > _WORTH_RESTARTING * rival.root_bound:
-            self.tree = tree
+            # The balance starts afresh, or the new tree would pay for what idle threads spent on the old.
+            self.tree, self._ledger.on_trees, self._ledger.on_bounds = tree, 0.0, 0.0
