@@ -95,11 +95,8 @@ class _Fit:
         self, place: int, layer: Layer, shrunk: tuple[int, Replacement] | None, values: list[Floats] | None
     ) -> Layer:
         """`shrunk` is its block if it lost units. `values` are the earlier ones, if what it reads changed."""
-        original, arguments, units = (
-            self.subject.network.layers[place],
-            self.trace.arguments[place],
-            free_units(layer),
-        )
+        original, arguments = self.subject.network.layers[place], self.trace.arguments[place]
+        units = free_units(layer)
         kept = shrunk[1].kept if shrunk else np.arange(units)
         target = self._target(*shrunk) if shrunk else maps.by_unit(arguments, units)
         # Unlike the replaced bias, the original's is the same across a channel with padding.

@@ -62,10 +62,8 @@ class Distiller:
         """Raises InputError if the training diverges."""
         progress("Asking the original", None)
         random, clock = np.random.default_rng([seed, 3]), clock or Clock(None)
-        transfer, held_out = (
-            self._transfer_set(random, clock.part(_SHARE_FOR_LABELLING)),
-            self._usage.choosing,
-        )
+        transfer = self._transfer_set(random, clock.part(_SHARE_FOR_LABELLING))
+        held_out = self._usage.choosing
         rows = min(math.ceil(_VALIDATION_SHARE * len(transfer.inputs)), _MOST_VALIDATION_ROWS, len(held_out))
         validation = self._labelled(held_out[random.choice(len(held_out), rows, replace=False)])
         curve = Curve(transfer, validation, self._compiled_loss, self._decision)

@@ -13,9 +13,7 @@ from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.job import Job, Property
 from preshrunk.verifier import solve
 
-_SHARE_OF_THE_TIME = (
-    0.3  # of what is left, since certifying a proof takes several times as long as finding it
-)
+_SHARE_OF_THE_TIME = 0.3  # of what is left: certifying a proof takes several times as long as finding it
 _GRACE_SECONDS = 0.5  # the training is wasted unless a proof is at least tried
 _BRANCHES_FOR_A_CASE = 10
 

@@ -46,10 +46,8 @@ class TransferSet:
         time_is_up: Callable[[], bool] = lambda: False,
     ) -> "TransferSet":
         """At least that many rows, if there is time."""
-        label, at_once = (
-            compiled(Differentiable.of(teacher).logits),
-            _rows(_DRAWN_AT_ONCE, teacher.input_size),
-        )
+        label = compiled(Differentiable.of(teacher).logits)
+        at_once = _rows(_DRAWN_AT_ONCE, teacher.input_size)
         batches = math.ceil(rows / at_once)
         inputs, logits = np.empty((batches, at_once, teacher.input_size), np.float32), []
         for batch in inputs:
