@@ -18,7 +18,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -151,20 +151,6 @@ def solving(runs: Sequence[Run]) -> float:
     return sum(run.solve_seconds for run in runs)
 
 
-def compare_cores(
-    hard: Sequence[Instance], cores: Sequence[int], method: str, keep: Callable[..., None]
-) -> None:
-    totals = []
-    for count in (1, 2):
-        runs = run_batch(hard, cores[:count], method)
-        keep(f"batch on {count}", hard, runs)
-        totals.append(solving(runs))
-    print(
-        f"- The {len(hard)} hardest: {totals[0]:.2f} s on one core and {totals[1]:.2f} s on two, "
-        f"{totals[0] / totals[1]:.2f} times faster"
-    )
-
-
 def warm_up(method: str) -> None:
     """As after an install and a first run: the bytecode and the kernels are cached."""
     compileall.compile_dir(Path(preshrunk.__file__).parent, quiet=1)
@@ -180,9 +166,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth instance")
     parser.add_argument("--cores", type=int, default=1, help="how many cores each side gets")
     parser.add_argument("--timeout", type=float, help="replaces the list's limits")
-    parser.add_argument(
-        "--hard", type=int, default=10, metavar="N", help="time the N hardest on 1 and 2 cores"
-    )
     parser.add_argument("--rows", type=Path, default=Path("build/verify.csv"), help="where every run is kept")
     parser.add_argument("--peer", metavar="COMMAND")
     parser.add_argument("--peer-sat", default=r"^(sat|violated)\b", metavar="REGEX")
@@ -193,8 +176,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    allowed = sorted(os.sched_getaffinity(0))
-    cores = allowed[: options.cores]
+    cores = sorted(os.sched_getaffinity(0))[: options.cores]
     listed = read_instances(options.instances)[:: options.every]
     instances = [replace(instance, timeout=options.timeout or instance.timeout) for instance in listed]
     if not all(instance.timeout for instance in instances):
@@ -225,12 +207,6 @@ def main() -> None:
     print_totals(runs, [truth.get((instance.onnx, instance.vnnlib)) for instance in instances])
     if options.peer:
         print_ratios(runs, instances)
-    solved = [(run, i) for run, i in zip(runs["batch"], instances, strict=True) if run.verdict in SETTLED]
-    hard = [
-        instance for _, instance in sorted(solved, key=lambda pair: -pair[0].solve_seconds)[: options.hard]
-    ]
-    if hard and len(allowed) > 1:
-        compare_cores(hard, allowed, options.method, keep)
 
 
 if __name__ == "__main__":
