@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
@@ -27,6 +28,8 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
         return
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
+    # loky replaces a worker that has grown, as JAX's caches make it. No cell is lost by that.
+    warnings.filterwarnings("ignore", "A worker was restarted")
     waiting = list(tasks)[::-1]
     idle: list[ProcessPoolExecutor] = []
     running: dict[Future, tuple[str, ProcessPoolExecutor]] = {}
