@@ -22,7 +22,7 @@ def row(path: Path, counts: list[int], options: argparse.Namespace) -> list[str]
         return sum(preshrunk.verify(*problems[number], threads=threads).seconds for number in hardest)
 
     one, *more = (statistics.median(seconds(count) for _ in range(options.repeats)) for count in counts)
-    return [str(path), f"{one:.2f} s", *(f"{one / each:.1f}" for each in more)]
+    return [str(path), f"{one:.2f} s", *(f"{one / each:.2f}" for each in more)]
 
 
 def main() -> None:
