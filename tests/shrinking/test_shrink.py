@@ -96,6 +96,7 @@ def test_the_proved_distance_is_above_every_difference_seen(classifier):
     distance = record(classifier.out)["distance"]
     assert 0.5 * np.abs(wanted - got).max() < distance["observed"] <= distance["proved"]
     assert np.abs(wanted - got).max() <= distance["proved"] + 1e-6
+    assert distance["observed"] >= record(classifier.out)["measurements"][0]["largest_error"] - 1e-6
     assert "Observed by attack" in (classifier.out / "report.html").read_text(encoding="utf-8")
 
 

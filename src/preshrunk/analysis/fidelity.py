@@ -1,7 +1,7 @@
 """How closely a small network follows the original on a sample. Measured, never proved."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -65,6 +65,8 @@ class Fidelity(Readable):
     relative_errors: tuple[float | None, ...]
     """Each output's RMS error over its own standard deviation, so that a small one is not hidden."""
     largest_error: float
+    worst_sample: int = field(repr=False)
+    """The number of the sample that has it."""
     agreement: Estimate | None = None
     """None where the outputs are values."""
     recalls: tuple[Recall, ...] = ()
@@ -122,6 +124,7 @@ def compare_outputs(
             math.sqrt(square / variance) if variance else None for square, variance in by_output
         ),
         largest_error=math.sqrt(squares.max()),
+        worst_sample=int(squares.max(axis=1).argmax()),
         agreement=agreement,
         recalls=recalls,
         accuracy=accuracy,

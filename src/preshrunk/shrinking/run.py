@@ -19,7 +19,7 @@ from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
 from preshrunk.shrinking.robust import RobustComparison
 from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
-from preshrunk.shrinking.usage import HELD_OUT
+from preshrunk.shrinking.usage import FRESH, HELD_OUT
 from preshrunk.training.drafts import size_of
 
 _ORIGINALS_SHARE, _SEARCH_SHARE, _ROBUST_SEARCH_SHARE = 0.15, 0.9, 0.75  # of the time that is left
@@ -59,7 +59,7 @@ def run(
         result,
         trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
         robustness=_robustness(job, best.proof.file),
-        distance=_distance(job, best.proof.file.network, settings.distance_timeout),
+        distance=_distance(job, best.proof.file.network, result),
     )
     sources = [job.robust.original] if job.robust else job.properties[0].problem.sources
     return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
@@ -107,10 +107,12 @@ def _robustness(job: Job, small: NetworkFile) -> RobustComparison | None:
     return job.robust.compare(small, held_out, job.clock, job.threads, job.seed, job.progress)
 
 
-def _distance(job: Job, small: Network, seconds: float) -> RegionDistance | None:
-    usage, seconds = job.usage, min(seconds, job.clock.left)
+def _distance(job: Job, small: Network, result: Shrunk) -> RegionDistance | None:
+    """It starts from the worst sample, so that it never observes less than the measurements saw."""
+    usage, seconds = job.usage, min(result.settings.distance_timeout, job.clock.left)
+    worst = usage.measuring[FRESH].inputs[[result.measurements[FRESH].worst_sample]] if usage.domain else None
     return distance_from(
-        job.teacher, small, usage.domain, usage.training, seconds, job.threads, job.seed, job.progress
+        job.teacher, small, usage.domain, usage.training, seconds, job.threads, job.seed, job.progress, worst
     )
 
 

@@ -17,7 +17,7 @@ from preshrunk.training.costs import affordable_rows
 from preshrunk.training.sampling import Sampler, evenly, uniform
 from preshrunk.training.shifting import image_variations, variations
 
-HELD_OUT = "held-out rows of the inputs"
+HELD_OUT, FRESH = "held-out rows of the inputs", "fresh uniform samples of the domain"
 
 _CHOOSING_ROWS = 50_000
 _MEASURING_ROWS = 500_000
@@ -63,7 +63,7 @@ def usage_of(
         sample, most = uniform(domain), affordable_rows(teacher) // 4
         samplers.append(sample)
         choosing.append(sample(random, len(choosing[0]) if given else min(_CHOOSING_ROWS, most)))
-        measuring["fresh uniform samples of the domain"] = Samples(sample(random, min(_MEASURING_ROWS, most)))
+        measuring[FRESH] = Samples(sample(random, min(_MEASURING_ROWS, most)))
     return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain, training if given else None)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.comparison.distance import Distance, distance
 from preshrunk.formats.samples import Samples
+from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.model.properties import box
@@ -36,11 +37,12 @@ def distance_from(
     threads: int | None,
     seed: int,
     progress: Progress,
+    known: Floats | None = None,
 ) -> RegionDistance | None:
-    """Over the domain, or else the box around the inputs."""
+    """Over the domain, or else the box around the inputs. `known` are inputs of the domain to start from."""
     if not (timeout and (domain or samples)):
         return None
-    name, known = "the domain", None
+    name = "the domain"
     if not domain and samples:
         name, known = f"the box around {len(samples.inputs):,} of the inputs", samples.inputs
         domain = [box(known.min(axis=0), known.max(axis=0))]
