@@ -13,7 +13,7 @@ from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_ROWS, narrow,
 from preshrunk.verifier.circuits.circuit import Circuit, first_condition, group_end
 from preshrunk.verifier.circuits.duality import certify, clip_inputs
 from preshrunk.verifier.circuits.jit import entry_point, inlined, kernel
-from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.circuits.workspace import Workspace, turn_is_over
 from preshrunk.verifier.few_inputs.linear_program import Relaxation, pose, reach_of, suggest_multipliers
 from preshrunk.verifier.few_inputs.simplex import Program, width_for
 from preshrunk.verifier.few_inputs.stack import Stack, export, has_room, next_child, push
@@ -179,7 +179,7 @@ def walk(
     while True:
         while depth and stack.frames[depth - 1].children_left == 0:
             depth -= 1
-        must_report = tally.stuck or work.stop[0] or tally.work > budget
+        must_report = tally.stuck or turn_is_over(tally.work, budget, work)
         if depth == 0 or (tally.branches and (must_report or not has_room(stack, depth))):
             break
         child, frame = next_child(stack, stack.frames[depth - 1]), stack.frames[depth]
