@@ -53,6 +53,7 @@ class Effort(NamedTuple):
 
     steps: int
     rate: float
+    is_shared: bool = False  # whether idle threads can take over subproblems, so that a turn may end early
     patience: int = 2**62  # after this many splits with no clear gain, it counts as exhausted
 
 

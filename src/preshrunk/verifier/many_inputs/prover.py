@@ -63,7 +63,6 @@ class Prover:
 
         Gives the first slot in the journal of each bound that moved. Their steps hang from nothing yet.
         """
-        work = work._replace(others_wait=np.zeros(1, np.bool_))  # a lemma cannot be shared, so it must end
         signs, origins = lemmas["sign"], self._level.variables["origin"][lemmas["index"]]
         neurons = self._full.variables[origins]
         known = signs * np.where(signs > 0, neurons["lower"], neurons["upper"])

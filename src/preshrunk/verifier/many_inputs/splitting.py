@@ -26,7 +26,7 @@ from preshrunk.verifier.many_inputs.pool import (
     urgency_of,
 )
 
-ROOT_STEPS = 20
+_ROOT_STEPS = 20
 # An ascent that ends this many times further from a proof than it began is undone, and the rate halved.
 _OVERSHOOT, _RECOVERY = 1.5, 1.3
 
@@ -69,7 +69,7 @@ def _is_refuted(circuit: Circuit, pool: Pool, lane: int, batch: Batch, work: Wor
 def _optimise(circuit: Circuit, pool: Pool, size: int, batch: Batch, work: Workspace) -> int:
     """Gives a bit for each subproblem that stays open. Leaves the mean of the corners in `batch.means`."""
     aims, still_open = (first_condition(circuit), len(circuit.variables)), (1 << size) - 1
-    steps = pool.effort.steps if pool.headers[in_hand(pool, 0)].depth else ROOT_STEPS
+    steps = pool.effort.steps if pool.headers[in_hand(pool, 0)].depth else _ROOT_STEPS
     for number in range(steps + 1):
         ascent.bound(circuit, aims, batch)
         for lane in range(size):
@@ -165,7 +165,7 @@ def split_neurons(
             best = _try_means(circuit, pool, size, best, batch)
         if tolerance > 0:
             raise_urgent(pool, count, work)
-        can_share = tolerance == 0 and count > BATCH and turn_is_over(number + 1, batches, work)
+        can_share = pool.effort.is_shared and count > BATCH and turn_is_over(number + 1, batches, work)
         if can_share or work.stop[0] or _must_report(pool, rest, count, tolerance):
             break
     return count, bounded, best
