@@ -79,7 +79,7 @@ def reach(
     result = Reach(**vars(answer), horizon=horizon)
     if problem is None:
         return result
-    load_verifier(announce)  # a vacuous property has not needed it yet
+    load_verifier(announce, inputs=problem.network.input_size)  # a vacuous property has not needed it yet
     deadline = Deadline(timeout and timeout - answer.seconds)
     if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline.left, seed)):
         result = replace(result, verdict=Verdict.SAT, counterexample=early, reason=None, closest=None)
