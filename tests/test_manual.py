@@ -19,6 +19,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = re.compile(r"^demo|scheduler|ACASXU|SET/")
 """CI runs the demo on each installation. The others need a cluster, or benchmark files."""
+OPEN_ENDED = {"bounds", "compare", "estimate", "radius"}
+"""These improve their answer until the time is up, and succeed however little of it they get."""
 STEPS = 100
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -120,9 +122,8 @@ def hurried(monkeypatch):
 
 
 def run_line(arguments):
-    options = options_of(command_named(arguments[0]) or main)
-    is_open_ended = "--timeout" in options and "--training-steps" not in options
-    result = cli(*(word.replace("*", "1") for word in arguments), *["--timeout", 0.5] * is_open_ended)
+    limit = ["--timeout", 0.5] if arguments[0] in OPEN_ENDED else []
+    result = cli(*(word.replace("*", "1") for word in arguments), *limit)
     assert result.exit_code == 0, (arguments, result.output)
 
 
