@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from abstraction_networks import chain, pooling, samples
@@ -99,3 +101,17 @@ def test_running_out_of_time_writes_nothing(tmp_path):
 def test_exact_removal_has_nothing_to_restore():
     with pytest.raises(InputError, match="no neurons to restore"):
         refine(abstract(SLEEPERS, domain=box(0, 1), method="exact"), [-1.0])
+
+
+def test_compiling_the_verifier_does_not_use_up_the_time(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+
+    def compile_for_a_day(*_):
+        clock.now = 86_400.0
+
+    monkeypatch.setattr("preshrunk.model.deadline.time", clock)
+    monkeypatch.setattr("preshrunk.api.methods.BranchAndBound.prepare", compile_for_a_day)
+    spec = outputs_within(box(-1, -0.5), outputs=1, lower=0.4)
+    result = abstract(SLEEPERS, inputs=AWAKE, neurons=1, properties=[spec], timeout=3600)
+    assert clock.now and result.restored
+    assert result.failure is None

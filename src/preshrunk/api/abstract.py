@@ -141,10 +141,12 @@ def abstract(
     is_fitted = chosen.needs_inputs or distill
     holdout = Holdout(original, boxes, given, test=test, refined_on=to_agree, is_fitted=is_fitted, seed=seed)
     job = Job(original, chosen, holdout, rule, seed)
+    if specs or isinstance(chosen, ExactRemoval):
+        with deadline.paused():
+            load_verifier(announce, inputs=original.input_size)
 
     if isinstance(chosen, ExactRemoval):
-        load_verifier(announce, inputs=original.input_size)
-        small, stable = chosen.apply(original, boxes, timeout=timeout, seed=seed, progress=progress)
+        small, stable = chosen.apply(original, boxes, timeout=deadline.timeout, seed=seed, progress=progress)
         result = replace(_measured(job, small, lambda fold: small), stable=stable)
     else:
         progress("Abstracting", None)

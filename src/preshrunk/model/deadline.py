@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Deadline:
@@ -24,3 +26,10 @@ class Deadline:
     def timeout(self) -> float | None:
         """What is left, to pass on to a function that takes None for no limit."""
         return None if self.limit == math.inf else self.left
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time that passes in here does not count."""
+        before = self.seconds
+        yield
+        self._started = time.monotonic() - before
