@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from preshrunk import InputError, abstract, box, load_network, save_network
 from preshrunk.abstraction import LinearCombination, abstract_network
 from preshrunk.abstraction.holdout import FOLDS, Holdout
 from preshrunk.formats.samples import Samples
+from preshrunk.shrinking.clock import HIT_NOTE
 
 NETWORK = chain([2, 20, 20, 2], seed=4)
 INPUTS = samples(NETWORK, 300)
@@ -166,3 +168,22 @@ def test_a_rate_that_spoils_the_network_is_followed_by_a_lower_one(monkeypatch):
 
     monkeypatch.setattr("preshrunk.training.students.fine_tune", fine_tune)
     assert abstract(NETWORK, domain=SQUARE, neurons=2, distill=True).network is NETWORK
+
+
+def test_a_time_limit_hurries_the_distillation_or_leaves_it_out(monkeypatch):
+    clock, shares = SimpleNamespace(now=0.0, monotonic=lambda: clock.now), []
+
+    def fine_tune(*_, hurry, **__):
+        hurry(0.01)
+        clock.now += 40
+        shares.append(hurry(0.02))
+        return NETWORK
+
+    monkeypatch.setattr("preshrunk.model.deadline.time", clock)
+    monkeypatch.setattr("preshrunk.training.students.fine_tune", fine_tune)
+    skipped = abstract(NETWORK, inputs=INPUTS, neurons=2, distill=True, timeout=1)
+    assert (skipped.distilled, shares) == (False, [])
+    hurried = abstract(NETWORK, inputs=INPUTS, neurons=2, distill=True, timeout=200)
+    twin, result = shares
+    assert twin == result > 0.2
+    assert HIT_NOTE in skipped.notes and HIT_NOTE in hurried.notes

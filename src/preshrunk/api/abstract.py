@@ -27,7 +27,6 @@ from preshrunk.api.verify import verify
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import load_network, save_network
 from preshrunk.model.arithmetic import Arithmetic
-from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -35,6 +34,7 @@ from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Query
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verification
+from preshrunk.shrinking.clock import HIT_NOTE, Clock
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -102,11 +102,11 @@ def abstract(
 
     The size is one of `reduce` (the share to remove), `neurons` and `min_agreement`. With `agree_on` or
     `properties`, neurons are then restored until the result agrees on those inputs (to `agree_within`, if
-    given) and is proved to meet those properties. `timeout` limits that loop, and exact removal.
+    given) and is proved to meet those properties. `timeout` limits that loop, distilling and exact removal.
     `distance_timeout` is the further time for proving the distance from the original: None is a second for
     small networks. Raises InputError for a file or an option that cannot be used.
     """
-    deadline = Deadline(timeout)
+    clock = Clock(timeout)
     chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
     specs = [properties] if isinstance(properties, str | os.PathLike | Query) else list(properties)
     refines = agree_on is not None or bool(specs)
@@ -135,18 +135,18 @@ def abstract(
         ],
         verify=partial(verify, threads=threads, seed=seed, arithmetic=arithmetic, announce=announce),
         suffix=Path(output or "").suffix,
-        deadline=deadline,
+        deadline=clock,
         progress=progress,
     )
     is_fitted = chosen.needs_inputs or distill
     holdout = Holdout(original, boxes, given, test=test, refined_on=to_agree, is_fitted=is_fitted, seed=seed)
     job = Job(original, chosen, holdout, rule, seed)
     if specs or isinstance(chosen, ExactRemoval):
-        with deadline.paused():
+        with clock.paused():
             load_verifier(announce, inputs=original.input_size)
 
     if isinstance(chosen, ExactRemoval):
-        small, stable = chosen.apply(original, boxes, timeout=deadline.timeout, seed=seed, progress=progress)
+        small, stable = chosen.apply(original, boxes, timeout=clock.timeout, seed=seed, progress=progress)
         result = replace(_measured(job, small, lambda fold: small), stable=stable)
     else:
         progress("Abstracting", None)
@@ -154,12 +154,12 @@ def abstract(
         twins = 1 if min_agreement is None else FOLDS  # as many as the size was chosen with
         result = _reduced(job, size, goals if refines else None, strategy, twins)
         if distill:
-            result = _distilled(result, size, progress)
+            result = _distilled(result, size, clock, progress)
     path = None if output is None or result.failure else Path(output)
     if path:
         save_network(result.network, path)
-    notes = notes_of(source) + _notes(result, min_agreement)
-    result = replace(result, path=path, notes=notes, seconds=deadline.seconds)
+    notes = notes_of(source) + _notes(result, min_agreement) + (HIT_NOTE,) * clock.hit
+    result = replace(result, path=path, notes=notes, seconds=clock.seconds)
     seconds = seconds_for_distance(original, distance_timeout)
     if result.failure or not seconds or not (boxes or given):
         return result
@@ -250,9 +250,9 @@ def _reduced(job: Job, size: int, goals: Goals | None, strategy: Strategy, folds
     )
 
 
-def _distilled(result: Abstracted, size: int, progress: Progress) -> Abstracted:
+def _distilled(result: Abstracted, size: int, clock: Clock, progress: Progress) -> Abstracted:
     job = result._job
-    tuned = job.distilled(job.of_size(size), progress)
+    tuned = job.distilled(job.of_size(size), clock, progress)
     if tuned is None:
         return replace(result, distilled=False)
     return replace(_measured(job, tuned(None), tuned), kept=result.kept, distilled=True)

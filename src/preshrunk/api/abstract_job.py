@@ -14,6 +14,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
+from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.training.costs import affordable_steps
 from preshrunk.training.sampling import Sampler, evenly, in_chunks
 from preshrunk.training.shifting import image_variations, shifted, strides_of, variations
@@ -80,26 +81,46 @@ class Job:
                 too_few = middle
         return enough
 
-    def distilled(self, networks: Networks, progress: Progress) -> Networks | None:
+    def distilled(self, networks: Networks, clock: Clock, progress: Progress) -> Networks | None:
         """The networks after a short distillation, or None unless held-out inputs say that it helps."""
         trials = self._choosing("--distill")
+        trainings = len({None, *(group[0].fold for group in trials.values())})
         from preshrunk.training.students import tuning_rate
 
         before = self.measure(networks, trials).values()
         error = max(each.value_error for each in before)
         for rate in dict.fromkeys([tuning_rate(error), max(tuning_rate(error) / _SLOWER, tuning_rate(0))]):
-            tuned = cache(partial(self._tuned, networks, rate, progress))
+            if clock.is_up(trainings * SECONDS_TO_COMPILE):
+                break
+            # The result gets the same time as its twin, or the twin would say little about it.
+            each = partial(Clock, clock.left / trainings, clock)
+            tuned = cache(partial(self._tuned, networks, rate, each, progress))
             if _merit(self.measure(tuned, trials).values()) > _merit(before):
                 return tuned
         return None
 
-    def _tuned(self, networks: Networks, rate: float, progress: Progress, fold: int | None) -> Network:
+    def _tuned(
+        self,
+        networks: Networks,
+        rate: float,
+        timer: Callable[[], Clock],
+        progress: Progress,
+        fold: int | None,
+    ) -> Network:
         from preshrunk.training.students import fine_tune
 
-        small, sampler = networks(fold), self.holdout.sampler(fold, self._vary)
+        hurry, small, sampler = timer().pace(), networks(fold), self.holdout.sampler(fold, self._vary)
         steps = affordable_steps(small, _DISTILLING_STEPS)
         return fine_tune(
-            small, self.original, sampler, self.decision, steps, self.seed, rate=rate, progress=progress
+            small,
+            self.original,
+            sampler,
+            self.decision,
+            steps,
+            self.seed,
+            rate=rate,
+            hurry=hurry,
+            progress=progress,
         )
 
     def _vary(self, rows: Floats) -> Sampler:

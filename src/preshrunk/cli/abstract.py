@@ -144,7 +144,7 @@ def _steps(result: Abstracted) -> Iterator[str]:
     if result.distilled:
         yield "Distillation helped on held-out inputs, and was kept."
     elif result.distilled is not None:
-        yield "Distillation did not help on held-out inputs, and was dropped."
+        yield "Distillation did not help on held-out inputs, or had no time, and was dropped."
     if result.restored:
         yield f"Refinement restored {result.restored:,} neurons."
     for name, answer in result.properties:

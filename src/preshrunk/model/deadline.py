@@ -2,8 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+Hurry = Callable[[float], float]
+"""Given the share of the steps that are done, how far along the schedule to be. A time limit skips ahead."""
 
 
 class Deadline:

@@ -2,8 +2,7 @@
 
 import math
 
-from preshrunk.model.deadline import Deadline
-from preshrunk.training.loop import Hurry
+from preshrunk.model.deadline import Deadline, Hurry
 
 HIT_NOTE = "The time limit cut the work short, so the same seed may not give this network again."
 SECONDS_TO_COMPILE = 2.5

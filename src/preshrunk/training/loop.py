@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Hurry
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.training.compiling import compiled
@@ -26,9 +27,6 @@ _LESSON_INPUTS = 4096  # its bursts times the length of an input, at most, to sa
 _WARM_UP, _COOL_DOWN = 0.02, 0.8  # shares of the schedule
 _FEWEST_WARMING_STEPS = 100  # or the momentum overshoots
 _ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
-
-Hurry = Callable[[float], float]
-"""Given the share of the steps that are done, how far along the schedule to be. A time limit skips ahead."""
 
 View = Callable[[Differentiable, jax.Array], jax.Array]
 """What an objective takes for a student's logits at some inputs, such as the states of a loop around it."""

@@ -8,10 +8,11 @@ import numpy as np
 
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Hurry
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.training.costs import work_of
-from preshrunk.training.loop import Hurry, Trainer, no_hurry
+from preshrunk.training.loop import Trainer, no_hurry
 
 _FIRST_CUT, _LAST_CUT, _CUTS = 0.1, 0.6, 16  # the first two as shares of the schedule
 _WORK_WORTH_COMPILING = 2 * 10**8  # steps times the wide student's multiplications

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.deadline import Hurry
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.training.costs import SMALL_BATCH, affordable_rows
 from preshrunk.training.imitation import Imitation, TransferSet
-from preshrunk.training.loop import Objective, Trainer
+from preshrunk.training.loop import Objective, Trainer, no_hurry
 from preshrunk.training.losses import SOFT, loss_for
 from preshrunk.training.sampling import Sampler, mixes
 from preshrunk.training.trainable import Trainable
@@ -39,6 +40,7 @@ def fine_tune(
     seed: int = 0,
     *,
     rate: float,
+    hurry: Hurry = no_hurry,
     progress: Progress = quiet,
 ) -> Network:
     """The student, trained to follow the teacher on the sampler or on mixes of the inputs."""
@@ -47,6 +49,6 @@ def fine_tune(
     transfer = TransferSet.draw(teacher, sampler, rows, decision, np.random.default_rng(seed))
     loss = loss_for(transfer.sample()[1], decision, SOFT)
     trainer = trainer_for(student, Imitation(transfer, loss, SMALL_BATCH), seed)
-    for done in trainer.train(steps, rate):
+    for done in trainer.train(steps, rate, hurry):
         progress("Distilling", done)
     return trainer.network()
