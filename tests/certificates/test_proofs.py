@@ -45,7 +45,7 @@ def proved(shape):
     """A network, a point of its box, and the proof of a bound that is a little below that point's margin."""
     network = random_network(1, *SHAPES[shape])
     box, point = cube(network.input_size), np.zeros(network.input_size)
-    gap = 1.6 if shape == "lemmas" else 0.01  # so deep a network takes too long for less
+    gap = 0.9 if shape == "lemmas" else 0.01  # so deep a network takes too long for less
     while True:
         query = query_of(network, box, GROUPS, margin(network, point) - gap)
         found = solve(network, query, threads=1, record=True, timeout=LIMIT)

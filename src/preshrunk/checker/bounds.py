@@ -94,7 +94,7 @@ def chord(kind: int, lower: float, upper: float) -> float:
 
 
 @compiled
-def _rounding(system: System) -> float:
+def rounding(system: System) -> float:
     """Exceeds the relative error of any sum here: none has more than two terms for each variable."""
     return 3 * (len(system.rows) + 8) * UNIT_ROUNDOFF
 
@@ -133,7 +133,7 @@ def lowest_sum(
         else:
             for place in range(row.start, row.stop):
                 coefficients[columns[place]] += weight * weights[place]
-    bound -= doubt + _rounding(system) * (size + doubt) + TINY
+    bound -= doubt + rounding(system) * (size + doubt) + TINY
     return bound if abs(bound) < math.inf else -math.inf
 
 
@@ -144,7 +144,7 @@ def row_slack(system: System, index: int, reaches: Floats) -> float:
     for place in range(row.start, row.stop):
         reach = reaches[system.columns[place]]
         size, error = size + abs(system.weights[place]) * reach, error + system.radii[place] * reach
-    return error + _rounding(system) * (size + error) + TINY
+    return error + rounding(system) * (size + error) + TINY
 
 
 @compiled

@@ -15,6 +15,7 @@ from preshrunk.checker.bounds import (
     lowest_sum,
     row_slack,
 )
+from preshrunk.checker.hull import with_hull
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import STEEP_CHORD
@@ -109,7 +110,9 @@ def combine(
         if entry.variable < neurons or (rows[entry.variable].group == group and entry.second > 0):
             pushes[entry.variable] = entry.second
     bound = lowest_sum(system, region, slopes[:neurons], pushes, coefficients)
-    if bound > 0:
+    weights, tilted = np.zeros(len(rows)), entries.variable[entries.first != 0]
+    weights[tilted] = pushes[tilted] + coefficients[tilted] * slopes[tilted, 1]
+    if bound > 0 or with_hull(system, region, bound, coefficients, weights) > 0:
         is_open[slice(0, len(is_open)) if group < 0 else slice(group, group + 1)] = False
     elif group >= 0 and is_open[group] and is_open.sum() == 1:
         _clip(system, region, bound, coefficients)

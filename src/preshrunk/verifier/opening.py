@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from preshrunk.model.lowering import RELU
 from preshrunk.model.query import Case
 from preshrunk.verifier.attack import FEW_INPUTS, FEW_STEPS, STEPS
 from preshrunk.verifier.circuits.bounds import (
@@ -15,7 +16,7 @@ from preshrunk.verifier.circuits.bounds import (
     UNDECIDED_ROWS,
     tighten,
 )
-from preshrunk.verifier.circuits.circuit import limits_of
+from preshrunk.verifier.circuits.circuit import Circuit, limits_of
 from preshrunk.verifier.circuits.journal import NOWHERE
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.few_inputs.region import MOST_ROWS, Region, rows_to_keep
@@ -25,6 +26,7 @@ from preshrunk.verifier.problem import Problem
 
 # With no more inputs than this, halving them soon leaves few enough neurons for a dive.
 MOST_INPUTS_FOR_HALVING = 8
+_RELUS_AT_NO_INPUTS = 8  # splitting them beats halving up to this many, doubled for every two inputs
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,13 @@ class Opening:
         if status == OVERFLOW and many_inputs:
             raise OverflowError
         slot = explorer.note_bounds(start, circuit, status)
-        too_large = problem.free_inputs > MOST_INPUTS_FOR_HALVING and rows_to_keep(circuit) > MOST_ROWS
-        if status == OPEN and (many_inputs or too_large):
+        if status == OPEN and not _suits_halving(circuit, problem.free_inputs):
             return [Campaign(problem, circuit, slot, self.threads, self.hint)]
         return [Region(problem, limits_of(circuit), slot, 1.0, hint=self.hint)]
+
+
+def _suits_halving(circuit: Circuit, inputs: int) -> bool:
+    if inputs <= MOST_INPUTS_FOR_HALVING or inputs > FEW_INPUTS:
+        return inputs <= MOST_INPUTS_FOR_HALVING
+    rows, is_smooth = rows_to_keep(circuit), (circuit.variables["kind"] > RELU).any()
+    return rows <= MOST_ROWS and (is_smooth or rows > _RELUS_AT_NO_INPUTS * 2 ** (inputs / 2))

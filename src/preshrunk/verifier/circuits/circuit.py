@@ -46,6 +46,7 @@ VARIABLE = np.dtype(
         ("kind", "u1"),
         ("imposed", "?"),  # a split set its bounds, so they are constraints that the rest does not imply
         ("settled", "?"),  # its two lines coincide, up to rounding
+        ("has_plane", "?"),  # a ReLU of the inputs, which `hull.py` bounds from above
     ],
     align=True,
 )

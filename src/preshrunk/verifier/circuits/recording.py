@@ -36,6 +36,14 @@ def coarse_slope(variable: Record, slope: float) -> float:
 
 
 @inlined
+def off_chord(variable: Record, slope: float) -> float:
+    """A certificate asks for an undecided ReLU's plane by a tilt that is not 0."""
+    chord = relaxations.chord(variable.kind, variable.lower, variable.upper)
+    is_hidden = abs(slope - chord) < _GRAIN and variable.lower < 0 < variable.upper
+    return chord + math.copysign(_GRAIN, 0.5 - chord) if is_hidden else slope
+
+
+@inlined
 def _write(journal: Journal, place: int, variable: Record, first: float, second: float) -> int:
     """Counts the entry, and writes it unless `place` is negative."""
     if place >= 0:

@@ -4,8 +4,10 @@ import numpy as np
 
 from preshrunk.verifier.circuits.circuit import Circuit, Record, Span
 from preshrunk.verifier.circuits.duality import certify
+from preshrunk.verifier.circuits.hull import is_plane, with_hull
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.passes import clear_pair, load_pair, pull_forward, push_back
+from preshrunk.verifier.circuits.recording import off_chord
 from preshrunk.verifier.circuits.simd import (
     Vector,
     absolute,
@@ -19,6 +21,7 @@ from preshrunk.verifier.circuits.simd import (
     zero_like,
 )
 from preshrunk.verifier.circuits.workspace import Workspace
+from preshrunk.verifier.many_inputs import planes
 from preshrunk.verifier.many_inputs.batch import (
     ARGUMENT,
     COEFFICIENT,
@@ -90,16 +93,14 @@ def _backward(circuit: Circuit, aims: Span, batch: Batch) -> None:
             clear_pair(batch.coefficients, index)
             neurons += not variable.settled
         push_back(circuit, block, batch.rows, batch.coefficients)
+    planes.add_budgets(circuit, aims[0], batch)
     for half in (0, HALF):
         bounds = load(batch.bounds, half)
         for index in range(circuit.inputs):
-            coefficient, variable = load(batch.coefficients, (index, half)), circuit.variables[index]
-            corner = where_less(coefficient, 0.0, variable.upper, variable.lower)
-            bounds = multiply_add(coefficient, corner, bounds)
-            store(batch.values, (index, half), corner)
-            store(batch.coefficients, (index, half), 0.0)
+            bounds = bounds + planes.input_term(circuit.variables[index], index, half, batch)
         store(batch.bounds, half, bounds)
         store(batch.scales, half, square_root(load(batch.scales, half) / neurons))
+    planes.swap_offsets(circuit, aims[0], batch)
 
 
 @inlined
@@ -134,6 +135,7 @@ def _improve(variable: Record, index: int, half: int, z: Vector, pace: float, ba
 def _forward(circuit: Circuit, aims: Span, pace: float, batch: Batch) -> None:
     """Follow the chosen lines from that corner. A z there is the gradient for its neuron's multipliers."""
     state = batch.state
+    planes.measure_steps(circuit, batch)
     for number in range(len(circuit.blocks)):
         if not batch.reached[number]:
             continue
@@ -158,6 +160,7 @@ def _forward(circuit: Circuit, aims: Span, pace: float, batch: Batch) -> None:
                     )
                     store(batch.values, (index, half), multiply_add(slope, z, offset))
                     _improve(variable, index, half, z, pace, batch)
+        planes.follow_planes(circuit, number, aims[0], batch)
 
 
 @inlined
@@ -184,4 +187,6 @@ def certify_lane(circuit: Circuit, aims: Span, lane: int, batch: Batch, work: Wo
             work.pushes[index] = batch.state[index, PUSH, lane]
         if index < aims[0] and not is_fixed(variable):
             work.slopes[index] = slope_at(batch, index, lane)
-    return certify(circuit, aims, work)[0]
+            if is_plane(variable):
+                work.slopes[index] = off_chord(variable, work.slopes[index])
+    return with_hull(circuit, aims[0], certify(circuit, aims, work)[0], work)

@@ -33,39 +33,50 @@ HALF, BATCH = 16, 32
 COEFFICIENT, ARGUMENT, MIX, PUSH, LOWER, UPPER, _BELOW, _ABOVE, _SLOTS = 0, 1, 2, 5, 8, 9, 10, 15, 20
 # A family: the line at mix m is (SLOPE + m * TURN) * z + OFFSET + m * RISE + m * (1 - m) * BULGE.
 _SLOPE, _TURN, _OFFSET, _RISE, _BULGE = range(5)
+# A ReLU has one line above, so the rest of that family has room for what its plane needs.
+UPPER_SLOPE, UPPER_OFFSET, LEAN = _ABOVE + _SLOPE, _ABOVE + _OFFSET, _ABOVE + _RISE
 
 
 class Batch(NamedTuple):
     weights: Singles  # the circuit's
+    magnitudes: Singles  # of those weights, up to the last block that has planes
     state: Singles  # [variable, slot, subproblem]
     coefficients: Singles  # [variable, subproblem]; all zero between passes
     values: Singles
-    means: Singles  # [input, subproblem]
+    means: Singles  # [input, subproblem], as are the next two
+    budgets: Singles  # all zero between passes
+    leans: Singles
     rows: Singles
     bounds: Singles  # [subproblem]
     rates: Singles  # [subproblem]: of the ascent
     scales: Singles  # [subproblem]: the size of a typical coefficient
     pushed: NDArray[np.bool_]  # [variable]: whether any subproblem has a push on it
     reached: NDArray[np.bool_]  # [block]: whether the last backward pass reached it
+    has_planes: NDArray[np.bool_]  # [block]
 
 
 def new_batch(circuit: Circuit) -> Batch:
     def table(*shape: int) -> Singles:
         return aligned_zeros(*shape, BATCH, dtype=np.float32)
 
-    size = len(circuit.variables)
+    size, weights = len(circuit.variables), circuit.weights.astype(np.float32)
+    has_planes = np.logical_or.reduceat(circuit.variables["has_plane"], circuit.blocks["first"])
     return Batch(
-        weights=circuit.weights.astype(np.float32),
+        weights=weights,
+        magnitudes=np.abs(weights[: circuit.blocks["stop"][has_planes].max(initial=0)]),
         state=table(size, _SLOTS),
         coefficients=table(size),
         values=table(size),
         means=table(circuit.inputs),
+        budgets=table(circuit.inputs),
+        leans=table(circuit.inputs),
         rows=table(LANES),
         bounds=table(),
         rates=table(),
         scales=table(),
         pushed=np.zeros(size, np.bool_),
         reached=np.zeros(len(circuit.blocks), np.bool_),
+        has_planes=has_planes,
     )
 
 

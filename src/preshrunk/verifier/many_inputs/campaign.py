@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from preshrunk.verifier.circuits.circuit import Circuit
+from preshrunk.verifier.circuits.hull import choose_planes
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.many_inputs.seeding import Seeds
 from preshrunk.verifier.many_inputs.sharpening import Job, Sharpener
@@ -16,6 +17,7 @@ class Campaign:
     """It stands in the queue once for each thread that it can keep busy. Each place is a ticket."""
 
     def __init__(self, problem: Problem, full: Circuit, slot: int, threads: int, hint: int) -> None:
+        choose_planes(full)
         self.bytes = full.weights.nbytes
         self._ledger = Ledger()
         self._sharpener = Sharpener(problem, full, slot, self._ledger)

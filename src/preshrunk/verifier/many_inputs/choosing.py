@@ -26,15 +26,19 @@ from preshrunk.verifier.many_inputs.pool import EXHAUSTED, Pool, in_hand
 
 _TINY = 1e-30
 _CLEAR_GAIN = 0.9
+_LEFT_BY_A_PLANE = 0.3  # of the gap under the chord
 
 
 @inlined
-def _relu_scores(state: Singles, index: int, half: int) -> Vector:
+def _relu_scores(state: Singles, index: int, half: int, has_plane: bool) -> Vector:
     """Negative where it is decided."""
     lower, upper = load(state, (index, LOWER, half)), load(state, (index, UPPER, half))
     coefficient, z = load(state, (index, COEFFICIENT, half)), load(state, (index, ARGUMENT, half))
     slope, offset = line(state, index, half, RELU, coefficient)
     at_ends = absolute(slope * lower + offset) + absolute((slope - 1.0) * upper + offset)
+    if has_plane:
+        offset = where_less(coefficient, 0.0, _LEFT_BY_A_PLANE * lower * upper / (lower - upper), offset)
+        at_ends = where_less(coefficient, 0.0, 0.0, at_ends)
     # One child gains much more than the gap where its side is narrow, or is far from the bound's own z.
     skew = (upper + lower) / (upper - lower)
     narrowness = 1.0 + skew * skew * where_less(skew, 0.0, 1.0, 3.0)
@@ -90,7 +94,7 @@ def _set_split(circuit: Circuit, index: int, header: Record, place: int, batch: 
         header.pushes[side] = coefficient * (slope - (first + mix * (last - first)))
     if kind == RELU and coefficient < 0:
         # Such pushes gain nothing here. The narrow side is hard to reach, so its limit has a high price.
-        push = 2 * coefficient * (1 - 2 * slope)
+        push = 2 * coefficient * (lower + upper) / (lower - upper)
         header.pushes[0], header.pushes[1] = max(push, 0.0), min(push, 0.0)
 
 
@@ -104,7 +108,7 @@ def choose_splits(circuit: Circuit, pool: Pool, size: int, batch: Batch) -> None
             if variable.settled:
                 continue
             if variable.kind == RELU:
-                scores = _relu_scores(batch.state, index, half)
+                scores = _relu_scores(batch.state, index, half, variable.has_plane)
             else:
                 scores = _curve_scores(variable.kind, index, half, batch)
             record = (scores + pool.gains[index, 0]) / (scores + (pool.gains[index, 1] + _TINY))

@@ -24,6 +24,7 @@ from preshrunk.verifier.many_inputs.batch import (
     impose_limits,
     is_fixed,
 )
+from preshrunk.verifier.many_inputs.planes import start_slopes
 
 # For each variable after the inputs, a subproblem keeps the limits that splits imposed, and its multipliers.
 FLOOR, CEILING, SAVED_MIX, SAVED_PUSH = range(4)
@@ -167,6 +168,7 @@ def load_batch(circuit: Circuit, pool: Pool, size: int, batch: Batch) -> None:
                 state[slot, lane] = item(tables, (lane, saved, row))
         if index < neurons:
             impose_limits(variable, index, batch)
+    start_slopes(circuit, neurons, batch)
 
 
 @kernel

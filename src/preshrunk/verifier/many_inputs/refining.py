@@ -21,6 +21,7 @@ from preshrunk.verifier.many_inputs.batch import (
     is_fixed,
     load_limits,
 )
+from preshrunk.verifier.many_inputs.planes import start_slopes
 
 _STEPS, _RATE = 6, 0.4
 
@@ -45,6 +46,7 @@ def _refine_some(circuit: Circuit, level_start: int, chosen: int, batch: Batch, 
             fill(batch, index, MIX, default_mix(circuit.variables[index]))
             fill(batch, index, PUSH, 0.0)
             forget_moments(batch, index)
+    start_slopes(circuit, level_start, batch)
     for lane in range(chosen):
         pushes = batch.state[work.indices[lane], PUSH]
         pushes[lane], pushes[HALF + lane] = 1, -1
