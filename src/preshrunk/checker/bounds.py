@@ -5,7 +5,7 @@ by a group that is still open. Each test is written so that a NaN fails it.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -34,9 +34,12 @@ _LARGEST, TINY = 1e100, 1e-170
 # A few operations, and a math library that is off by up to 8 units in the last place.
 EVALUATION = 24 * UNIT_ROUNDOFF
 _LARGEST_ANGLE = 1e6
+_STRETCH_BITS = 6
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
-_inlined = njit(forceinline=True, error_model="numpy")
+# For a function that allocates nothing. Counting references to its arrays would cost more than its work.
+uncounted = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+_inlined = njit(forceinline=True, error_model="numpy", _nrt=False)
 
 
 @_inlined
@@ -93,51 +96,92 @@ def chord(kind: int, lower: float, upper: float) -> float:
     return (_value(kind, upper) - _value(kind, lower)) / (upper - lower) if lower < upper else 0.0
 
 
-@compiled
+@uncounted
 def rounding(system: System) -> float:
     """Exceeds the relative error of any sum here: none has more than two terms for each variable."""
     return 3 * (len(system.rows) + 8) * UNIT_ROUNDOFF
 
 
+class Sums(NamedTuple):
+    """A coefficient for each value. Only a marked stretch has any but 0, so a pass skips the others."""
+
+    coefficients: Floats
+    is_marked: NDArray[np.bool_]
+
+
 @compiled
+def new_sums(size: int) -> Sums:
+    stretches = (size >> _STRETCH_BITS) + 1
+    return Sums(np.zeros(stretches << _STRETCH_BITS), np.zeros(stretches, np.bool_))
+
+
+@_inlined
+def _clear(sums: Sums) -> None:
+    for stretch in range(len(sums.is_marked)):
+        if sums.is_marked[stretch]:
+            sums.is_marked[stretch] = False
+            sums.coefficients[stretch << _STRETCH_BITS : (stretch + 1) << _STRETCH_BITS] = 0
+
+
+@_inlined
+def _mark(sums: Sums, first: int, last: int) -> None:
+    for stretch in range(first >> _STRETCH_BITS, (last >> _STRETCH_BITS) + 1):
+        if not sums.is_marked[np.uint64(stretch)]:  # or this loop becomes a slow call of memset
+            sums.is_marked[stretch] = True
+
+
+@_inlined
+def _add_row(system: System, row: Any, weight: float, sums: Sums) -> None:
+    if row.is_run:
+        first = system.columns[row.start]
+        targets, factors = sums.coefficients[first:], system.weights[row.start : row.stop]
+        _mark(sums, first, first + len(factors) - 1)
+        for offset in range(len(factors)):
+            targets[offset] += weight * factors[offset]
+    else:
+        for place in range(np.uint64(row.start), np.uint64(row.stop)):
+            column = np.uint64(system.columns[place])
+            sums.coefficients[column] += weight * system.weights[place]
+            sums.is_marked[column >> np.uint64(_STRETCH_BITS)] = True
+
+
+@uncounted
 def lowest_sum(
-    system: System, region: Records, slopes: Floats, pushes: Floats, coefficients: Floats
+    system: System, region: Records, slopes: Floats, pushes: Floats, first_push: int, sums: Sums
 ) -> float:
     """A lower bound on the sum of push * z over the aims, which are the rows that have a push but no slope.
 
     Add each earlier row's `weights · values + bias - z`, which is 0, times a weight. What is left is terms in
     one variable each. Going backwards, the weight is the row's push plus its value's coefficient times
-    `slopes[row, coefficient < 0]`. Afterwards `coefficients` has those of the inputs.
+    `slopes[row, coefficient < 0]`. No row before `first_push` has a push. The coefficients stay in `sums`.
     """
-    rows, columns, weights = system.rows, system.columns, system.weights
-    coefficients[: len(pushes)] = 0
+    _clear(sums)
+    _mark(sums, first_push, len(pushes) - 1)
     bound = size = doubt = 0.0
-    for index in range(len(pushes) - 1, -1, -1):
-        row, variable, coefficient, weight = rows[index], region[index], coefficients[index], pushes[index]
-        if coefficient == 0 and weight == 0:
+    for stretch in range((len(pushes) - 1) >> _STRETCH_BITS, -1, -1):
+        if not sums.is_marked[stretch]:
             continue
-        if index < len(slopes):
-            weight += coefficient * slopes[index, int(coefficient < 0)]
-            weight = 0.0 if row.kind == INPUT else weight
-            if weight == 0 and row.kind == RELU and variable.upper <= 0:
-                continue  # it is off, so its term is 0
-            term = lowest(row.kind, variable.lower, variable.upper, coefficient, weight)
-            bound, size = bound + term, size + abs(term)
-        if weight == 0:
-            continue
-        bound, doubt = bound + weight * row.bias, doubt + abs(weight) * variable.slack
-        if row.is_run:
-            targets, factors = coefficients[columns[row.start] :], weights[row.start : row.stop]
-            for offset in range(len(factors)):
-                targets[offset] += weight * factors[offset]
-        else:
-            for place in range(row.start, row.stop):
-                coefficients[columns[place]] += weight * weights[place]
+        end = min((stretch + 1) << _STRETCH_BITS, len(pushes))
+        for index in range(end - 1, (stretch << _STRETCH_BITS) - 1, -1):
+            coefficient, weight = sums.coefficients[np.uint64(index)], pushes[np.uint64(index)]
+            if coefficient == 0 and weight == 0:
+                continue
+            row, variable = system.rows[index], region[index]
+            if index < len(slopes):
+                weight += coefficient * slopes[index, int(coefficient < 0)]
+                weight = 0.0 if row.kind == INPUT else weight
+                if weight == 0 and row.kind == RELU and variable.upper <= 0:
+                    continue  # it is off, so its term is 0
+                term = lowest(row.kind, variable.lower, variable.upper, coefficient, weight)
+                bound, size = bound + term, size + abs(term)
+            if weight != 0:
+                bound, doubt = bound + weight * row.bias, doubt + abs(weight) * variable.slack
+                _add_row(system, row, weight, sums)
     bound -= doubt + rounding(system) * (size + doubt) + TINY
     return bound if abs(bound) < math.inf else -math.inf
 
 
-@compiled
+@uncounted
 def row_slack(system: System, index: int, reaches: Floats) -> float:
     row = system.rows[index]
     size, error = abs(row.bias), row.error

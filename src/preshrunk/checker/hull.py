@@ -57,7 +57,9 @@ def with_hull(system: System, region: Records, bound: float, coefficients: Float
         gain = share * budgets[index] * (upper - centre if coefficient < 0 else centre - lower)
         bound, size = bound + gain, size + abs(gain)
 
-    for index in np.flatnonzero(freedoms):
+    for index in range(inputs, len(weights)):
+        if freedoms[index] == 0:
+            continue
         variable, coefficient, weight = region[index], coefficients[index], weights[index]
         # The coefficient is negative, so the term is the smaller of its two linear pieces.
         off = _lowest_piece(system, index, -weight, freedoms[index], box)

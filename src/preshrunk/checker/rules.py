@@ -9,11 +9,14 @@ from preshrunk.checker.bounds import (
     EVALUATION,
     TINY,
     Records,
+    Sums,
     chord,
     compiled,
     largest_value,
     lowest_sum,
+    new_sums,
     row_slack,
+    uncounted,
 )
 from preshrunk.checker.hull import with_hull
 from preshrunk.checker.system import System
@@ -24,23 +27,25 @@ from preshrunk.model.lowering import CONDITION, INPUT, RELU
 _NARROW = 1e-6  # back-substitution is not worth its time on a range as narrow as this
 
 
-@compiled
+@uncounted
 def _narrow(
-    system: System, region: Records, index: int, goals: tuple[float, float], rules: Floats, scratch: Floats
+    system: System,
+    region: Records,
+    index: int,
+    goals: tuple[float, float],
+    rules: Floats,
+    scratch: tuple[Floats, Sums],
 ) -> None:
     """Try each rule's slopes on each side of a variable, until its bound is as good as the goal."""
-    variable, pushes = region[index], scratch[0, : index + 1]
-    for slopes in rules:
+    variable, pushes, sums = region[index], scratch[0][: index + 1], scratch[1]
+    for rule in range(len(rules)):
+        slopes = rules[rule][:index]
         if variable.least < goals[0]:
             pushes[index] = 1
-            variable.least = max(
-                variable.least, lowest_sum(system, region, slopes[:index], pushes, scratch[1])
-            )
+            variable.least = max(variable.least, lowest_sum(system, region, slopes, pushes, index, sums))
         if variable.most > goals[1]:
             pushes[index] = -1
-            variable.most = min(
-                variable.most, -lowest_sum(system, region, slopes[:index], pushes, scratch[1])
-            )
+            variable.most = min(variable.most, -lowest_sum(system, region, slopes, pushes, index, sums))
     pushes[index] = 0
 
 
@@ -51,7 +56,7 @@ def narrow_bounds(system: System, region: Records, is_open: NDArray[np.bool_], e
     Also bounds each variable that has no bounds yet, and closes each group in which a condition cannot hold.
     """
     size = len(region)
-    goals, reaches, scratch = np.full((size, 2), np.nan), np.zeros(size), np.zeros((2, size))
+    goals, reaches, scratch = np.full((size, 2), np.nan), np.zeros(size), (np.zeros(size), new_sums(size))
     for entry in entries:
         goals[entry.variable, 0], goals[entry.variable, 1] = entry.first, entry.second
     rules = np.zeros((2, size, 2))  # the slopes of back-substitution, and those of interval arithmetic
@@ -100,7 +105,7 @@ def combine(
     rows, neurons = system.rows, len(region)
     while rows[neurons - 1].kind == CONDITION:
         neurons -= 1
-    slopes, pushes, coefficients = np.empty((len(rows), 2)), np.zeros(len(rows)), np.zeros(len(rows))
+    slopes, pushes, sums = np.empty((len(rows), 2)), np.zeros(len(rows)), new_sums(len(rows))
     for index in range(len(rows)):
         slopes[index] = chord(rows[index].kind, region[index].lower, region[index].upper)
     for entry in entries:
@@ -109,8 +114,8 @@ def combine(
         # Only the group's own conditions are known to be at most 0.
         if entry.variable < neurons or (rows[entry.variable].group == group and entry.second > 0):
             pushes[entry.variable] = entry.second
-    bound = lowest_sum(system, region, slopes[:neurons], pushes, coefficients)
-    weights, tilted = np.zeros(len(rows)), entries.variable[entries.first != 0]
+    bound, coefficients = lowest_sum(system, region, slopes[:neurons], pushes, 0, sums), sums.coefficients
+    weights, tilted = np.zeros(len(rows)), entries["variable"][entries["first"] != 0]
     weights[tilted] = pushes[tilted] + coefficients[tilted] * slopes[tilted, 1]
     if bound > 0 or with_hull(system, region, bound, coefficients, weights) > 0:
         is_open[slice(0, len(is_open)) if group < 0 else slice(group, group + 1)] = False
