@@ -15,7 +15,7 @@ from preshrunk.verifier.many_inputs.pool import EXHAUSTED, Effort
 from preshrunk.verifier.many_inputs.seeding import Seeds
 from preshrunk.verifier.problem import Problem
 
-EFFORT = Effort(steps=6, rate=0.35, is_shared=True)
+EFFORT = Effort(steps=6, rate=0.2, is_shared=True)
 _HEAD_START = 12  # in batches
 # Where splits gain nothing, the ascent is too coarse. The simplex is exact, but slow on many neurons.
 _PATIENCE, _FEW_NEURONS = 20, 400
