@@ -124,3 +124,17 @@ def test_more_threads_add_few_branches():
     one, four = (solve(network, query, threads=threads, timeout=LIMIT) for threads in (1, 4))
     assert one.verdict is four.verdict is Verdict.UNSAT
     assert 100 < one.branches / 2 < four.branches < 2 * one.branches
+
+
+@pytest.mark.parametrize("unit", [2.0**-30, 1.0, 2.0**20])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_units_of_a_layer_do_not_matter(seed, unit):
+    """Whole numbers also make ties, and neurons that their splits squeeze to a point."""
+    weights, biases = (
+        [np.round(4 * part) for part in parts] for parts in random_layers(seed, (20, 10, 8, 1))
+    )
+    least = least_by_integer_program(weights, biases)
+    scaled = [weights[0] * unit, weights[1] / unit, *weights[2:]], [biases[0] * unit, *biases[1:]]
+    network = Network.dense(*scaled)
+    query = query_of(network, cube(20), [[[1]]], least - 0.05)
+    assert solve(network, query, threads=1, max_branches=20_000).verdict is Verdict.UNSAT

@@ -177,7 +177,8 @@ def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @inlined
 def clip(a: Vector, least: float, most: float) -> Vector:
-    return where_less(a, least, least, where_less(most, a, most, a))
+    """A NaN becomes `least`."""
+    return where_less(least, a, where_less(a, most, a, most), least)
 
 
 @intrinsic

@@ -50,10 +50,11 @@ def _add_cut(
     terms: tuple[float, float, float, float],
     scale: float,
 ) -> int:
-    cut = program.cuts[cuts]
+    """In units of `scale`, so that the simplex can compare cuts, whatever the units of their layers."""
+    cut, factor = program.cuts[cuts], 1 / scale
     cut.row, cut.noise = place
-    cut.on_z, cut.on_noise, cut.on_t, cut.constant = terms
-    cut.priority = 1 / scale
+    cut.on_z, cut.on_noise = terms[0] * factor, terms[1] * factor
+    cut.on_t, cut.constant = terms[2] * factor, terms[3] * factor
     return cuts + 1
 
 
@@ -79,7 +80,8 @@ def _pose_neuron(
             terms = (side * (slope - tangent), side * radius, 0.0, side * centre - offset)
             cuts = _add_cut(program, cuts, (row, index), terms, radius)
     if variable.imposed:
-        scale = (upper - lower) / 8 + slack
+        # By its range alone, a neuron that is squeezed to a point would count rounding as a violation.
+        scale = (upper - lower) / 8 + reach_of(program, row, index) / 64 + slack
         cuts = _add_cut(program, cuts, (row, index), (1.0, 0.0, 0.0, slack - lower), scale)
         cuts = _add_cut(program, cuts, (row, index), (-1.0, 0.0, 0.0, slack + upper), scale)
     return cuts

@@ -36,7 +36,6 @@ CUT = np.dtype(
         ("on_noise", "f8"),
         ("on_t", "f8"),
         ("constant", "f8"),
-        ("priority", "f8"),  # violation * priority decides which cut comes next
         ("dual", "f8"),
     ]
 )
@@ -97,7 +96,7 @@ def _argmin(values: Floats, width: int) -> tuple[int, float]:
 @inlined
 def _worst_cut(program: Program, cuts: int, noises: int) -> tuple[int, float]:
     """The cut that most needs adding, or -1, and its violation."""
-    worst, violation, score, row, z = -1, 0.0, -_TOLERANCE, np.uint64(len(program.centres)), 0.0
+    worst, violation, row, z = -1, _TOLERANCE, np.uint64(len(program.centres)), 0.0
     for index in range(cuts):
         cut = program.cuts[index]
         if cut.row != row:
@@ -109,8 +108,8 @@ def _worst_cut(program: Program, cuts: int, noises: int) -> tuple[int, float]:
             z = program.centres[row] + total(sums)
         room = cut.on_z * z + cut.on_noise * program.solution[cut.noise] + cut.constant
         room += cut.on_t * program.solution[noises]
-        if room * cut.priority < score:
-            worst, violation, score = index, -room, room * cut.priority
+        if -room > violation:
+            worst, violation = index, -room
     return worst, violation
 
 
@@ -201,17 +200,17 @@ def _pivot(program: Program, column: int, sign: float, height: int, width: int) 
 
 @inlined
 def _start(program: Program, cut: int, noises: int) -> None:
-    """The corner that minimises t under one cut of the form t >= z - constant."""
-    row, t = program.cuts[cut].row, 0.0
+    """The corner that minimises t under one cut of the form on_t * (t - z) + constant >= 0."""
+    row, unit, t = program.cuts[cut].row, 1 / program.cuts[cut].on_t, 0.0
     for column in range(width_for(noises)):
         cost = program.generators[row, column] if column < noises else 0.0
         direction = 0.0 if column >= noises else 1.0 if cost > 0 else -1.0
         program.tableau[0, column], program.directions[column] = cost, direction
         program.owners[column], program.solution[column], program.pivot_row[column] = column, -direction, 0.0
         t -= abs(cost)
-    program.tableau[0, noises], program.directions[noises], program.owners[noises] = 1.0, 1.0, ~cut
+    program.tableau[0, noises], program.directions[noises], program.owners[noises] = unit, 1.0, ~cut
     program.basic[0] = noises
-    program.solution[noises] = t + program.centres[row] - program.cuts[cut].constant
+    program.solution[noises] = t + program.centres[row] - program.cuts[cut].constant * unit
 
 
 @inlined

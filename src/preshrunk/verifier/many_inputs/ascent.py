@@ -43,6 +43,12 @@ _MOMENTUM, _FINAL_RATE = 0.2, 0.4
 
 
 @inlined
+def _width(variable: Record) -> float:
+    """Pushes are scaled by it, so that the units of a layer do not matter."""
+    return variable.upper - variable.lower
+
+
+@inlined
 def _multiplier(variable: Record, index: int, half: int, batch: Batch) -> Vector:
     """Take the coefficient of a neuron's value, and add its line's offset to the bounds."""
     state, coefficient = batch.state, load(batch.coefficients, (index, half))
@@ -58,7 +64,8 @@ def _multiplier(variable: Record, index: int, half: int, batch: Batch) -> Vector
         limit = where_less(push, 0.0, load(state, (index, LOWER, half)), load(state, (index, UPPER, half)))
         multiplier, gain = multiplier + push, gain - push * limit
     store(batch.bounds, half, bounds + multiply_add(multiplier, variable.bias, gain))
-    store(batch.scales, half, multiply_add(coefficient, coefficient, load(batch.scales, half)))
+    stake = coefficient * _width(variable)
+    store(batch.scales, half, multiply_add(stake, stake, load(batch.scales, half)))
     return multiplier
 
 
@@ -126,7 +133,9 @@ def _improve(variable: Record, index: int, half: int, z: Vector, pace: float, ba
         under = z - load(state, (index, LOWER, half))
         outside = where_less(0.0, over, over, where_less(under, 0.0, under, 0.0))
         gradient = where_less(0.0, push, over, where_less(push, 0.0, under, outside))
-        scale = load(batch.scales, half) * 3.0 + absolute(push) * 0.5 + absolute(coefficient)
+        scale = (
+            load(batch.scales, half) * (3.0 / _width(variable)) + absolute(push) * 0.5 + absolute(coefficient)
+        )
         moved = multiply_add(_adam(state, index, PUSH, half, gradient) * scale, rate, push)
         store(state, (index, PUSH, half), where_less(moved * push, 0.0, 0.0, moved))
 

@@ -49,7 +49,7 @@ class Batch(NamedTuple):
     rows: Singles
     bounds: Singles  # [subproblem]
     rates: Singles  # [subproblem]: of the ascent
-    scales: Singles  # [subproblem]: the size of a typical coefficient
+    scales: Singles  # [subproblem]: a typical coefficient times its neuron's range
     pushed: NDArray[np.bool_]  # [variable]: whether any subproblem has a push on it
     reached: NDArray[np.bool_]  # [block]: whether the last backward pass reached it
     has_planes: NDArray[np.bool_]  # [block]

@@ -48,7 +48,7 @@ class Tree:
         self._gains = np.zeros((len(reduced.variables), 2))
         self.head_start = _HEAD_START * self.batch_cost  # the work that it gets before any lemma
         undecided = int(np.count_nonzero(~reduced.variables["settled"][reduced.inputs :]))
-        self._effort = EFFORT._replace(patience=_PATIENCE if undecided < _FEW_NEURONS else undecided)
+        self._patience = self._most_patience = _PATIENCE if undecided < _FEW_NEURONS else undecided
         self._roots = roots(reduced)
 
     @property
@@ -100,14 +100,19 @@ class Tree:
         if isinstance(part, Subproblems):
             return self._split(part, 1 if self._is_full else 1 + int(4 * budget / self.batch_cost), explorer)
         before, regions = explorer.branches, part.advance(explorer, budget)
-        self._ledger.on_trees += (explorer.branches - before) * self.batch_cost // 4
+        branches = explorer.branches - before
+        self._ledger.on_trees += branches * self.batch_cost // 4
+        # Each that the simplex closes with no split shows the ascent too coarse, so hand over sooner.
+        was_easy = not regions and branches <= 1
+        self._patience = max(self._patience - 1, 1) if was_easy else self._most_patience
         return sorted(regions, key=lambda region: -region.promise)
 
     def _split(self, given: Subproblems, batches: int, explorer: Explorer) -> list[Part]:
         problem = self._problem
         splitter = explorer.memory(
-            "splitting", self, lambda: Splitter(self.circuit, self._effort, self._centre, self._gains)
+            "splitting", self, lambda: Splitter(self.circuit, EFFORT, self._centre, self._gains)
         )
+        splitter.pool = splitter.pool._replace(effort=EFFORT._replace(patience=self._patience))
         left = splitter.advance(given, batches, explorer.workspace(problem))
         explorer.branches += splitter.bounded
         self._ledger.on_trees += (work := -(-splitter.bounded // BATCH) * self.batch_cost)
