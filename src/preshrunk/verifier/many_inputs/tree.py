@@ -17,8 +17,8 @@ from preshrunk.verifier.problem import Problem
 
 EFFORT = Effort(steps=6, rate=0.2, is_shared=True)
 _HEAD_START = 12  # in batches
-# Where splits gain nothing, the ascent is too coarse. The simplex is exact, but slow on many neurons.
-_PATIENCE, _FEW_NEURONS = 20, 400
+# Where splits gain nothing, the ascent is too coarse. The simplex is exact, but slow on many variables.
+_PATIENCE, _FEW_VARIABLES = 20, 400
 _MOST_BYTES = 2**29
 _SEEDS_AT_ONCE = 16 * BATCH
 
@@ -48,7 +48,8 @@ class Tree:
         self._gains = np.zeros((len(reduced.variables), 2))
         self.head_start = _HEAD_START * self.batch_cost  # the work that it gets before any lemma
         undecided = int(np.count_nonzero(~reduced.variables["settled"][reduced.inputs :]))
-        self._patience = self._most_patience = _PATIENCE if undecided < _FEW_NEURONS else undecided
+        is_small = reduced.inputs + undecided < _FEW_VARIABLES
+        self._patience = self._most_patience = _PATIENCE if is_small else undecided
         self._roots = roots(reduced)
 
     @property
