@@ -1,5 +1,7 @@
 """The driver: limits, repeatability, and failures."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from fractions import Fraction
 
@@ -138,3 +140,16 @@ def test_the_units_of_a_layer_do_not_matter(seed, unit):
     network = Network.dense(*scaled)
     query = query_of(network, cube(20), [[[1]]], least - 0.05)
     assert solve(network, query, threads=1, max_branches=20_000).verdict is Verdict.UNSAT
+
+
+def test_preparing_loads_every_kernel_so_that_none_compiles_on_the_clock():
+    code = """
+import gc, numba, preshrunk.verifier
+preshrunk.verifier.prepare(lambda news: None)
+kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
+ours = [each for each in kernels if each.__module__.startswith("preshrunk.")]
+print(len(ours), *(each.__name__ for each in ours if not each.signatures))
+"""
+    count, *unloaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert int(count) > 5
+    assert not unloaded

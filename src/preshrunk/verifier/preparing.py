@@ -15,6 +15,7 @@ from preshrunk.model.query import And
 from preshrunk.verifier.attack import attack
 from preshrunk.verifier.circuits.bounds import UNDECIDED_ROWS, tighten
 from preshrunk.verifier.circuits.circuit import Circuit
+from preshrunk.verifier.circuits.hull import choose_planes
 from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
 from preshrunk.verifier.circuits.recording import note_bounds
@@ -37,7 +38,7 @@ class _Announcer(event.Listener):
         if not self._announced:
             self._announced = True
             self._announce(
-                "Compiling the verifier for this processor. This happens once, and takes about 30 s."
+                "Compiling the verifier for this processor. This happens once, and takes up to a minute."
             )
 
     def on_end(self, _: Any) -> None:
@@ -69,6 +70,7 @@ def _call_every_kernel() -> None:
     _call_diving_kernels()
     circuit, radii, work, guide = _rehearsal()
     Seeds(guide, {}, {}).leaves(roots(circuit), range(1), circuit, work)
+    choose_planes(circuit)
     refine_in_place(circuit, radii, work)
     Splitter(circuit, EFFORT, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
 

@@ -20,7 +20,7 @@ from preshrunk.verifier.many_inputs.seeding import Seeds
 # Both are shares of the neuron's range.
 _CLOSE_ENOUGH, _FLOAT32_ALLOWANCE = 0.02, 1e-4
 _BATCHES_TO_START = 8
-_EFFORT = Effort(steps=3, rate=0.2)
+_EFFORT = Effort(steps=4, rate=0.2)
 
 
 def cost_of(level: Circuit, subproblems: int) -> int:

@@ -23,7 +23,7 @@ from preshrunk.verifier.many_inputs.batch import (
 )
 from preshrunk.verifier.many_inputs.planes import start_slopes
 
-_STEPS, _RATE = 3, 0.7
+_STEPS, _RATE = 6, 0.4
 
 
 @kernel

@@ -27,7 +27,7 @@ from preshrunk.verifier.problem import Problem
 
 Job = Callable[[Explorer], None]
 
-_FIRST_SUBPROBLEMS, _GROWTH = 50, 4  # for each lemma, round by round
+_FIRST_SUBPROBLEMS, _GROWTH = 100, 4  # for each lemma, round by round
 _JOB_BYTES = 2**28
 # Lemmas get as much work as the tree when they take this share off a range. That goes with its square.
 _EVEN_NARROWING, _LEAST_SHARE, _MOST_SHARE = 0.045, 0.04, 10
