@@ -22,6 +22,7 @@ from preshrunk.verifier.many_inputs.batch import (
 )
 
 _TINY = 1e-30
+_FULL_RATE = 0.25
 _STEEPNESS = 10  # an input reaches its end once its coefficient is a tenth over its budget
 
 
@@ -162,7 +163,10 @@ def follow_planes(circuit: Circuit, number: int, first_aim: int, batch: Batch) -
             drop = load(batch.rows, (index - block.first, half)) * _freedom(state, index, half)
             value = load(batch.values, (index, half)) - where_less(coefficient, 0.0, drop, 0.0)
             store(batch.values, (index, half), value)
-            slope = _balanced_slope(variable, load(state, (index, LEAN, half)))
+            # It moves with the rate, so that halving the rate of an ascent that overshoots also calms this.
+            old, share = load(state, (index, UPPER_SLOPE, half)), load(batch.rates, half) / _FULL_RATE
+            change = _balanced_slope(variable, load(state, (index, LEAN, half))) - old
+            slope = multiply_add(change, clip(share, 0.0, 1.0), old)
             _set_slope(state, index, half, slope)
             mix = where_less(coefficient, 0.0, slope, load(state, (index, MIX, half)))
             store(state, (index, MIX, half), mix)
