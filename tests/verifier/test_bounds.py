@@ -227,3 +227,12 @@ def test_lemmas_narrow_as_much_while_other_threads_wait():
         return full.variables[["lower", "upper"]].tolist()
 
     assert bounds(True) == bounds(False)
+
+
+def test_a_neuron_that_a_split_squeezes_to_a_point_keeps_the_slope_that_the_checker_gives_it():
+    circuit, work = tightened(Network.dense([[[1]], [[1]]], [[-1], [0]]))
+    neuron = circuit.variables[1]
+    neuron["lower"], neuron["imposed"] = 0, True
+    assert tighten(circuit, circuit.weights[:0], work, UNDECIDED_ROWS) == OPEN
+    assert neuron["upper"] < 1e-12
+    assert neuron["low_slope"] == neuron["high_slope"] == 1

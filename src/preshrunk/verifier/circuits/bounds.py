@@ -74,12 +74,13 @@ def _relax(variable: Record, margin: float) -> None:
     kind, lower, upper = variable.kind, variable.lower, variable.upper
     low, high = relaxations.value_range(kind, lower, upper)
     _set_range(variable, low, high, margin)
-    if variable.settled:
-        _set_lines(variable, (0.0, low), (0.0, high), margin)
-    elif relaxations.is_linear(kind, lower, upper):
+    # Even if a split has squeezed it to a constant, since the checker substitutes through it.
+    if relaxations.is_linear(kind, lower, upper):
         slope = relaxations.derivative(kind, upper)
         _set_lines(variable, (slope, 0.0), (slope, 0.0), margin)
         variable.settled = True
+    elif variable.settled:
+        _set_lines(variable, (0.0, low), (0.0, high), margin)
     else:
         low_slope = relaxations.best_slope(kind, lower, upper, 1.0)
         high_slope = relaxations.best_slope(kind, lower, upper, -1.0)
