@@ -53,11 +53,10 @@ def decide(
         method.check(problem.network)
         return problem, method, problem.why_vacuous()
 
-    reading = Deadline(timeout)
+    deadline = Deadline(timeout)
     opened = _within(timeout, read)
-    seconds, left = reading.seconds, reading.timeout
     if opened is None:
-        return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=seconds)
+        return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=deadline.seconds)
     problem, method, vacuous = opened
     if vacuous:
         found = Verification(
@@ -65,12 +64,11 @@ def decide(
         )
     else:
         # Only now, so that a bad file is refused without that wait.
-        load_verifier(announce, method, problem.network.input_size)
-        solving = Deadline(left)
-        found = _solve(problem, method, solving, **settings)
-        seconds += solving.seconds
+        with deadline.paused():
+            load_verifier(announce, method, problem.network.input_size)
+        found = _solve(problem, method, deadline, **settings)
     return problem, Answer(
-        **vars(replace(found, seconds=seconds)),
+        **vars(replace(found, seconds=deadline.seconds)),
         violation=problem.violation_at(found.counterexample) if found.counterexample else None,
         declared=problem.stated.networks,
         sha256={file.path: file.sha256 for file in problem.files},
