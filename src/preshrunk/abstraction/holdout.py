@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.abstraction.plan import inputs_used, row_kinds
-from preshrunk.formats.samples import Samples
+from preshrunk.formats.samples import FRESH, HELD_OUT, Samples
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -68,7 +68,7 @@ class Holdout:
             self._drawn.append(draw(random, max(len(self._rows), most // 2) if given else most))
             for trials in (self.choosing, self.measuring):
                 fresh = Samples(draw(random, _FRESH_PER_FITTED * most))
-                trials["fresh uniform samples of the domain"] = [Trial(fresh)]
+                trials[FRESH] = [Trial(fresh)]
 
     def fitted(self, fold: int | None) -> Floats:
         return np.concatenate([self._real(fold), *self._drawn])
@@ -80,7 +80,7 @@ class Holdout:
     def _spare_a_fold(self, given: Samples) -> Trials:
         rest = self._folds != 0
         self._rows, self._folds = self._rows[rest], self._folds[rest]
-        return {"held-out rows of the inputs": [Trial(given.part(~rest))]}
+        return {HELD_OUT: [Trial(given.part(~rest))]}
 
     def _twins(self, given: Samples) -> Trials:
         return {_TWINS: [Trial(given.part(self._folds == fold), fold) for fold in range(FOLDS)]}

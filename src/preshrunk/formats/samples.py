@@ -18,6 +18,9 @@ from preshrunk.model.network import Network, long_axes
 
 MAX_VALUES = 2**28
 
+HELD_OUT, FRESH = "held-out rows of the inputs", "fresh uniform samples of the domain"
+"""What results call the samples that a figure was measured on."""
+
 _DAMAGED = (
     ValueError,
     SyntaxError,

@@ -9,6 +9,7 @@ from preshrunk.analysis.comparison import RegionDistance, distance_from
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
 from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.samples import FRESH, HELD_OUT
 from preshrunk.model.network import Network
 from preshrunk.shrinking.certifying import certify
 from preshrunk.shrinking.clock import HIT_NOTE
@@ -19,7 +20,6 @@ from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
 from preshrunk.shrinking.robust import RobustComparison
 from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
-from preshrunk.shrinking.usage import FRESH, HELD_OUT
 from preshrunk.training.drafts import size_of
 
 _ORIGINALS_SHARE, _SEARCH_SHARE, _ROBUST_SEARCH_SHARE = 0.15, 0.9, 0.75  # of the time that is left

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
-from preshrunk.formats.samples import Samples
+from preshrunk.formats.samples import FRESH, HELD_OUT, Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
@@ -16,8 +16,6 @@ from preshrunk.training.convolutional import Image
 from preshrunk.training.costs import affordable_rows
 from preshrunk.training.sampling import Sampler, evenly, uniform
 from preshrunk.training.shifting import image_variations, variations
-
-HELD_OUT, FRESH = "held-out rows of the inputs", "fresh uniform samples of the domain"
 
 _CHOOSING_ROWS = 50_000
 _MEASURING_ROWS = 500_000
