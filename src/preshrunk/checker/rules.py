@@ -115,9 +115,12 @@ def combine(
         if entry.variable < neurons or (rows[entry.variable].group == group and entry.second > 0):
             pushes[entry.variable] = entry.second
     bound, coefficients = lowest_sum(system, region, slopes[:neurons], pushes, 0, sums), sums.coefficients
-    weights, tilted = np.zeros(len(rows)), entries["variable"][entries["first"] != 0]
-    weights[tilted] = pushes[tilted] + coefficients[tilted] * slopes[tilted, 1]
-    if bound > 0 or with_hull(system, region, bound, coefficients, weights) > 0:
+    is_refuted = bound > 0
+    if not is_refuted:
+        weights, tilted = np.zeros(len(rows)), entries["variable"][entries["first"] != 0]
+        weights[tilted] = pushes[tilted] + coefficients[tilted] * slopes[tilted, 1]
+        is_refuted = with_hull(system, region, bound, coefficients, weights) > 0
+    if is_refuted:
         is_open[slice(0, len(is_open)) if group < 0 else slice(group, group + 1)] = False
     elif group >= 0 and is_open[group] and is_open.sum() == 1:
         _clip(system, region, bound, coefficients)

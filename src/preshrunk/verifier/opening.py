@@ -66,7 +66,9 @@ class Opening:
 
 
 def _suits_halving(circuit: Circuit, inputs: int) -> bool:
-    if inputs <= MOST_INPUTS_FOR_HALVING or inputs > FEW_INPUTS:
-        return inputs <= MOST_INPUTS_FOR_HALVING
+    if inputs <= MOST_INPUTS_FOR_HALVING:
+        return True
+    if inputs > FEW_INPUTS:
+        return False
     rows, is_smooth = rows_to_keep(circuit), (circuit.variables["kind"] > RELU).any()
     return rows <= MOST_ROWS and (is_smooth or rows > _RELUS_AT_NO_INPUTS * 2 ** (inputs / 2))

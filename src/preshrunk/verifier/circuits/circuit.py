@@ -89,6 +89,11 @@ def limits_of(circuit: Circuit) -> Records:
 
 
 @inlined
+def with_weights(circuit: Circuit, weights: Table) -> Circuit:
+    return Circuit(circuit.inputs, circuit.variables, circuit.blocks, circuit.columns, weights)
+
+
+@inlined
 def rounding(circuit: Circuit) -> float:
     """Bounds the relative error of any sum in a pass, twice over: none has more terms than 3 per variable."""
     return (6 * len(circuit.variables) + 32) * UNIT_ROUNDOFF

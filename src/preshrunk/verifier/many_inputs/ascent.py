@@ -71,7 +71,7 @@ def _multiplier(variable: Record, index: int, half: int, batch: Batch) -> Vector
 
 @kernel
 def _backward(circuit: Circuit, aims: Span, batch: Batch) -> None:
-    """Each subproblem's bound, and in `batch.values` the corner that attains it."""
+    """Each subproblem's bound, and in `batch.values` the inputs at which its gradient is taken."""
     batch.bounds[:] = 0
     batch.scales[:] = 0
     neurons = 1
@@ -142,9 +142,10 @@ def _improve(variable: Record, index: int, half: int, z: Vector, pace: float, ba
 
 @kernel
 def _forward(circuit: Circuit, aims: Span, pace: float, batch: Batch) -> None:
-    """Follow the chosen lines from that corner. A z there is the gradient for its neuron's multipliers."""
+    """Follow the chosen lines from those inputs. A z there is the gradient for its neuron's multipliers."""
     state = batch.state
-    planes.measure_steps(circuit, batch)
+    if planes.are_in_use(batch):
+        planes.measure_steps(circuit, batch)
     for number in range(len(circuit.blocks)):
         if not batch.reached[number]:
             continue
@@ -198,4 +199,5 @@ def certify_lane(circuit: Circuit, aims: Span, lane: int, batch: Batch, work: Wo
             work.slopes[index] = slope_at(batch, index, lane)
             if is_plane(variable):
                 work.slopes[index] = off_chord(variable, work.slopes[index])
-    return with_hull(circuit, aims[0], certify(circuit, aims, work)[0], work)
+    proved = certify(circuit, aims, work)[0]
+    return with_hull(circuit, aims[0], proved, work) if planes.are_in_use(batch) else proved

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from preshrunk.model.lowering import RELU
 from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.circuit import Circuit, Record
+from preshrunk.verifier.circuits.circuit import Circuit, Record, with_weights
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.simd import (
     LANES,
@@ -82,7 +82,7 @@ def new_batch(circuit: Circuit) -> Batch:
 
 @inlined
 def in_singles(circuit: Circuit, batch: Batch) -> Circuit:
-    return Circuit(circuit.inputs, circuit.variables, circuit.blocks, circuit.columns, batch.weights)
+    return with_weights(circuit, batch.weights)
 
 
 @inlined
@@ -129,8 +129,8 @@ def _set_relu_lines(state: Singles, half: int) -> None:
     chord = where_less(0.0, is_undecided, upper / (upper - lower), 0.0)
     store(state, (_BELOW + _SLOPE, half), is_on)
     store(state, (_BELOW + _TURN, half), is_undecided)
-    store(state, (_ABOVE + _SLOPE, half), chord + is_on)
-    store(state, (_ABOVE + _OFFSET, half), 0.0 - chord * lower)
+    store(state, (UPPER_SLOPE, half), chord + is_on)
+    store(state, (UPPER_OFFSET, half), 0.0 - chord * lower)
 
 
 @kernel
@@ -186,8 +186,8 @@ def line(state: Singles, index: int, half: int, kind: int, coefficient: Vector) 
         below = multiply_add(
             mix, load(state, (index, _BELOW + _TURN, half)), load(state, (index, _BELOW, half))
         )
-        slope = where_less(coefficient, 0.0, load(state, (index, _ABOVE, half)), below)
-        return slope, where_less(coefficient, 0.0, load(state, (index, _ABOVE + _OFFSET, half)), 0.0)
+        slope = where_less(coefficient, 0.0, load(state, (index, UPPER_SLOPE, half)), below)
+        return slope, where_less(coefficient, 0.0, load(state, (index, UPPER_OFFSET, half)), 0.0)
     side = state, index, half, coefficient
     rise = _part(side, _RISE) + (1.0 - mix) * _part(side, _BULGE)
     return _part(side, _SLOPE) + mix * _part(side, _TURN), _part(side, _OFFSET) + mix * rise

@@ -3,7 +3,8 @@
 The best slope of a plane has a closed form once it is known how the inputs lean, so it needs no gradient.
 """
 
-from preshrunk.verifier.circuits.circuit import Circuit, Record
+from preshrunk.verifier.circuits import relaxations
+from preshrunk.verifier.circuits.circuit import Circuit, Record, with_weights
 from preshrunk.verifier.circuits.hull import is_plane
 from preshrunk.verifier.circuits.jit import inlined, kernel
 from preshrunk.verifier.circuits.passes import clear_pair, pull_forward, push_back
@@ -27,8 +28,8 @@ _STEEPNESS = 10  # an input reaches its end once its coefficient is a tenth over
 
 
 @inlined
-def _in_magnitudes(circuit: Circuit, batch: Batch) -> Circuit:
-    return Circuit(circuit.inputs, circuit.variables, circuit.blocks, circuit.columns, batch.magnitudes)
+def are_in_use(batch: Batch) -> bool:
+    return len(batch.magnitudes) > 0
 
 
 @inlined
@@ -67,7 +68,7 @@ def start_slopes(circuit: Circuit, first_aim: int, batch: Batch) -> None:
         for index in range(block.first, block.first + block.rows):
             variable = circuit.variables[index]
             if is_plane(variable):
-                chord = variable.upper / (variable.upper - variable.lower)
+                chord = relaxations.chord(variable.kind, variable.lower, variable.upper)
                 for half in (0, HALF):
                     mix = load(state, (index, MIX, half))
                     _set_slope(state, index, half, where_less(0.0, mix * (1.0 - mix), mix, chord))
@@ -87,7 +88,7 @@ def add_budgets(circuit: Circuit, first_aim: int, batch: Batch) -> None:
                 for half in (0, HALF):
                     freedom = _freedom(batch.state, index, half) * _negative_part(batch.state, index, half)
                     store(batch.rows, (row, half), 0.0 - freedom)
-        push_back(_in_magnitudes(circuit, batch), block, batch.rows, batch.budgets)
+        push_back(with_weights(circuit, batch.magnitudes), block, batch.rows, batch.budgets)
 
 
 @inlined
@@ -153,7 +154,7 @@ def follow_planes(circuit: Circuit, number: int, first_aim: int, batch: Batch) -
     if not _has_planes(circuit, number, first_aim, batch):
         return
     block, state = circuit.blocks[number], batch.state
-    pull_forward(_in_magnitudes(circuit, batch), block, batch.leans, batch.rows)
+    pull_forward(with_weights(circuit, batch.magnitudes), block, batch.leans, batch.rows)
     for index in range(block.first, block.first + block.rows):
         variable = circuit.variables[index]
         if not is_plane(variable):
