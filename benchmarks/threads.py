@@ -6,7 +6,7 @@ from pathlib import Path
 
 import preshrunk
 from preshrunk.formats.instances import read_instances
-from preshrunk.verifier import available_cores
+from preshrunk.model.threads import available_cores
 
 
 def row(path: Path, counts: list[int], options: argparse.Namespace) -> list[str]:

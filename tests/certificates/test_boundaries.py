@@ -82,7 +82,9 @@ def test_verdicts_and_certificates_on_the_boundary():
             elif found.verdict == "sat":
                 point, violations = np.array(found.counterexample.inputs), violations + 1
                 assert any(
-                    holds_at(network, c.unsafe, point) for c in query.cases if c.box.contains(exact(point))
+                    holds_at(network, c.unsafe, tuple(exact(point)))
+                    for c in query.cases
+                    if c.box.contains(exact(point))
                 )
         if answers[0].proof and cases_met(network, loose, GRID):
             forgeries += 1

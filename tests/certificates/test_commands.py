@@ -45,7 +45,7 @@ def test_a_proof_over_the_reals_does_not_pass_for_float32(tmp_path):
     network = write_chain(tmp_path / "net.onnx", [[[1, 0]], [[1], [0]]], [[2**26], [-(2**26), 0]])
     spec = write_property(tmp_path / "p.vnnlib", "(<= Y_0 0.25)", box=((0.5, 1), (0, 1)))
     files = network, spec, tmp_path / "p.cert"
-    assert preshrunk.verify(network, spec, certificate=files[2]).verdict == "unsat"
+    assert preshrunk.verify(network, spec, certificate=files[2], arithmetic="real").verdict == "unsat"
     assert preshrunk.check(*files)
     assert "float32 is demanded" in preshrunk.check(*files, arithmetic="float32").flaw
     edit_header(files[2], arithmetic="float32")
@@ -60,7 +60,8 @@ def test_a_proof_over_the_reals_does_not_pass_for_float32(tmp_path):
 def test_a_proof_does_not_pass_where_float32_may_overflow(tmp_path):
     network = write_chain(tmp_path / "net.onnx", [[[1e30, 0]], [[1e30], [0]]], [[0], [0, 0]])
     files = network, write_property(tmp_path / "p.vnnlib", "(<= Y_1 -1e60)"), tmp_path / "p.cert"
-    assert preshrunk.verify(*files[:2], certificate=files[2]).verdict == "unsat"
+    assert "overflows" in preshrunk.verify(*files[:2]).reason
+    assert preshrunk.verify(*files[:2], certificate=files[2], arithmetic="real").verdict == "unsat"
     edit_header(files[2], arithmetic="float32")
     assert "overflow" in preshrunk.check(*files).flaw
 

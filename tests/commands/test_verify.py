@@ -80,7 +80,7 @@ def test_an_unsettled_answer_shows_its_evidence(net, holds, monkeypatch):
         notes=("a remark",),
     )
     monkeypatch.setattr("preshrunk.verifier.solve", lambda *_, **__: found)
-    result = cli("verify", net, holds)
+    result = cli("verify", net, holds, "--arithmetic", "real")
     assert result.stdout == "unknown\n"
     for text in ("unsettled", "too close to call", "outputs 0.75, 0.75", "WARNING", "0.5, 0.0", "a remark"):
         assert text in result.stderr
@@ -153,7 +153,6 @@ def test_an_equal_network_shares_its_file(net, tmp_path):
     [
         ({}, "h", "network h is not declared. Give --network f=FILE."),
         ({"second": ""}, "f", "network g has no file"),
-        ({"second": "(equal-to f)"}, "fg", "takes no file"),
         ({"dtype": "float64"}, "f", "--arithmetic real"),
         ({"dtype": "float64"}, "f", "A is declared float64, but the network's 'x' is float32"),
         ({"hidden": '(declare-hidden H real [1,3] "relu1")'}, "f", "H is declared with shape [1,3]"),

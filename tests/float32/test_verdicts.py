@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from onnx_graphs import Graph, session
 
 import preshrunk
-from preshrunk.analysis.float32 import in_float32
+from preshrunk.analysis.float32 import with_float32_inputs
 from preshrunk.analysis.softmax import on_logits
 from preshrunk.formats.networks import load_network, save_network
 from preshrunk.formats.vnnlib import parse_query
@@ -87,17 +87,18 @@ def test_a_flushed_output_stops_the_proof_only_where_it_matters(tmp_path):
     assert answer(path, "(<= Y_0 0)", [(1e-40, 1)]).verdict == "unknown"
 
 
-def test_only_float32_inputs_count(tmp_path):
+def test_a_box_includes_the_float32_nearest_to_each_bound_and_no_more(tmp_path):
     path = one_input(tmp_path, lambda g: g.Identity("x"))
-    assert answer(path, "(>= Y_0 0.099999999)", [(0, 0.1)]).verdict == "unsat"
+    assert answer(path, "(> Y_0 0.1)", [(0, 0.1)]).counterexample.inputs == (float(np.float32(0.1)),)
+    assert answer(path, "(>= Y_0 0.100000002)", [(0, 0.1)]).verdict == "unsat"
 
 
 def test_bounds_that_hold_no_float32_take_the_nearest(tmp_path):
     path = one_input(tmp_path, lambda g: g.Identity("x"))
     pinned = answer(path, "(>= Y_0 0.1000000001)", [(0.1, 0.1)])
     assert pinned.counterexample.inputs == (float(np.float32(0.1)),)
-    assert "X_0 hold no float32" in pinned.notes[0]
-    assert answer(path, "(>= Y_0 0)", [(0.1, 0.1000000001)]).verdict == "unknown"
+    assert "cannot hold a bound of X_0" in pinned.notes[0]
+    assert answer(path, "(>= Y_0 0)", [(0.1, 0.1000000001)]).verdict == "sat"
     assert answer(path, "(>= Y_0 1)", [(0.1, 0.1000000001)]).verdict == "unsat"
 
 
@@ -109,16 +110,22 @@ ends = st.builds(
 
 
 @given(ends, ends, st.booleans(), st.booleans())
-def test_a_box_shrinks_to_exactly_the_float32_values_in_it(a, b, open_lower, open_upper):
+def test_a_box_takes_the_nearest_float32_of_each_bound(a, b, open_lower, open_upper):
     box = Box((min(a, b),), (max(a, b),), frozenset([0] * open_lower), frozenset([0] * open_upper))
-    query, notes = in_float32(Query(1, 1, (Case(box, And(())),)), [Tensor("x", (1,))])
-    steps = (-np.inf, None, np.inf)
+    query, tensors = Query(1, 1, (Case(box, And(())),)), [Tensor("x", (1,))]
     rounded = [np.float32(float(end)) for end in (a, b)]
-    near = [x if to is None else np.nextafter(x, np.float32(to)) for x in rounded for to in steps]
+    near = [
+        x if to is None else np.nextafter(x, np.float32(to))
+        for x in rounded
+        for to in (-np.inf, None, np.inf)
+    ]
     inside = [x for x in map(Fraction, map(float, near)) if box.contains([x])]
-    assert bool(notes) == (not inside)
-    kept = inside or [Fraction(float(x)) for x in rounded]
-    assert query.cases[0].box == Box((min(kept),), (max(kept),))
+    nearest = [Fraction(float(x)) for x in rounded]
+    for inward, kept in ((True, inside), (False, inside + [x for x in nearest if x not in (a, b)])):
+        lower, upper = min(kept or nearest), max(kept or nearest)
+        found = with_float32_inputs(query, tensors, inward).cases[0].box
+        assert found.lower[0] <= lower and upper <= found.upper[0]
+        assert not inside or found == Box((lower,), (upper,))
 
 
 @pytest.mark.parametrize(

@@ -155,12 +155,12 @@ def test_misfits_name_their_file(tmp_path):
     three_inputs = write_chain(tmp_path / "three.onnx", [[[1, 1, 1]]], [[0]])
     two_outputs = write_chain(tmp_path / "two.onnx", [[[1, 1], [1, 0]]], [[0, 0]])
     one_output = write_property(tmp_path / "one.vnnlib", "(>= Y_0 3)", outputs=1)
-    typed = write_standard(tmp_path / "typed.vnnlib", "(>= P[0,0] 3.0)", "float32")
+    typed = write_standard(tmp_path / "typed.vnnlib", "(>= P[0,0] 3.0)", "float16")
     for files, message in [
         ((three_inputs, spec), r"three.onnx: the controller takes 3 input\(s\), .*plant.toml has size 2"),
         ((two_outputs, spec), r"plant.toml: .*'control' of size 1.* 2 output\(s\) of .*two.onnx"),
         ((controller, one_output), r"one.vnnlib: it declares 2 input\(s\) and 1 output"),
-        ((controller, typed), r"typed.vnnlib: .* real numbers, not in float32"),
+        ((controller, typed), r"typed.vnnlib: .* not proved in float16"),
     ]:
         with pytest.raises(InputError, match=message):
             reach(*files, plant=plant, steps=2)

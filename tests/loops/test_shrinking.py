@@ -14,7 +14,7 @@ def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
     printed = cli("shrink", write_controller(tmp_path), spec, *loop, *size, "-o", tmp_path / "out", "--json")
     record = json.loads(printed.stdout)
     assert (printed.exit_code, record["outcome"], record["properties"][0]["repaired"]) == (0, "proved", True)
-    assert record["arithmetic"] == "real"
+    assert record["arithmetic"] == "float32"
     assert "steps 1 to 4 of the discrete-time loop" in record["proofs_are_about"]
     assert [file["role"] for file in record["inputs"]] == ["network", "property", "plant"]
 
@@ -49,5 +49,4 @@ def test_loop_options_come_together(tmp_path):
     plant = ["--plant", write_plant(tmp_path)]
     assert "--plant needs --steps" in cli(*plain, *plant).stderr
     assert "Give --plant" in cli(*plain, "--steps", 4).stderr
-    assert "real numbers" in cli(*plain, *plant, "--steps", 4, "--arithmetic", "float32").stderr
     assert not (tmp_path / "out").exists()

@@ -11,6 +11,7 @@ from random_graphs import RandomGraph
 from preshrunk.formats.files import read_bytes, read_text
 from preshrunk.formats.networks import load_network
 from preshrunk.model.errors import InputError
+from preshrunk.model.query import DeclaredNetwork
 
 
 def refusal(path, **options):
@@ -94,7 +95,9 @@ def test_all_unsupported_nodes_are_named_at_once(tmp_path):
 
 def test_an_unknown_hidden_tensor(tmp_path):
     g = Graph(x=[1, 2])
-    assert "no tensor named 'h'" in refusal(g.save(tmp_path, g.Relu("x")), hidden=["h"])
+    assert "no tensor named 'h'" in refusal(
+        g.save(tmp_path, g.Relu("x")), declared=DeclaredNetwork("f", (), (), (), ("h",))
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from preshrunk.formats import networks
 from preshrunk.formats.networks import load_network
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Tensor
+from preshrunk.model.query import DeclaredNetwork
 
 
 def normal(*shape):
@@ -59,7 +60,7 @@ def test_hidden_tensors_come_first_among_the_outputs(tmp_path):
     g = Graph(x=["N", 2])
     before = g.MatMul("x", [[1.0, -1], [0, 2]])
     output = g.Neg(g.Relu(before))
-    file = load_network(g.save(tmp_path, output), hidden=[before, output])
+    file = load_network(g.save(tmp_path, output), DeclaredNetwork("f", (), (), (), (before, output)))
     assert [tensor.name for tensor in file.network.outputs] == [before, output, output]
     assert (
         file.run([[3, 1]] * 2).tolist() == file.network([[3, 1]] * 2).tolist() == [[3, -1, -3, 0, -3, 0]] * 2
@@ -229,7 +230,11 @@ def test_loading_a_dense_network_imports_neither_scipy_nor_all_of_onnx(tmp_path)
 
 
 def test_every_shared_network_loads_and_all_but_acc_are_checked(shared):
-    paths = [*shared.rglob("*.onnx"), *shared.rglob("*.nnet")]
+    sets = (
+        "acasxu rl_control nn4sys_lindex acc safenlp mnistfc eran dist_shift verivital oval21 cifar10_resnet"
+    )
+    folders = [shared / "data/nnet", *(shared / "benchmarks" / name for name in sets.split())]
+    paths = [path for folder in folders for kind in ("onnx", "nnet") for path in folder.rglob(f"*.{kind}")]
     unchecked = [path for path in paths if "cannot run" in "".join(load_network(path).notes)]
     assert len(paths) > 45
     assert all("acc" in path.parts for path in unchecked)

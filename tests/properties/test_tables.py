@@ -50,11 +50,12 @@ def dumped(save, *arrays, **named):
         ("# a,b,y\n0.5,-1.25,1.0\n2,0.001,0.0\n", LABELS),
         ("Samples, with labels, 2 of them\na,b,label\n0.5,-1.25,1\n2,0.001,0\n", LABELS),
         ("id|a|b|class\nfirst|0.5|-1.25|1\nsecond|2|0.001|0\n", LABELS),
+        ("label,a,id,b\n1,0.5,7,-1.25\n0,2,8,0.001\n", LABELS),
         ("X_1,X_0\n−1.25,0.5\n0.001,2\n", None),
         ("Two runs, of a, pump\ntime,x2,Y_0,x1\n9:00,-1.25,7,0.5\n9:05,0.001,7,2\n", None),
         ("Runs, of a pump\nX_1,X_0\nm/s,m\n-1.25,0.5\n0.001,2\n", None),
         (dumped(np.savez, x=INPUTS, y=[[0.3, 1], [2, 1]]), None),
-        ("day,a,b,label,remark\n2024-01-31,0.5,-1.25,1,fine\n2024-02-01,2,0.001,0,too hot\n", LABELS),
+        ("day,X_0,X_1,label,remark\n2024-01-31,0.5,-1.25,1,fine\n2024-02-01,2,0.001,0,too hot\n", LABELS),
         (gzip.compress(b"0.5,-1.25\n2,1e-3"), None),
         (dumped(np.save, np.asfortranarray(INPUTS).reshape(2, 1, 2)), None),
         (dumped(np.savez, INPUTS), None),
@@ -76,7 +77,7 @@ def test_columns_that_are_named_after_the_inputs_go_by_name(saved):
 
 
 def test_the_targets_of_a_single_output_are_not_labels(saved):
-    samples = read_samples(saved("a,b,target\n0.5,-1.25,0.7\n2,0.001,-3"), taking(2, outputs=1))
+    samples = read_samples(saved("x0,x1,target\n0.5,-1.25,0.7\n2,0.001,-3"), taking(2, outputs=1))
     assert (samples.inputs.tolist(), samples.labels) == (INPUTS, None)
 
 
@@ -122,6 +123,13 @@ def test_random_tables_read_back_exactly(saved):
         ("label,a,b\n1,0.5,\n0,2,", 2, "1 columns of inputs"),
         ("0.5;2\n3;4,5", 2, "decimals or thousands"),
         ("0,1\n0.5,0.25", 1, "a header or a sample"),
+        ("1,2\n0.5,0.25", 1, "a header or a sample"),
+        ("a,b\n1,NA\n1,2.5", 2, "'NA' in column 2"),
+        ("a,b\nNA,NA\n1,2.5", 2, "'NA' in column 1"),
+        ("X_0,Y_0\n1,2.5", 2, "'y_0' could be an input or an output"),
+        ("a,target\n1,2.5", 2, "'target' could be an input or an output"),
+        ("a,X_0\n1,2.5", 2, "only 'x_0' can be matched"),
+        ("a,sex,b\n1,male,2.5", 2, "3 columns of inputs ('a', 'sex', 'b')"),
         ("a,b,label\n1,2,0.5", None, "the label 0.5"),
         ("a,b", None, "no rows of numbers"),
         (dumped(np.save, np.zeros((2, 3))), None, "shape [2, 3]"),

@@ -158,7 +158,7 @@ def test_samples_are_uniform_on_overlapping_boxes():
 def test_fidelity_matches_counting_and_scipy():
     wanted, got = np.eye(3)[[0] * 8 + [1] * 2], np.eye(3)[[0] * 9 + [1]]
     fidelity = compare_outputs(wanted, got, Decision.ARGMAX, labels=np.zeros(10, int))
-    interval = binomtest(9, 10).proportion_ci(method="wilson")
+    interval = binomtest(9, 10).proportion_ci(method="exact")
     assert (fidelity.agreement.low, fidelity.agreement.high) == pytest.approx(tuple(interval), abs=1e-6)
     assert [kept.recall and kept.recall.value for kept in fidelity.recalls] == [1, 0.5, None]
     assert (fidelity.accuracy.value, fidelity.original_accuracy.value) == (0.9, 0.8)

@@ -100,7 +100,8 @@ def test_an_accident_is_a_row_and_is_tried_again(tmp_path, undrawn, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(running, "_shrunk", run_out_of_memory)
         assert (
-            preshrunk.study(file, tmp_path / "out", threads=1).rows[-1]["reason"] == "MemoryError: none left"
+            preshrunk.study(file, tmp_path / "out", threads=1).rows[-1]["reason"]
+            == "there is not enough memory for this job."
         )
     again = preshrunk.study(file, tmp_path / "out", threads=1)
     assert (again.ran, again.failed) == (1, 0)

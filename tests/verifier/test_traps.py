@@ -71,7 +71,7 @@ def test_a_pin_that_float32_cannot_hold_takes_the_nearest_value_and_says_so(ask)
 def test_a_violation_between_two_float32_values_is_unknown(ask):
     answer = ask(SUM, "(>= Y_0 0)", ((0.50000001, 0.50000002), (0, 1)))
     assert answer.verdict is UNKNOWN
-    assert answer.reason and answer.closest
+    assert "input type has no value" in answer.reason
 
 
 def test_a_violation_that_the_file_rounds_away_is_unknown(ask):
@@ -80,12 +80,12 @@ def test_a_violation_that_the_file_rounds_away_is_unknown(ask):
     assert "over the reals" in answer.reason
 
 
-def test_a_violation_at_runtime_alone_is_shown_beside_the_proof(ask):
+def test_a_violation_at_runtime_alone_is_a_violation(ask):
     """Over the reals this is 1e8 + 1 everywhere, which takes a search to prove. Float32 drops the 1."""
     layers = [[[4, -4], [4, -4], [0, 0]], [[1, -1, 1]], [[1]]], [[0, 0, 1], [0], [1e8]]
     answer = ask(layers, "(<= Y_0 100000000.5)")
-    assert answer.verdict is UNSAT
-    assert answer.runtime_violation.outputs == (1e8,)
+    assert answer.verdict is SAT and "by rounding" in answer.summary
+    assert answer.runtime_violation.outputs == answer.counterexample.outputs == (1e8,)
 
 
 def test_an_assert_after_an_or_binds_every_disjunct(ask):

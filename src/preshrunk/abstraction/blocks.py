@@ -66,10 +66,12 @@ def find_blocks(network: Network) -> tuple[Network, tuple[Block, ...]]:
     layers = [_exact(layer) for layer in network.layers]
     shapes = _shapes(layers)
     blocks: list[Block] = []
-    for head in range(len(layers) - 1):
+    for head in range(network.output_layer):
         if _prepares_input(layers[head]) or any(head in block.layers for block in blocks):
             continue
-        block = _block_from(layers, head, len(layers[head].bias) // math.prod(shapes[head]))
+        block = _block_from(
+            layers, head, network.output_layer, len(layers[head].bias) // math.prod(shapes[head])
+        )
         rewritten = _with_mixable_maps(layers, shapes, block) if block.cost else None
         if rewritten:
             layers = rewritten
@@ -127,9 +129,9 @@ def _shapes(layers: Sequence[Layer]) -> list[Shape]:
     return arguments
 
 
-def _block_from(layers: Sequence[Layer], head: int, units: int) -> Block:
+def _block_from(layers: Sequence[Layer], head: int, output_layer: int, units: int) -> Block:
     chain = [head]
-    while len(after := readers(layers, chain[-1] + 1)) == 1 and after[0] < len(layers) - 1:
+    while len(after := readers(layers, chain[-1] + 1)) == 1 and after[0] < output_layer:
         layer = layers[after[0]]
         pools_across = (
             isinstance(layer.activation, MaxPool)

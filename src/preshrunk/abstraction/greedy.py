@@ -9,6 +9,9 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
 
+MOST_UNITS = 2048
+"""For work that is cubic in the units of a layer."""
+
 _STEPS_AT_ONCE = 96
 _SMALLEST_HALF = 32  # of a matrix that is inverted by halves
 _SILENT = 1e-3
@@ -21,6 +24,52 @@ def gram(rows: Floats, ridge: float) -> Floats:
     squares = products.diagonal()
     products[np.diag_indices_from(products)] += ridge * (squares + _SILENT * (squares.mean() or 1.0))
     return products
+
+
+class Gram:
+    """As `gram`, a part at a time. That of a wide layer is never formed, since it would fill the memory."""
+
+    def __init__(self, rows: Floats, ridge: float, factor: float = 1.0) -> None:
+        self._whole = gram(rows, ridge) * factor if rows.shape[1] <= MOST_UNITS else None
+        if self._whole is not None:
+            self.diagonal = self._whole.diagonal()
+            return
+        self._rows, self._factor = rows, factor / len(rows)
+        squares = np.einsum("ij,ij->j", rows, rows).astype(np.float64) * self._factor
+        self._ridge = ridge * (squares + _SILENT * (squares.mean() or 1.0))
+        self.diagonal = squares + self._ridge
+
+    def among(self, units: Indices) -> Floats:
+        if self._whole is not None:
+            return self._whole[np.ix_(units, units)]
+        rows = self._rows[:, units].astype(np.float64)
+        return rows.T @ rows * self._factor + np.diag(self._ridge[units])
+
+    def projection(self, kept: Indices) -> Floats:
+        """[units, kept]: each unit's least-squares coefficients on the kept ones."""
+        if self._whole is not None:
+            return self._whole[kept].T @ inverse(self.among(kept))
+        # The same solution through the rows' own Gram matrix, which is the smaller.
+        rows = self._rows[:, kept].astype(np.float64)
+        weighed = rows * (self._factor / self._ridge[kept])
+        return self._rows.T @ solve(weighed @ rows.T + np.eye(len(rows)), weighed).astype(np.float32)
+
+    def weighed(self, columns: np.ndarray) -> Floats:
+        """The matrix over its trace, times the columns, in float32."""
+        trace = self.diagonal.sum()
+        if self._whole is not None:
+            return (self._whole / trace).astype(np.float32) @ columns
+        products = self._rows.T @ (self._rows @ columns * np.float32(self._factor / trace))
+        return products + (self._ridge / trace).astype(np.float32)[:, None] * columns
+
+
+def rank(products: Gram, weighting: Gram) -> tuple[Indices, Floats]:
+    """As `prune`. Of a wide layer, the units that matter least on their own go first, without its care."""
+    alone = products.diagonal * weighting.diagonal
+    first, rest = np.split(np.argsort(alone, kind="stable"), [max(len(alone) - MOST_UNITS, 0)])
+    rest = np.sort(rest)
+    order, errors = prune(products.among(rest), weighting.among(rest))
+    return np.concatenate([first, rest[order]]), np.concatenate([alone[first].clip(max=errors[0]), errors])
 
 
 def solve(products: Floats, right: Floats) -> Floats:

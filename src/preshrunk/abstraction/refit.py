@@ -37,7 +37,7 @@ class Refit:
         fit = _Fit(subject)
         rankings = []
         for block, products, weighting in zip(subject.blocks, fit.products, fit.weightings, strict=True):
-            order, errors = greedy.prune(products, weighting)
+            order, errors = greedy.rank(products, weighting)
             rankings.append((order, errors / block.cost))
         return Plan(lambda neurons: subject.choose(neurons, rankings), fit.project, fit.refit)
 
@@ -58,12 +58,12 @@ class _Fit:
             rows, mean = centred(maps.by_unit(self.trace.values[block.value], block.units))
             effects = maps.by_unit(gradients[block.value], block.units)
             self.means.append(mean)
-            self.products.append(greedy.gram(rows, RIDGE))
-            self.weightings.append(greedy.gram(effects, RIDGE) * len(effects))
+            self.products.append(greedy.Gram(rows, RIDGE))
+            self.weightings.append(greedy.Gram(effects, RIDGE, len(effects)))
 
     def project(self, index: int, kept: Indices) -> Replacement:
         products, mean, block = self.products[index], self.means[index], self.subject.blocks[index]
-        coefficients = products[kept].T @ greedy.inverse(products[np.ix_(kept, kept)])
+        coefficients = products.projection(kept)
         positions = self.trace.values[block.value].shape[1] // block.units
         return Replacement.of(kept, coefficients, np.repeat(mean - coefficients @ mean[kept], positions))
 
@@ -76,6 +76,7 @@ class _Fit:
             if len(replacement.kept) < block.units
         }
         followers = {place for block in blocks for place in block.layers[1:]}
+        followers.update(range(small.output_layer + 1, len(small.layers)))
         layers, values, changed = list(small.layers), self.trace.values[:1], set[int]()
         for place, layer in enumerate(small.layers):
             reads_changes = any(term.source in changed for term in layer.terms)
@@ -102,8 +103,8 @@ class _Fit:
         # Unlike the replaced bias, the original's is the same across a channel with padding.
         layer = replace(layer, bias=original.bias.reshape(-1, len(layer.bias) // units)[kept].ravel())
         link = self._link(layer, is_last=place == len(self.trace.layers) - 1)
-        if values:
-            return fit_on_sources(layer, values, target, link)
+        if values or free_units(original) > greedy.MOST_UNITS:
+            return fit_on_sources(layer, values or self.trace.values, target, link)
         return fit_on_rows(layer, original, arguments, kept, target, link)
 
     def _target(self, index: int, replacement: Replacement) -> Floats:
@@ -112,9 +113,8 @@ class _Fit:
         head, coefficients = block.layers[0], replacement.coefficients.astype(np.float32)
         target = maps.by_unit(self.trace.arguments[head], block.units).take(kept, axis=1)
         activation = self.trace.layers[head].activation
-        if len(block.layers) == 1 and is_rising(activation):
-            weighting = self.weightings[index]
-            weighed = (weighting / weighting.trace()).astype(np.float32) @ coefficients
+        if len(block.layers) == 1 and is_rising(activation) and len(kept) <= greedy.MOST_UNITS:
+            weighed = self.weightings[index].weighed(coefficients)
             curvature = (coefficients.T @ weighed).astype(np.float64)
             curvature[np.diag_indices_from(curvature)] *= 1 + _DAMPING
             move = weighed @ (greedy.inverse(curvature) / steepness(activation)).astype(np.float32)

@@ -66,6 +66,9 @@ class Stability:
     unsettled: int
 
 
+_SAMPLES_IN_A_HURRY = 128
+
+
 @dataclass(frozen=True, eq=False)
 class Prover:
     network: Network
@@ -91,7 +94,7 @@ class Prover:
             self.network.inputs,
             (Tensor("arguments", (layer.size,)),),
         )
-        arguments = prefix.logits(self.samples)
+        arguments = prefix.logits(self.samples if self.deadline.left else self.samples[:_SAMPLES_IN_A_HURRY])
         pieces = Pieces.around(layer.activation, arguments.mean(axis=0), block.units)
         is_flat = ~pieces.slope.any(axis=1)
         hopeful = pieces.contain(arguments) & (is_flat | block.is_neurons)

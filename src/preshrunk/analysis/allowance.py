@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from preshrunk.analysis.binding import Problem
+from preshrunk.analysis.verdicts import decide
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
@@ -47,15 +50,20 @@ class Allowance(Deadline):
         """Verify with about that many `branches`, or with what is left."""
         from preshrunk.verifier import solve
 
+        settings = self._settings(branches)
+        return self._counted(solve(network, query, timeout=self.timeout, replay=replay, **settings))
+
+    def decide(self, problem: Problem, branches: float = math.inf) -> Verification:
+        """The same for a problem, whose files have their say."""
+        from preshrunk.verifier import solve
+
+        return self._counted(decide(problem, solve, self, **self._settings(branches)))
+
+    def _settings(self, branches: float) -> dict[str, Any]:
         branches = max(1, min(branches, self._max_branches - self.branches))
-        found = solve(
-            network,
-            query,
-            timeout=self.timeout,
-            max_branches=None if branches == math.inf else int(branches),
-            threads=self._threads,
-            seed=self._seed,
-            replay=replay,
-        )
+        most = None if branches == math.inf else int(branches)
+        return {"max_branches": most, "threads": self._threads, "seed": self._seed}
+
+    def _counted(self, found: Verification) -> Verification:
         self.branches += max(found.branches, 1)
         return found

@@ -8,13 +8,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from preshrunk.analysis.regions import affordable_points, samples_of, storable
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.training.sampling import in_chunks, inside
 
+STRIDES = np.geomspace(0.5, 1e-3, 24)
+"""As shares of the box's widths."""
+
 _CLIMBERS = 8
-_STRIDES = np.geomspace(0.5, 1e-3, 24)  # as shares of the box's widths
+_SECONDS_TO_CLIMB = 0.5
 
 
 def peaks(
@@ -23,26 +27,47 @@ def peaks(
     boxes: Sequence[Box],
     starts: Floats,
     random: np.random.Generator,
+    samples: int = 2**15,
 ) -> Floats:
     """For each column of `scores(points)`, the best point found in the boxes, the `starts` included."""
-    points = np.vstack([starts, samples_of(network, boxes, random)])
-    ranks = np.argsort(-in_chunks(scores, points), axis=0, kind="stable")
-    leaders = ranks[: -(-_CLIMBERS // ranks.shape[1])]
+    deadline, samples = Deadline(_SECONDS_TO_CLIMB), min(samples, affordable_points(network))
+    points = np.vstack([starts, samples_of(network, boxes, random, samples)])
+    table = in_chunks(scores, points)
+    count = -(-_CLIMBERS // table.shape[1])
+    leaders = table.argmax(axis=0)[None] if count == 1 else np.argsort(-table, axis=0, kind="stable")[:count]
     points, aims = points[leaders.ravel()], np.arange(leaders.size) % leaders.shape[1]
     lower, upper = _boxes_around(points, boxes)
-    points, climbers = storable(points, lower, upper, network.dtype), np.arange(len(points))
+    points, heights = storable(points, lower, upper, network.dtype), table[leaders.ravel(), aims]
+    if tries := samples // (2 * len(STRIDES) * len(points)):
+        points, heights = climb(scores, points, aims, (lower, upper), network.dtype, tries, random, deadline)
+    winners = heights.reshape(leaders.shape).argmax(axis=0)
+    return points.reshape(*leaders.shape, -1)[winners, np.arange(len(winners))]
+
+
+def climb(
+    scores: Callable[[Floats], Floats],
+    points: Floats,
+    aims: Indices,
+    limits: tuple[Floats, Floats],
+    dtype: str,
+    tries: int,
+    random: np.random.Generator,
+    deadline: Deadline,
+) -> tuple[Floats, Floats]:
+    """Move each point uphill in its own column of `scores`, and give the points and their heights."""
+    (lower, upper), climbers = limits, np.arange(len(points))
     heights = in_chunks(scores, points)[climbers, aims]
-    tries = affordable_points(network) // (2 * len(_STRIDES) * len(points))
-    for stride in _STRIDES if tries else ():
+    for stride in STRIDES:
+        if not deadline.left:
+            break
         moves = stride * (upper - lower) * random.uniform(-1, 1, (tries, *points.shape))
-        tried = storable((points + moves).clip(lower, upper), lower, upper, network.dtype)
-        reached = in_chunks(scores, tried.reshape(-1, network.input_size))
+        tried = storable((points + moves).clip(lower, upper), lower, upper, dtype)
+        reached = in_chunks(scores, tried.reshape(-1, points.shape[1]))
         reached = reached.reshape(tries, len(points), -1)[:, climbers, aims]
         best = reached.argmax(axis=0), climbers
         points = np.where((reached[best] > heights)[:, None], tried[best], points)
         heights = np.maximum(heights, reached[best])
-    winners = heights.reshape(leaders.shape).argmax(axis=0)
-    return points.reshape(*leaders.shape, -1)[winners, np.arange(len(winners))]
+    return points, heights
 
 
 def _boxes_around(points: Floats, boxes: Sequence[Box]) -> tuple[Floats, Floats]:

@@ -1,17 +1,21 @@
 """The share of a region that violates a property, by sampling. This is evidence, and never a proof.
 
 Rare violations are reached by multilevel splitting (Webb, Rainforth, Teh and Kumar, 2019). A pilot run fixes
-the levels. Each later run is then an independent and unbiased estimate, and their spread gives the interval.
+the levels. Each later run is then an independent and unbiased estimate, and their spread gives the interval's
+lower end. Splitting follows the margin's slope, and can miss a needle elsewhere, so the upper end is always
+that of the uniform samples.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy import special
 
+from preshrunk.analysis.fidelity import Estimate
 from preshrunk.analysis.unsafe_set import Particles, UnsafeSet
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
@@ -21,14 +25,14 @@ from preshrunk.model.verification import Point
 
 DEFAULT_SAMPLES = 200_000
 
-_BATCH = 2048
+_FIRST_BATCH, _BATCH = 32, 2048
 _PILOT_SHARE, _COMMON = 0.1, 10  # violations are common where a tenth of the samples finds ten
 _MOST_TRIES_FOR_A_SAMPLE, _TRIES_BEFORE_JUDGING = 1000, 200_000
 _PARTICLES, _SURVIVING, _MOVES, _MOST_LEVELS = 400, 0.25, 12, 64
 _RUNS, _FEWEST_RUNS = 24, 8
 _TIME_BEFORE_SPLITTING = 0.3  # as a share of the timeout
 _ACCEPTANCE = 0.4  # the share of accepted moves that their reach is steered to
-_BEYOND_DOUBT = 0.9999
+_SECONDS_FOR_A_BATCH = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +51,7 @@ class Share(Readable):
     levels: int = 0
     runs: int = 0
     example: Point | None = None
-    """The worst violation that was met, in float64."""
+    """The worst violation that was met."""
 
 
 def estimate_share(
@@ -55,23 +59,27 @@ def estimate_share(
     *,
     samples: int = DEFAULT_SAMPLES,
     confidence: float = 0.95,
-    timeout: float | None = None,
+    deadline: Deadline,
     seed: int = 0,
     progress: Progress = quiet,
 ) -> Share:
     """Count violations among uniform samples. Where they are rare, split. A timeout widens the interval."""
-    sampler = _Sampler(unsafe, np.random.default_rng(seed), Deadline(timeout), progress)
+    sampler = _Sampler(unsafe, np.random.default_rng(seed), deadline, progress)
     # The method is chosen on other samples than it reports, which would bias the interval.
     is_common = sampler.count(math.ceil(_PILOT_SHARE * samples), until=_PILOT_SHARE)[0] >= _COMMON
     violations, drawn = sampler.count(samples, until=1.0 if is_common else _TIME_BEFORE_SPLITTING)
-    levels = [] if is_common else sampler.find_levels()
-    shares = sampler.runs(levels) if levels else []
+    found, levels, shares = Estimate.binomial(violations, drawn, confidence), [], []
+    with suppress(_OutOfTime):
+        levels = [] if is_common else sampler.find_levels()
+        for share in sampler.runs(levels) if levels else ():
+            shares.append(share)
     split = _log_normal(shares, confidence) if len(shares) >= _FEWEST_RUNS and any(shares) else None
-    # Splitting follows the slope, and can miss a spike that uniform samples hit.
-    if split and split.high < _binomial(violations, drawn, _BEYOND_DOUBT).low:
+    if split and split.high < found.low:  # the uniform samples have hit what splitting missed
         split = None
     return Share(
-        **(split or _binomial(violations, drawn, confidence))._asdict(),
+        share=(split or found).value,
+        low=(split or found).low,
+        high=max(found.high, (split or found).high),
         confidence=confidence,
         method="splitting" if split else "sampling",
         samples=drawn,
@@ -82,26 +90,16 @@ def estimate_share(
     )
 
 
-class _Interval(NamedTuple):
-    share: float
-    low: float
-    high: float
+class _OutOfTime(Exception):
+    pass
 
 
-def _binomial(hits: int, count: int, confidence: float) -> _Interval:
-    """With Clopper and Pearson's interval, which covers at least as often as it says."""
-    tail = (1 - confidence) / 2
-    low = special.betaincinv(hits, count - hits + 1, tail) if hits else 0
-    high = special.betaincinv(hits + 1, count - hits, 1 - tail) if hits < count else 1
-    return _Interval(hits / count, float(low), float(high))
-
-
-def _log_normal(shares: Sequence[float], confidence: float) -> _Interval:
+def _log_normal(shares: Sequence[float], confidence: float) -> Estimate:
     """The mean, with Student's interval taken on its logarithm, because the runs are skewed upward."""
     mean = float(np.mean(shares))
     error = float(np.std(np.divide(shares, mean), ddof=1)) / math.sqrt(len(shares))
     factor = math.exp(error * special.stdtrit(len(shares) - 1, (1 + confidence) / 2))
-    return _Interval(mean, mean / factor, min(mean * factor, 1.0))
+    return Estimate(mean, mean / factor, min(mean * factor, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +115,7 @@ class _Sampler:
     ) -> None:
         self._unsafe, self._random, self._clock, self._progress = unsafe, random, clock, progress
         self._tried = self._drawn = 0
-        self._least = math.inf
+        self._least, self._batch = math.inf, _FIRST_BATCH
         self.example: Point | None = None
 
     def count(self, samples: int, until: float) -> tuple[int, int]:
@@ -125,14 +123,17 @@ class _Sampler:
         violations = drawn = 0
         while drawn < samples and not (drawn and self._clock.seconds >= until * self._clock.limit):
             self._progress("sampling", drawn / samples)
-            scores = self._draw(min(_BATCH, samples - drawn)).scores
+            before = self._clock.seconds
+            scores = self._draw(min(self._batch, samples - drawn)).scores
+            if self._clock.seconds - before < _SECONDS_FOR_A_BATCH / 2 or self._clock.timeout is None:
+                self._batch = min(2 * self._batch, _BATCH)
             violations, drawn = violations + int((scores <= 0).sum()), drawn + len(scores)
         return violations, drawn
 
     def find_levels(self) -> list[_Level]:
         """Scores that each leave a quarter of the last, down to 0. Empty if the scores stop falling first."""
-        particles, reach, levels = self._draw(_PARTICLES), 0.5, list[_Level]()
-        while len(levels) < _MOST_LEVELS and self._clock.left:
+        particles, reach, levels = self._particles(), 0.5, list[_Level]()
+        while len(levels) < _MOST_LEVELS:
             scores = np.sort(particles.scores)
             score = max(scores[int(_SURVIVING * _PARTICLES)], 0)
             if score == 0:
@@ -147,24 +148,30 @@ class _Sampler:
             reach = min(reach * math.exp(4 * (accepted - _ACCEPTANCE)), 1)
         return []
 
-    def runs(self, levels: Sequence[_Level]) -> list[float]:
-        shares: list[float] = []
-        while len(shares) < _RUNS:
-            self._progress(f"splitting: run {len(shares) + 1} of {_RUNS}", len(shares) / _RUNS)
-            particles, share = self._draw(_PARTICLES), 1.0
+    def runs(self, levels: Sequence[_Level]) -> Iterator[float]:
+        for number in range(_RUNS):
+            self._progress(f"splitting: run {number + 1} of {_RUNS}", number / _RUNS)
+            particles, share = self._particles(), 1.0
             for level in levels:
-                if not self._clock.left:
-                    return shares
                 share *= float((particles.scores <= level.score).mean())
                 if share and level is not levels[-1]:
                     particles, _ = self._renewed(particles, level)
-            shares.append(share)
-        return shares
+            yield share
+
+    def _particles(self) -> Particles:
+        self._watch_the_clock()
+        return self._draw(_PARTICLES)
+
+    def _watch_the_clock(self) -> None:
+        if self._clock.left <= _SECONDS_FOR_A_BATCH * _PARTICLES / self._batch:
+            raise _OutOfTime
 
     def _draw(self, count: int) -> Particles:
         parts: list[Particles] = []
         while sum(map(len, parts)) < count:
-            parts.append(self._unsafe.draw(self._random, tries := _BATCH if parts else count))
+            parts.append(
+                self._unsafe.draw(self._random, tries := max(self._batch, count) if parts else count)
+            )
             self._tried, self._drawn = self._tried + tries, self._drawn + len(parts[-1])
             if self._tried > max(_TRIES_BEFORE_JUDGING, _MOST_TRIES_FOR_A_SAMPLE * self._drawn):
                 raise InputError(
@@ -182,6 +189,7 @@ class _Sampler:
         lower, upper = self._unsafe.lower[owners], self._unsafe.upper[owners]
         shape, accepted = particles.points.shape, 0.0
         for _ in range(_MOVES):
+            self._watch_the_clock()
             # Moves of many lengths, in all inputs or in few, suit a set of any shape. All are symmetric.
             reach = np.minimum(level.reach * 8 ** random.uniform(-1, 1, (shape[0], 1)), 1)
             moving = random.random(shape) < shape[1] ** -random.random((shape[0], 1))

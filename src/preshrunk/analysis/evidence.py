@@ -15,7 +15,17 @@ def certificate_for(problem: Problem, found: Verification) -> Certificate | None
     if found.verdict not in ("sat", "unsat") or not (found.proof or found.counterexample or found.vacuous):
         return None
     inputs = found.counterexample.inputs if found.counterexample else None
-    return Certificate(problem.arithmetic, found.proof, inputs, problem.hashes)
+    return Certificate(found.arithmetic, found.proof, inputs, problem.hashes)
+
+
+def judge(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> tuple[str | None, bool]:
+    """Any flaw, and whether the certificate stands only for the smaller region that 0.1.0 gave it."""
+    flaw = flaw_in(certificate, problem, progress)
+    if flaw and certificate.counterexample is None:
+        earlier = problem.first_released()
+        if earlier.query != problem.query and not flaw_in(certificate, earlier, progress):
+            return None, earlier.as_read != problem.as_read
+    return flaw, False
 
 
 def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> str | None:
@@ -28,7 +38,7 @@ def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = qui
         return _flaw_in_counterexample(certificate.counterexample, problem)
     if certificate.proof is None:
         return None if problem.why_vacuous() else "it calls the property vacuous, which cannot be shown"
-    if problem.may_overflow:
+    if problem.posed.may_overflow:
         return "float32 may overflow in this region"
     try:
         check_proof(problem.network, problem.query, certificate.proof, progress)
@@ -40,9 +50,9 @@ def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = qui
 def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str | None:
     from preshrunk.checker.checking import holds_at
 
-    inputs, tensors = np.array(values), problem.network.inputs
-    if len(inputs) != problem.network.input_size:
-        return f"the counterexample has {len(inputs)} inputs, and the network {problem.network.input_size}"
+    inputs, tensors = np.array(values), problem.inputs
+    if len(inputs) != problem.stated.input_size:
+        return f"the counterexample has {len(inputs)} inputs, and the network {problem.stated.input_size}"
     parts = np.split(inputs, np.cumsum([tensor.size for tensor in tensors])[:-1])
     with np.errstate(over="ignore"):
         if any(
@@ -51,8 +61,10 @@ def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str 
             return "the counterexample has a value that the network's input type cannot hold"
     if not problem.replay(inputs):
         return "the counterexample does not violate the property when the network is run"
-    exact = list(map(Fraction, values))
-    unsafe = (case.unsafe for case in problem.query.cases if problem.admits(case.box, exact))
-    if problem.replay_suffices or any(holds_at(problem.network, formula, inputs) for formula in unsafe):
+    if problem.replay_suffices:
         return None
+    for case in problem.query.cases:
+        point = problem.as_stated(case.box, list(map(Fraction, values)))
+        if case.box.contains(point) and holds_at(problem.network, case.unsafe, point):
+            return None
     return "the counterexample cannot be shown to violate the property over the reals"

@@ -14,6 +14,7 @@ from itertools import compress
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.binding import Runnable, run_on
 from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.regions import spread_over
 from preshrunk.model.arrays import Floats, Indices
@@ -34,6 +35,7 @@ _ROUNDING, _UNDERFLOW = 1e-11, 1e-300  # far more than working out a Softmax's l
 _LAST_GAP = 0.99  # of the tolerance, so that rounding cannot leave it just outside
 _STAND_INS_LEAD = 0.5  # the most that its first gap may be, as a share of the network's own
 _FIRST_BRANCHES = 64
+_OUTPUTS_RUN, _MOST_OUTPUTS_TO_CLIMB = 16, 256
 _GENTLEST_STEP, _FIRST_STEP, _BOLDEST_STEP = 1.25, 4.0, 1e6
 
 
@@ -234,22 +236,37 @@ def of_outputs(
         return np.stack([-outputs, outputs], axis=2).reshape(len(points), -1)
 
     starts = np.array([end.inputs for each in logits for end in (each.lower, each.upper)])
-    points = peaks(signed, network, boxes, starts, random)
-    outputs = in_chunks(network, points)
+    points = (
+        peaks(signed, network, boxes, starts, random) if len(logits) <= _MOST_OUTPUTS_TO_CLIMB else starts
+    )
+    distinct, which = np.unique(points, axis=0, return_inverse=True)
+    outputs = in_chunks(network, distinct)[which.ravel(), np.arange(len(points)) // 2]
     proved = _after_softmax(network, np.array([(each.lower.proved, each.upper.proved) for each in logits]))
     ends = [
-        Extreme(limit, float(outputs[end, end // 2]), tuple(points[end].tolist()))
+        Extreme(limit, float(outputs[end]), tuple(points[end].tolist()))
         for end, limit in enumerate(proved.ravel().tolist())
     ]
     return tuple(map(Range, ends[::2], ends[1::2]))
+
+
+def rounding_notes(source: Runnable, ranges: Sequence[Range]) -> tuple[str, ...]:
+    """A warning if the file, run where the ends are attained, goes well past a range that is proved."""
+    points = np.array([end.inputs for each in ranges[:_OUTPUTS_RUN] for end in (each.lower, each.upper)])
+    lower, upper = np.array([(each.lower.proved, each.upper.proved) for each in ranges]).T
+    outputs, room = run_on(source, points), DEFAULT_TOLERANCE * np.maximum(np.abs(lower), np.abs(upper))
+    return tuple(
+        f"WARNING: rounding takes output {output} to {outputs[row, output]:.6g} when the file is run."
+        for row, output in np.argwhere((outputs < lower - room) | (outputs > upper + room))[:1]
+    )
 
 
 def _after_softmax(network: Network, logits: Floats) -> Floats:
     """A probability rises with its own logit, and falls with every rival's. Rows are (lower, upper)."""
     limits, outward = logits.copy(), np.array([-1, 1])
     for group in network.softmax:
-        for output in group:
-            leads = logits[[rival for rival in group if rival != output], ::-1] - logits[output]
+        rivals = logits[list(group), ::-1]
+        for place, output in enumerate(group):
+            leads = np.delete(rivals, place, axis=0) - logits[output]
             log = -np.logaddexp.reduce(leads, axis=0, initial=0)
             log = np.minimum(log * (1 - outward * _ROUNDING) + outward * _ROUNDING, 0)
             limits[output] = log if network.log_softmax else (np.exp(log) + outward * _UNDERFLOW).clip(0, 1)

@@ -1,22 +1,23 @@
 """How closely a small network follows the original on a sample. Measured, never proved."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from preshrunk.analysis.binding import Runnable, run_on
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
-from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
-from preshrunk.training.sampling import in_chunks
 
+_SHORTEST_MEASURING, _FEWEST_ROWS = 0.3, 128  # seconds, and rows
 _Z = 1.959964  # the normal quantile of a two-sided 95% interval
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A measured figure and its 95% confidence interval."""
+    """A measured figure and its confidence interval, which is at 95% unless another is asked for."""
 
     value: float
     low: float
@@ -24,11 +25,18 @@ class Estimate:
 
     @staticmethod
     def share(hits: np.ndarray) -> "Estimate":
-        """The share of true entries, with Wilson's interval."""
-        count, value = len(hits), float(hits.mean())
-        centre = (value * count + _Z**2 / 2) / (count + _Z**2)
-        half = _Z * math.sqrt(value * (1 - value) * count + _Z**2 / 4) / (count + _Z**2)
-        return Estimate(value, max(0.0, min(centre - half, value)), min(1.0, max(centre + half, value)))
+        """The share of true entries."""
+        return Estimate.binomial(int(np.count_nonzero(hits)), len(hits))
+
+    @staticmethod
+    def binomial(hits: int, count: int, confidence: float = 0.95) -> "Estimate":
+        """With Clopper and Pearson's interval, which covers at least as often as it says."""
+        from scipy.special import betaincinv
+
+        tail = (1 - confidence) / 2
+        low = betaincinv(hits, count - hits + 1, tail) if hits else 0
+        high = betaincinv(hits + 1, count - hits, 1 - tail) if hits < count else 1
+        return Estimate(hits / count, float(low), float(high))
 
     @staticmethod
     def root_mean(squares: Floats) -> "Estimate":
@@ -92,14 +100,36 @@ class Fidelity(Readable):
 
 
 def measure_fidelity(
-    original: Network,
-    small: Network,
+    original: Runnable,
+    small: Runnable,
     inputs: Floats,
     decision: Decision | None,
     labels: Indices | None = None,
+    timeout: float | None = None,
 ) -> Fidelity:
-    """Compare the networks on `inputs`. The intervals hold if those are independent and were not fitted."""
-    return compare_outputs(in_chunks(original, inputs), in_chunks(small, inputs), decision, labels)
+    """Run both on `inputs`. The intervals hold if those are independent and were not fitted."""
+    rows, wanted, got = run_both(original, small, inputs, timeout)
+    found = compare_outputs(wanted, got, decision, None if labels is None else labels[rows])
+    return replace(found, worst_sample=int(rows[found.worst_sample]))
+
+
+def run_both(
+    first: Runnable, second: Runnable, inputs: Floats, timeout: float | None
+) -> tuple[Indices, Floats, Floats]:
+    """Rows of the inputs, and each network's outputs there. Short of time, the rows are a random few."""
+    if timeout is None:
+        return np.arange(len(inputs)), run_on(first, inputs), run_on(second, inputs)
+    deadline, order = (
+        Deadline(max(timeout, _SHORTEST_MEASURING)),
+        np.random.default_rng(0).permutation(len(inputs)),
+    )
+    parts: list[tuple[Floats, Floats]] = []
+    done = 0
+    while done < len(inputs) and deadline.left > deadline.seconds / 2:  # each part is half of all before it
+        part = inputs[order[done : (done := done + max(done // 2, _FEWEST_ROWS))]]
+        parts.append((run_on(first, part), run_on(second, part)))
+    wanted, got = (np.vstack(outputs)[order[:done].argsort()] for outputs in zip(*parts, strict=True))
+    return np.sort(order[:done]), wanted, got
 
 
 def compare_outputs(

@@ -1,22 +1,26 @@
 """A closed loop as a problem for the verifier, and its runs on the user's own files."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.binding import Problem, Runnable, network_of, run_on
+from preshrunk.analysis.binding import Posed, Problem, Runnable, check_arithmetic, file_of, network_of, run_on
+from preshrunk.analysis.float32 import largest_inputs
+from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.plants import EquationsFile
-from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arithmetic import Arithmetic, Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
-from preshrunk.model.loop import Horizon, Places, behind, close_loop
-from preshrunk.model.network import Network
-from preshrunk.model.query import Query
+from preshrunk.model.loop import Horizon, Places, behind, close_loop, reading_float32
+from preshrunk.model.margins import margins_of
+from preshrunk.model.network import Network, Tensor
+from preshrunk.model.query import Formula, Query
 from preshrunk.model.verification import Verdict
 from preshrunk.training.sampling import inside
 from preshrunk.training.slack import Slack
@@ -81,23 +85,27 @@ class Loop:
         arithmetic: Arithmetic | None = None,
         place: PathLike | None = None,
     ) -> "LoopProblem":
-        """`place` is the file of `spec`."""
-        _require_real(spec, arithmetic, place)
+        """`place` is the file of `spec`. By default the controller is covered as it runs."""
+        check_arithmetic(arithmetic)
         places = Places(
             _name_of(controller, "the controller"),
             _name_of(self.plant, "the plant"),
             str(place or "the property"),
         )
-        policy = (
-            behind(self.sensor, network_of(controller), places) if self.sensor else network_of(controller)
+        asked = arithmetic or _declared_arithmetic(spec, place)
+        chosen: Arithmetic = asked or ("float32" if network_of(controller).dtype == "float32" else "real")
+        problem = LoopProblem(
+            spec if chosen == "float32" else spec.over_the_reals,
+            (file_of(controller) if chosen == "float32" else controller, self.plant),
+            chosen,
+            covers_runs=asked != "real",
+            loop=self,
+            places=places,
         )
-        network, query = close_loop(policy, network_of(self.plant), spec, self.horizon, places)
-        remarks = tuple(self._remarks())
-        return LoopProblem(
-            network, query, spec, (controller, self.plant), remarks=remarks, loop=self, policy=policy
-        )
+        _ = problem.posed
+        return problem
 
-    def _remarks(self) -> Iterator[str]:
+    def remarks(self, arithmetic: Arithmetic) -> Iterator[str]:
         """What a verdict is about, and what it is not."""
         first, *others = network_of(self.plant).inputs
         if others and others[0].size == first.size and not isinstance(self.plant, EquationsFile):
@@ -107,9 +115,10 @@ class Loop:
             substeps = self.plant.equations.substeps
             euler = f", taken in {substeps} Euler step{'s' * (substeps > 1)}" if substeps else ""
             model += f" (each step is a period of {float(period):g}{euler})"
+        numbers = "with the controller in float32" if arithmetic == "float32" else "over the real numbers"
         yield (
-            f"The answer is about {model}, at {self.horizon.in_words}, over the real numbers. It says "
-            "nothing about continuous time, or about states between the steps."
+            f"The answer is about {model}, at {self.horizon.in_words}, {numbers}. It says nothing about "
+            "continuous time, or about states between the steps."
         )
 
 
@@ -118,12 +127,64 @@ class LoopProblem(Problem):
     """`network` and `query` are about the states at all of the window's steps, and `stated` is about one."""
 
     loop: Loop
-    policy: Network
-    """From the state to the control: the controller, behind any sensor."""
+    places: Places
 
     @property
     def controller(self) -> Runnable:
         return self.sources[0]
+
+    @cached_property
+    def policy(self) -> Network:
+        """From the state to the control: the controller, behind any sensor, with radii for any rounding."""
+        network = network_of(self.controller)
+        if self.arithmetic == "float32":
+            network = reading_float32(self.files[0].in_float32.network)
+        network = behind(self.loop.sensor, network, self.places) if self.loop.sensor else network
+        return replace(
+            network, inputs=(Tensor("state", ("batch", network.input_size), self.inputs[0].dtype),)
+        )
+
+    @cached_property
+    def posed(self) -> Posed:
+        largest = self._largest_state() if self.arithmetic == "float32" else None
+        plant, horizon = network_of(self.loop.plant), self.loop.horizon
+        network, query = close_loop(self.policy, plant, self.stated, horizon, self.places, largest)
+        overflow = largest is not None and not largest_inputs(query).max() < largest
+        remarks = tuple(self.loop.remarks(self.arithmetic))
+        return Posed(network, self._saturated(query, network), query, overflow, remarks)
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """In float32 the plant holds the state, and the controller only reads it."""
+        holder = network_of(self.loop.plant if self.arithmetic == "float32" else self.controller)
+        return (Tensor("start", ("batch", self.stated.input_size), holder.dtype),)
+
+    @cached_property
+    def as_read(self) -> Query:
+        return self.stated
+
+    def why_vacuous(self) -> str | None:
+        return why_vacuous(self.stated)
+
+    def _largest_state(self) -> Fraction:
+        """Up to this size no state makes the controller overflow. Bounds around a loop cannot show more."""
+        gains = self.files[0].in_float32.gains
+        policy = Float32Network(self.policy, (1.0,) * (len(self.policy.layers) - len(gains)) + gains)
+        sizes = (2.0**exponent for exponent in range(100, -1, -10))
+        ones = np.ones(self.policy.input_size)
+        return Fraction(next((size for size in sizes if not policy.may_overflow(size * ones)), 0))
+
+    def outputs(self, points: Floats, as_run: bool) -> Floats:
+        """The states at the window's steps, one after another."""
+        loop = self.loop if as_run else replace(self.loop, plant=network_of(self.loop.plant))
+        states, _ = loop.simulate(self.controller if as_run else network_of(self.controller), points)
+        return states[:, self.loop.horizon.window].reshape(len(points), -1)
+
+    def margins(self, unsafe: Formula, points: Floats, outputs: Floats) -> Floats:
+        starts = points.repeat(len(self.loop.horizon.window), axis=0)
+        return np.fmin.reduce(
+            margins_of(unsafe, starts, outputs.reshape(starts.shape)).reshape(len(points), -1), 1
+        )
 
     def run(self, inputs: ArrayLike) -> Floats:
         """The one state of the run that stands for Y: the first unsafe one, or else the least safe."""
@@ -166,10 +227,8 @@ def _name_of(source: Runnable, otherwise: str) -> str:
     return str(source.path) if isinstance(source, NetworkFile) else otherwise
 
 
-def _require_real(spec: Query, arithmetic: Arithmetic | None, place: PathLike | None) -> None:
+def _declared_arithmetic(spec: Query, place: PathLike | None) -> Arithmetic | None:
     types = {tensor.dtype for declared in spec.networks for tensor in declared.inputs + declared.outputs}
-    if demanded := ({arithmetic} if arithmetic else types) - {"real"}:
-        raise InputError(
-            f"a closed loop is proved over the real numbers, not in {min(demanded)}. Give --arithmetic real.",
-            None if arithmetic else place,
-        )
+    if others := types - {"real", "float32"}:
+        raise InputError(f"a closed loop is not proved in {min(others)}. Give --arithmetic real.", place)
+    return "float32" if "float32" in types else "real" if types else None

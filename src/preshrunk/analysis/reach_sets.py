@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.extremes import extremes
 from preshrunk.analysis.reach import LoopProblem
 from preshrunk.analysis.regions import spread_over
+from preshrunk.analysis.verdicts import decide
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
@@ -18,7 +18,7 @@ from preshrunk.model.loop import Horizon, start_and_state, unroll
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, all_of
-from preshrunk.model.verification import Point
+from preshrunk.model.verification import Verification
 
 # Steps that are bounded together share their work. Several groups keep late steps from blurring the rest.
 _GROUPS = 4
@@ -92,15 +92,17 @@ def sample_starts(problem: LoopProblem, count: int, seed: int) -> Floats:
     return np.reshape(list(islice(inside, count)), (-1, start.input_size))
 
 
-def early_violation(problem: LoopProblem, timeout: float, seed: int) -> Point | None:
+def early_violation(problem: LoopProblem, deadline: Deadline, seed: int) -> Verification | None:
     """A counterexample at the first step at which a simulated run is unsafe.
 
     A loop that goes on to diverge is too large to bound as a whole, but its first steps are not.
     """
-    steps = (problem.trajectory(start).unsafe_step for start in sample_starts(problem, _PROBES, seed))
+    from preshrunk.verifier import solve
+
+    starts = sample_starts(problem, _PROBES, seed)
+    steps = (problem.trajectory(start).unsafe_step for start in starts if deadline.left)
     if (step := min(filter(None, steps), default=None)) is None:
         return None
-    loop = replace(problem.loop, horizon=Horizon.of(step, "last"))
-    short = loop.bind(problem.stated, problem.controller, arithmetic="real")
-    found = Allowance(timeout, _PROBES, 1, seed).solve(short.network, short.query, replay=short.replay)
-    return short.as_run(found).counterexample
+    short = replace(problem, loop=replace(problem.loop, horizon=Horizon.of(step, "last")))
+    found = decide(short, solve, deadline, seed, threads=1, max_branches=_PROBES)
+    return found if found.counterexample else None

@@ -18,7 +18,7 @@ _FEWEST_PIXELS = 64
 _BRIGHTEST = 255
 _UNDERFLOW = 1e-200
 _FEWEST_POINTS, _MOST_VALUES = 16, 2**16
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2**8, 2**15
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2**5, 2**15
 _COST_OF_DRAWING = 4  # an input value, against computing a hidden one
 _MOST_SAMPLED_VALUES, _MOST_WORK = 2**23, 2**31
 
@@ -130,10 +130,12 @@ def affordable_points(network: Network) -> int:
     return max(count, _FEWEST_SAMPLES)
 
 
-def samples_of(network: Network, region: Region, random: np.random.Generator) -> Floats:
+def samples_of(
+    network: Network, region: Region, random: np.random.Generator, most: int = _MOST_SAMPLES
+) -> Floats:
     """Uniform points."""
     draw = region.sample if isinstance(region, Balls) else uniform(region)
-    return draw(random, affordable_points(network))
+    return draw(random, min(affordable_points(network), most))
 
 
 def spread_over(

@@ -3,22 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Problem, Runnable, bind, network_of, notes_of
+from preshrunk.analysis.binding import Problem, Runnable, bind, network_of, notes_of, run_on
 from preshrunk.analysis.regions import ValidRange
+from preshrunk.analysis.rounding_search import RoundingSearch
 from preshrunk.formats.samples import Samples
+from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.properties import always_decides
-from preshrunk.model.query import Formula
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.training.sampling import in_chunks
 
 _TOLERANCE = 0.01
 """The gap between a proved and a broken radius, as a share of the broken one."""
@@ -41,6 +42,8 @@ class Radius:
     """The distance of the counterexample, if one was found."""
     counterexample: tuple[float, ...] | None = field(repr=False)
     seconds: float
+    by_rounding: bool = False
+    """Whether the counterexample needs the file's rounding, and is none over the reals."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,7 @@ class Robustness(Readable):
     accuracy: float | None
     """None where the inputs have no labels."""
     notes: tuple[str, ...]
+    arithmetic: Arithmetic = "real"
 
     @property
     def proved_share(self) -> float:
@@ -75,6 +79,7 @@ def robustness(
     *,
     decision: Decision = Decision.ARGMAX,
     valid_range: ValidRange | None = None,
+    arithmetic: Arithmetic | None = None,
     timeout_each: float | None = None,
     max_branches_each: int | None = None,
     timeout: float | None = None,
@@ -86,19 +91,27 @@ def robustness(
 
     `timeout` is for all inputs together, and is shared evenly among those that are left.
     """
-    network, inputs = network_of(source), samples.inputs
+    deadline, inputs = Deadline(timeout), samples.inputs
     valid = (valid_range or ValidRange.of(inputs)).require(inputs)
-    predicted = decision.of(in_chunks(network.logits, inputs))
+    predicted = decision.of(run_on(source, inputs))
     labels = predicted if samples.labels is None else samples.labels
-    deadline, radii, classifier = Deadline(timeout), [], _Classifier(source, decision, valid)
+    radii, classifier = [], _Classifier(source, decision, valid, arithmetic, seed)
     for index, (point, label, own) in enumerate(
         zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
     ):
+        if not (left := deadline.left):
+            break
         progress(f"input {index + 1:,} of {len(inputs):,}", index / len(inputs))
-        left = deadline.left
         turn = min(timeout_each or math.inf, left, max(left / (len(inputs) - index), _SHORTEST_TURN))
         allowance = Allowance(turn, max_branches_each, threads, seed)
         radii.append(_Around(classifier, point, label, allowance).settle(own, epsilon))
+    unsettled = cache(partial(Radius, proved=None, broken=None, counterexample=None, seconds=0.0))
+    rest = zip(labels[len(radii) :].tolist(), predicted[len(radii) :].tolist(), strict=True)
+    radii += [unsettled(label=label, predicted=own) for label, own in rest]
+    rounded = sum(radius.by_rounding for radius in radii)
+    note = (
+        f"Rounding is the cause of {rounded:,} counterexample(s), which the file gives only when it is run."
+    )
     accuracy = None if samples.labels is None else float((predicted == labels).mean())
     return Robustness(
         radii=tuple(radii),
@@ -106,35 +119,53 @@ def robustness(
         valid_range=valid,
         decision=decision,
         accuracy=accuracy,
-        notes=notes_of(source),
+        notes=notes_of(source) + (note,) * bool(rounded),
+        arithmetic=arithmetic or "real",
     )
 
 
 class _Classifier:
     """Asks whether a label always wins within a distance of a point."""
 
-    def __init__(self, source: Runnable, decision: Decision, valid: ValidRange) -> None:
+    def __init__(
+        self,
+        source: Runnable,
+        decision: Decision,
+        valid: ValidRange,
+        arithmetic: Arithmetic | None,
+        seed: int,
+    ) -> None:
         from preshrunk.verifier import OnePass
 
         self._source, self._decision, self.valid = source, decision, valid
         self._network = network_of(source)
         self._one_pass = OnePass(self._network)
-        self._losing: dict[int, Formula] = {}
+        self._arithmetic, self._random = arithmetic, np.random.default_rng(seed)
+        self._by_label: dict[int, Problem] = {}
 
     def ask(
         self, point: Floats, label: int, epsilon: float, allowance: Allowance, branches: float
     ) -> Verification:
-        if label not in self._losing:
-            self._losing[label] = self._problem(point, label, epsilon).query.cases[0].unsafe
-        margins = self._one_pass.margins(self._losing[label], *self.valid.outer(point, epsilon), allowance)
-        if (margins > 0).all():
+        if label not in self._by_label:
+            self._by_label[label] = self._problem(point, label, epsilon)
+        if self._is_plainly_robust(self._by_label[label], point, epsilon, allowance):
             return Verification(verdict=Verdict.UNSAT)
-        problem = self._problem(point, label, epsilon)
-        return allowance.solve(problem.network, problem.query, branches, problem.replay)
+        return allowance.decide(self._problem(point, label, epsilon), branches)
+
+    def _is_plainly_robust(self, like: Problem, point: Floats, epsilon: float, deadline: Deadline) -> bool:
+        """By one pass of bounds and a few runs, with no exact box. `like` is about the same label."""
+        lower, upper = self.valid.outer(point, epsilon)
+        if like.arithmetic != "real":
+            return False
+        if not (self._one_pass.margins(like.query.cases[0].unsafe, lower, upper, deadline) > 0).all():
+            return False
+        search = RoundingSearch(like, like.stated.cases[0].unsafe, lower, upper)
+        return not (like.covers_runs and like.files and len(search.suspects(None, self._random, deadline)))
 
     def _problem(self, point: Floats, label: int, epsilon: float) -> Problem:
         box, outputs = self.valid.around(point, epsilon), self._network.output_size
-        return bind(always_decides(box, label, outputs=outputs, decision=self._decision), self._source)
+        query = always_decides(box, label, outputs=outputs, decision=self._decision)
+        return bind(query, self._source, arithmetic=self._arithmetic)
 
 
 @dataclass(eq=False)
@@ -146,6 +177,7 @@ class _Around:
     proved: float | None = None
     broken: float | None = None
     counterexample: tuple[float, ...] | None = None
+    by_rounding: bool = False
 
     def settle(self, predicted: int, epsilon: float | None) -> Radius:
         if predicted != self.label:
@@ -161,6 +193,7 @@ class _Around:
             broken=self.broken,
             counterexample=self.counterexample,
             seconds=self.allowance.seconds,
+            by_rounding=self.by_rounding,
         )
 
     def _ask(self, epsilon: float, branches: float = math.inf) -> Verdict:
@@ -170,8 +203,10 @@ class _Around:
         if found.verdict is Verdict.UNSAT:
             self.proved = epsilon
         elif found.counterexample:
-            self.counterexample = found.counterexample.inputs
+            self.counterexample, self.by_rounding = found.counterexample.inputs, bool(found.runtime_violation)
             self.broken = min(epsilon, float(np.abs(self.counterexample - self.point).max()))
+            if self.proved is not None and self.proved >= self.broken:  # over the reals only
+                self.proved = None
         return found.verdict
 
     def _search(self) -> None:

@@ -1,16 +1,26 @@
 """A query in floats, for sampling: its region, and how near each point comes to a violation."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import lt
 
 import numpy as np
 
+from preshrunk.analysis.binding import Problem, Runnable, check_units, names_of, network_of
+from preshrunk.analysis.fit import check_fit
+from preshrunk.analysis.side_by_side import side_by_side
+from preshrunk.analysis.softmax import on_logits
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
-from preshrunk.model.query import And, Coefficients, Constraint, Formula, Query
+from preshrunk.model.margins import margins_of
+from preshrunk.model.query import Query
+from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point
 from preshrunk.training.sampling import in_chunks, inside, uniform
+
+Run = Callable[[Floats], Floats]
 
 _SMALLEST = float(np.finfo(np.float64).tiny)
 
@@ -31,8 +41,13 @@ class Particles:
 class UnsafeSet:
     """The region is where some case's conditions on inputs allow a violation. Overlaps count once."""
 
-    def __init__(self, network: Network, query: Query) -> None:
-        self._network = network
+    def __init__(self, run: Run, query: Query, merged: Indices, guide: tuple[Run, Query] | None) -> None:
+        """`guide` is the same query on logits, whose margins keep their slope where a Softmax is flat.
+
+        The queries have tied inputs `merged`, and `run` has not.
+        """
+        self._run, self._query, self._merged = lambda points: run(points[:, merged]), query, merged
+        self._guide = guide
         # Boxes that pin more inputs come first, so that they own their points.
         self._cases = sorted(
             query.cases, key=lambda case: np.count_nonzero(list(map(lt, case.box.lower, case.box.upper)))
@@ -46,10 +61,15 @@ class UnsafeSet:
         return drawn[drawn.scores < np.inf]
 
     def at(self, points: Floats) -> Particles:
-        return Particles(points, in_chunks(self._scores, points))
+        particles = Particles(points, self._scores(self._run, self._query, points))
+        if self._guide:
+            guiding = self._scores(*self._guide, points)
+            scores = np.where(particles.scores <= 0, np.minimum(guiding, 0), np.maximum(guiding, _SMALLEST))
+            return Particles(points, np.where(particles.scores < np.inf, scores, np.inf))
+        return particles
 
     def point(self, inputs: Floats) -> Point:
-        return Point(tuple(inputs.tolist()), tuple(self._network(inputs)[0].tolist()))
+        return Point(tuple(inputs[self._merged].tolist()), tuple(self._run(inputs[None])[0].tolist()))
 
     def owners(self, points: Floats) -> Indices:
         """The first box that holds each point."""
@@ -58,29 +78,27 @@ class UnsafeSet:
             owners[inside(points, self.lower[index], self.upper[index])] = index
         return owners
 
-    def _scores(self, points: Floats) -> Floats:
+    def _scores(self, run: Run, query: Query, points: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            outputs = self._network(points)
+            outputs = run(points)
         if not np.isfinite(outputs).all():
             raise InputError("the network's outputs overflow in the property's region.")
         scores = np.full(len(points), np.inf)
-        for case, lower, upper in zip(self._cases, self.lower, self.upper, strict=True):
-            if len(rows := np.flatnonzero(inside(points, lower, upper))):
-                scores[rows] = np.minimum(scores[rows], _score(case.unsafe, points[rows], outputs[rows]))
+        for case in query.cases:
+            if len(rows := np.flatnonzero(inside(points, *case.box.outer))):
+                scores[rows] = np.minimum(scores[rows], margins_of(case.unsafe, points[rows], outputs[rows]))
         return scores
 
 
-def _score(formula: Formula, points: Floats, outputs: Floats) -> Floats:
-    """At most 0 where the formula holds, and infinite where the inputs alone rule it out."""
-    if not isinstance(formula, Constraint):
-        pick, neutral = (np.max, -np.inf) if isinstance(formula, And) else (np.min, np.inf)
-        parts = [_score(part, points, outputs) for part in formula.parts]
-        return pick([np.full(len(points), neutral), *parts], axis=0)
-    excess = _total(formula.inputs, points) + _total(formula.outputs, outputs) - float(formula.bound)
-    if formula.strict:
-        excess[excess == 0] = _SMALLEST
-    return excess if formula.outputs else np.where(excess <= 0, -np.inf, np.inf)
-
-
-def _total(terms: Coefficients, values: Floats) -> Floats:
-    return values[:, [index for index, _ in terms]] @ np.array([float(weight) for _, weight in terms])
+def unsafe_set(stated: Query, sources: Sequence[Runnable]) -> UnsafeSet:
+    """Of the files as they run."""
+    networks = [network_of(source) for source in sources]
+    check_fit(stated, networks, names_of(*sources))
+    check_units(sources[0], [case.box for case in stated.cases] if len(sources) == 1 else [])
+    joined, query, merged = merge_tied_inputs(side_by_side(networks), stated)
+    if not query.cases:
+        raise InputError("no input meets the property's conditions, so there is no region to sample.")
+    guide = None
+    with suppress(InputError):  # not every condition can be stated on logits
+        guide = (partial(in_chunks, joined.logits), on_logits(query, joined)) if joined.softmax else None
+    return UnsafeSet(partial(Problem(stated, tuple(sources)).outputs, as_run=True), query, merged, guide)

@@ -25,7 +25,8 @@ from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
 from preshrunk.api.verify import verify
 from preshrunk.formats.files import PathLike
-from preshrunk.formats.networks import load_network, save_network
+from preshrunk.formats.networks import as_file, check_network_name, save_network
+from preshrunk.formats.samples import FRESH
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
@@ -35,6 +36,8 @@ from preshrunk.model.query import Query
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verification
 from preshrunk.shrinking.clock import HIT_NOTE, Clock
+
+_SHARE_FOR_PROOFS = 0.7  # of a time limit. Measuring and writing need the rest
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -102,8 +105,8 @@ def abstract(
 
     The size is one of `reduce` (the share to remove), `neurons` and `min_agreement`. With `agree_on` or
     `properties`, neurons are then restored until the result agrees on those inputs (to `agree_within`, if
-    given) and is proved to meet those properties. `timeout` limits that loop, distilling and exact removal.
-    `distance_timeout` is the further time for proving the distance from the original: None is a second for
+    given) and is proved to meet those properties. `timeout` limits all of it.
+    `distance_timeout` is the most time for proving the distance from the original: None is a second for
     small networks. Raises InputError for a file or an option that cannot be used.
     """
     clock = Clock(timeout)
@@ -116,16 +119,17 @@ def abstract(
     _check_steps(chosen, domain is not None, distill, refines)
     check_outputs([output], [network, inputs, domain, test_inputs, agree_on, *specs])
 
+    check_network_name(name := str(output or "small.onnx"))
     source = open_network(network)
     original = network_of(source)
     rule = decision_for(original, decision)
-    boxes = () if domain is None else open_domain(domain, original.input_size)
+    boxes = () if domain is None else open_domain(domain, source)
     given, test, to_agree = (
-        None if rows is None else open_samples(rows, original) for rows in (inputs, test_inputs, agree_on)
+        None if rows is None else open_samples(rows, source) for rows in (inputs, test_inputs, agree_on)
     )
     _check_agreeing(agree_within, to_agree is not None, rule is not None)
     goals = Goals(
-        original=original,
+        original=source,
         decision=rule,
         agree_on=to_agree.inputs if to_agree else None,
         tolerance=agree_within,
@@ -134,23 +138,36 @@ def abstract(
             for number, spec in enumerate(specs, 1)
         ],
         verify=partial(verify, threads=threads, seed=seed, arithmetic=arithmetic, announce=announce),
-        suffix=Path(output or "").suffix,
+        name=name,
         deadline=clock,
         progress=progress,
     )
     is_fitted = chosen.needs_inputs or distill
     holdout = Holdout(original, boxes, given, test=test, refined_on=to_agree, is_fitted=is_fitted, seed=seed)
-    job = Job(original, chosen, holdout, rule, seed)
+    job = Job(source, name, chosen, holdout, rule, seed, clock)
     if specs or isinstance(chosen, ExactRemoval):
         with clock.paused():
             load_verifier(announce, inputs=original.input_size)
 
     if isinstance(chosen, ExactRemoval):
-        small, stable = chosen.apply(original, boxes, timeout=clock.timeout, seed=seed, progress=progress)
+        small, stable = chosen.apply(
+            original, boxes, timeout=clock.part(_SHARE_FOR_PROOFS).timeout, seed=seed, progress=progress
+        )
         result = replace(_measured(job, small, lambda fold: small), stable=stable)
     else:
         progress("Abstracting", None)
-        size = _size(job, reduce, neurons, min_agreement, progress)
+        size = clock.run(partial(_size, job, reduce, neurons, min_agreement, progress))
+        if size is None or not clock.run(partial(job.abstraction, size)):
+            failure = "the time ran out before the network was abstracted"
+            return Abstracted(
+                network=original,
+                original=original,
+                method=chosen,
+                measurements={},
+                failure=failure,
+                seconds=clock.seconds,
+                _job=job,
+            )
         twins = 1 if min_agreement is None else FOLDS  # as many as the size was chosen with
         result = _reduced(job, size, goals if refines else None, strategy, twins)
         if distill:
@@ -160,13 +177,19 @@ def abstract(
         save_network(result.network, path)
     notes = notes_of(source) + _notes(result, min_agreement) + (HIT_NOTE,) * clock.hit
     result = replace(result, path=path, notes=notes, seconds=clock.seconds)
-    seconds = seconds_for_distance(original, distance_timeout)
+    seconds = min(seconds_for_distance(original, distance_timeout), clock.left)
     if result.failure or not seconds or not (boxes or given):
         return result
     load_verifier(announce, inputs=original.input_size)
-    written = load_network(path).network if path else result.network
-    found = distance_from(original, written, boxes, given, seconds, threads, seed, progress)
-    return replace(result, distance=found)
+    worst = (
+        holdout.measuring[FRESH][0].samples.inputs[[result.measurements[FRESH].worst_sample]]
+        if boxes
+        else None
+    )
+    written = as_file(result.network, name)
+    return replace(
+        result, distance=distance_from(source, written, boxes, given, seconds, threads, seed, progress, worst)
+    )
 
 
 def refine(
@@ -177,7 +200,7 @@ def refine(
     by: Strategy | str = "gradient",
 ) -> Abstracted:
     """Restore the `neurons` neurons (or channels) that matter most at the counterexamples. Writes no file."""
-    started, job = time.monotonic(), abstracted._job
+    started, job = time.monotonic(), replace(abstracted._job, clock=Clock(None))
     if abstracted._abstraction is None:
         raise InputError("a result of exact removal or of distillation has no neurons to restore.")
     if neurons < 1:
@@ -238,7 +261,7 @@ def _size(
 
 
 def _reduced(job: Job, size: int, goals: Goals | None, strategy: Strategy, folds: int) -> Abstracted:
-    first = job.abstractor().within(size)
+    first = job.abstraction(size)
     if goals is None:
         return _described(job, first, folds)
     refined = refine_until(first, goals.counterexamples, strategy)

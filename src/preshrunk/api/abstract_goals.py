@@ -1,35 +1,32 @@
 """What `abstract` refines until: agreement on given inputs, and given properties."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
-from preshrunk.analysis.binding import Problem
-from preshrunk.formats.networks import load_network, save_network
+from preshrunk.analysis.binding import Problem, Runnable, run_on
+from preshrunk.formats.networks import NetworkFile, as_file
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.training.sampling import in_chunks
 
 
 @dataclass(kw_only=True)
 class Goals:
     """After the last call of `counterexamples`, `failure` says why that network falls short, if it does."""
 
-    original: Network
+    original: Runnable
     decision: Decision | None
     agree_on: Floats | None
     tolerance: float | None
     properties: Sequence[tuple[str, Problem]]
     """By name, each bound to the original."""
     verify: Callable[..., Verification]
-    suffix: str
+    name: str
     """Of the file that will be written. Proofs are about its rounded weights."""
     deadline: Deadline
     progress: Progress
@@ -40,20 +37,21 @@ class Goals:
         """Inputs to refine on. There are none once the goals are met, or are out of reach."""
         self.progress(f"Refining, at {small.hidden_neurons} neurons", None)
         self.failure, self.answers = None, []
-        points = self._disagreements(small)
+        written = as_file(small, self.name)
+        points = self._disagreements(written)
         if len(points):
             self.failure = f"it disagrees with the original on {len(points)} of the given inputs"
         elif self.properties:
-            points = self._violations(small)
+            points = self._violations(written)
         if self.failure and not self.deadline.left:
             self.failure = f"the time ran out, and {self.failure}"
             return points[:0]
         return points
 
-    def _disagreements(self, small: Network) -> Floats:
+    def _disagreements(self, written: NetworkFile) -> Floats:
         if self.agree_on is None:
             return np.empty(0)
-        wanted, got = in_chunks(self.original, self.agree_on), in_chunks(small, self.agree_on)
+        wanted, got = run_on(self.original, self.agree_on), written.run(self.agree_on)
         differs = np.zeros(len(wanted), bool)
         if self.decision is not None:
             differs |= self.decision.of(wanted) != self.decision.of(got)
@@ -61,10 +59,7 @@ class Goals:
             differs |= np.abs(got - wanted).max(axis=1) > self.tolerance
         return self.agree_on[differs]
 
-    def _violations(self, small: Network) -> Floats:
-        with tempfile.TemporaryDirectory() as folder:
-            save_network(small, path := Path(folder, f"model{self.suffix}"))
-            written = load_network(path)
+    def _violations(self, written: NetworkFile) -> Floats:
         for name, problem in self.properties:
             left = None if self.deadline.timeout is None else max(self.deadline.left, 1e-3)
             answer = self.verify(written, problem.stated, timeout=left)

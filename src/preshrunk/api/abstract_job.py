@@ -1,14 +1,16 @@
 """The decisions of `abstract` that rest on measuring: the size, and whether distilling helps."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
 
-from preshrunk.abstraction import Abstractor, ExactRemoval, Method
+from preshrunk.abstraction import Abstraction, Abstractor, ExactRemoval, Method
 from preshrunk.abstraction.holdout import FOLDS, Holdout, Trials
-from preshrunk.analysis.fidelity import Fidelity, compare_outputs
+from preshrunk.analysis.binding import Runnable, network_of
+from preshrunk.analysis.fidelity import Fidelity, compare_outputs, run_both
+from preshrunk.formats.networks import as_file
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
@@ -16,7 +18,7 @@ from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.training.costs import affordable_steps
-from preshrunk.training.sampling import Sampler, evenly, in_chunks
+from preshrunk.training.sampling import Sampler, evenly
 from preshrunk.training.shifting import image_variations, shifted, strides_of, variations
 
 Networks = Callable[[int | None], Network]
@@ -28,12 +30,20 @@ _SLOWER = 8  # a rate that suits most networks can silence a layer of very few n
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    original: Network
+    source: Runnable
+    name: str
+    """Of the file that will be written, whose format decides what is measured."""
     method: Method | ExactRemoval
     holdout: Holdout
     decision: Decision | None
     seed: int
+    clock: Clock
     _abstractors: dict[int | None, Abstractor] = field(default_factory=dict)
+    _latest: dict[int | None, tuple[int, Abstraction]] = field(default_factory=dict)
+
+    @property
+    def original(self) -> Network:
+        return network_of(self.source)
 
     def abstractor(self, fold: int | None = None) -> Abstractor:
         assert not isinstance(self.method, ExactRemoval)
@@ -47,22 +57,35 @@ class Job:
             )
         return self._abstractors[fold]
 
+    def abstraction(self, neurons: int, fold: int | None = None) -> Abstraction:
+        if fold not in self._latest or self._latest[fold][0] != neurons:
+            self._latest[fold] = neurons, self.abstractor(fold).within(neurons)
+        return self._latest[fold][1]
+
     def of_size(self, neurons: int) -> Networks:
-        return cache(lambda fold: self.abstractor(fold).within(neurons).network)
+        return cache(lambda fold: self.abstraction(neurons, fold).network)
 
     def measure(self, networks: Networks, trials: Trials, folds: int = 1) -> dict[str, Fidelity]:
         measured = {}
         for name, group in trials.items():
             parts = [trial.samples for trial in group[:folds]]
-            wanted = [in_chunks(self.original, part.inputs) for part in parts]
-            got = [in_chunks(networks(trial.fold), trial.samples.inputs) for trial in group[:folds]]
-            labels = [part.labels for part in parts if part.labels is not None]
-            measured[name] = compare_outputs(
+            files = (as_file(networks(trial.fold), self.name) for trial in group[:folds])
+            each = self.clock.timeout and self.clock.left / (len(parts) * len(trials))
+            runs = [
+                run_both(self.source, file, part.inputs, each)
+                for file, part in zip(files, parts, strict=True)
+            ]
+            rows, wanted, got = zip(*runs, strict=True)
+            labels = [
+                part.labels[own] for part, own in zip(parts, rows, strict=True) if part.labels is not None
+            ]
+            found = compare_outputs(
                 np.concatenate(wanted),
                 np.concatenate(got),
                 self.decision,
                 np.concatenate(labels) if labels else None,
             )
+            measured[name] = replace(found, worst_sample=int(np.concatenate(rows)[found.worst_sample]))
         return measured
 
     def smallest_size(self, agreement: float, progress: Progress) -> int:

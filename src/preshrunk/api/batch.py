@@ -24,7 +24,7 @@ from preshrunk.formats.networks import load_network
 from preshrunk.formats.results import ERROR, ResultsFile, Row, cell
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, cause_of
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
@@ -167,8 +167,7 @@ def _run(job: _Job, settle: Callable[..., Answer]) -> Row:
             job.instance.network, job.instance.spec, timeout=job.timeout, arithmetic=job.arithmetic
         )
     except Exception as error:  # whatever it is, the other instances must still get their turn
-        cause = str(error) if isinstance(error, InputError) else repr(error)
-        return Row(*job.cells, ERROR, round(clock.seconds, 6), {"error": cause})
+        return Row(*job.cells, ERROR, round(clock.seconds, 6), {"error": cause_of(error)})
     details = {"question": job.question(spec_hash, answer.sha256.get), "timeout": job.timeout}
     return Row(*job.cells, answer.verdict.value, round(answer.seconds, 6), details | answer_record(answer))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.analysis.binding import network_of, notes_of
-from preshrunk.analysis.extremes import Range, extremes, of_outputs
+from preshrunk.analysis.extremes import Range, extremes, of_outputs, rounding_notes
 from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, open_domain
 from preshrunk.api.methods import load_verifier
@@ -46,13 +46,19 @@ def bounds(
     """
     check_limits(timeout, threads, seed)
     check_amounts(tolerance=tolerance)
-    source = open_network(network)
-    opened = network_of(source)
-    boxes = open_domain(domain, opened.input_size)
-    load_verifier(announce, inputs=opened.input_size)
     deadline = Deadline(timeout)
+    source = open_network(network)
+    opened, boxes = network_of(source), open_domain(domain, source)
+    with deadline.paused():
+        load_verifier(announce, inputs=opened.input_size)
     found = extremes(
-        opened, boxes, timeout=timeout, tolerance=tolerance, threads=threads, seed=seed, progress=progress
+        opened,
+        boxes,
+        timeout=deadline.timeout,
+        tolerance=tolerance,
+        threads=threads,
+        seed=seed,
+        progress=progress,
     )
     outputs = found.ranges
     if opened.softmax or not found.converged:
@@ -63,5 +69,5 @@ def bounds(
         converged=found.converged,
         branches=found.branches,
         seconds=deadline.seconds,
-        notes=notes_of(source),
+        notes=notes_of(source) + rounding_notes(source, outputs),
     )

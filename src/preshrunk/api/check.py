@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from preshrunk.analysis.evidence import flaw_in
+from preshrunk.analysis.binding import bind, claim, notes_of
+from preshrunk.analysis.evidence import judge
 from preshrunk.api.methods import load_numba
-from preshrunk.api.reach import Window, bind_loop, loop_if_any
-from preshrunk.api.sources import NetworkSource, NetworkSources, QuerySource, open_problem
+from preshrunk.api.reach import Window, loop_if_any
+from preshrunk.api.sources import (
+    NetworkSource,
+    NetworkSources,
+    QuerySource,
+    open_network,
+    open_networks,
+    open_query,
+    path_of,
+)
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.model.arithmetic import Arithmetic
@@ -15,6 +24,11 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
+
+_SMALLER = (
+    "The proof covers the float32 values between the bounds, but not the nearest float32 of a bound where "
+    "that lies outside them. Verify again to cover it."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +40,8 @@ class Check(Readable):
     flaw: str | None
     """Why the certificate does not show its claim of these files. The claim itself may still be true."""
     vacuous: bool
+    smaller_region: bool = False
+    """Whether the proof leaves out the nearest float32 of some bound, as those of 0.1.0 did."""
     notes: tuple[str, ...]
     seconds: float
 
@@ -38,6 +54,7 @@ class Check(Readable):
         if not self.stands:
             return f"rejected: {self.flaw}"
         meaning = self.claim.in_words + (", but it is VACUOUS" if self.vacuous else "")
+        meaning += ", but only in a SMALLER region" * self.smaller_region
         return f"accepted: {self.claim}, {meaning} ({self.arithmetic} arithmetic)"
 
     def __bool__(self) -> bool:
@@ -63,16 +80,19 @@ def check(
     """
     clock = Deadline(None)
     loop, evidence = loop_if_any(plant, steps, window), read_certificate(certificate)
+    covered = arithmetic or ("float32" if evidence.arithmetic == "float32" else None)
+    query, place = open_query(spec), path_of(spec)
     if loop is None:
-        wanted = arithmetic or ("float32" if evidence.arithmetic == "float32" else None)
-        problem = open_problem(network, spec, wanted)
+        posing = claim if evidence.counterexample else bind
+        problem = posing(query, *open_networks(network, query, place), arithmetic=covered, place=place)
     elif isinstance(network, Mapping):
         raise InputError("a closed loop has one controller. Give it as NET.")
     else:
-        problem = bind_loop(loop, network, spec, arithmetic)
+        covered = covered or (None if query.networks else "real")
+        problem = loop.bind(query, open_network(network), arithmetic=covered, place=place)
     progress("Loading the checker, which is compiled on its first use", None)
     load_numba()
-    flaw = flaw_in(evidence, problem, progress)
+    flaw, smaller_region = judge(evidence, problem, progress)
     if flaw and len(evidence.sha256) > len(problem.hashes) > 0 and loop is None:
         flaw = f"it was written for several networks, or for a closed loop (give --plant): {flaw}"
     elif flaw and evidence.sha256 and problem.hashes and evidence.sha256 != problem.hashes:
@@ -82,6 +102,8 @@ def check(
         arithmetic=evidence.arithmetic,
         flaw=flaw,
         vacuous=evidence.counterexample is None and evidence.proof is None,
-        notes=problem.notes,
+        smaller_region=smaller_region,
+        notes=(notes_of(*problem.sources) if evidence.counterexample else problem.notes)
+        + (_SMALLER,) * smaller_region,
         seconds=clock.seconds,
     )

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import network_of, notes_of
+from preshrunk.analysis.binding import network_of, notes_of, run_on
 from preshrunk.analysis.comparison.agreement import Agreement, agreement
 from preshrunk.analysis.comparison.distance import Distance, distance, require_comparable
 from preshrunk.analysis.regions import Balls, Region, ValidRange
@@ -73,24 +74,25 @@ def compare(
             "a decision cannot span outputs that are in different Softmaxes. Leave out --decision."
         )
     if inputs is not None and epsilon is not None:
-        samples = open_samples(inputs, ours)
+        samples = open_samples(inputs, sources[0])
         valid = open_valid_range(valid_range, domain, samples.inputs)
         region: Region = Balls(first_of(samples, first).inputs, epsilon, valid)
     elif domain is not None and all(x is None for x in (inputs, epsilon, valid_range, first)):
-        region, valid = open_domain(domain, ours.input_size), None
+        region, valid = open_domain(domain, sources[0]), None
     else:
         raise InputError("say where to compare: give --domain alone, or --inputs with --epsilon.")
 
     load_verifier(announce, inputs=ours.input_size)
     deadline, agreed = Deadline(timeout), None
     for_distance = timeout and timeout / (2 if rule else 1)
-    found = distance(ours, theirs, region, Allowance(for_distance, None, threads, seed, progress), tolerance)
+    found = distance(*sources, region, Allowance(for_distance, None, threads, seed, progress), tolerance)
     if rule:
         rest = Allowance(deadline.timeout, None, threads, seed, progress)
-        agreed = agreement(ours, theirs, region, rule, rest)
+        agreed = agreement(*sources, region, rule, rest)
+    before, after = (tuple(run_on(source, np.array([found.inputs]))[0].tolist()) for source in sources)
     return Comparison(
         **vars(found),
-        outputs=(tuple(ours(found.inputs)[0].tolist()), tuple(theirs(found.inputs)[0].tolist())),
+        outputs=(before, after),
         agreement=agreed,
         valid_range=valid,
         seconds=deadline.seconds,

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from preshrunk.analysis.binding import Runnable, check_units, network_of
 from preshrunk.analysis.regions import ValidRange
 from preshrunk.api.sources import path_of
 from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.samples import Samples, checked_samples, read_samples
 from preshrunk.formats.vnnlib import read_domain
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 
@@ -18,8 +20,16 @@ SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequ
 DomainSource = PathLike | Box | Sequence[Box]
 
 
-def open_samples(source: SampleSource, network: Network) -> Samples:
-    """A file, one input, or an array with an input in each row."""
+def open_samples(source: SampleSource, reader: Runnable) -> Samples:
+    """A file, one input, or an array with an input in each row. `reader` is the network that takes them."""
+    samples = _samples(source, network_of(reader))
+    if isinstance(reader, NetworkFile):
+        with about(path_of(source)):
+            reader.check_units(samples.inputs.min(axis=0), samples.inputs.max(axis=0))
+    return samples
+
+
+def _samples(source: SampleSource, network: Network) -> Samples:
     if path := path_of(source):
         return read_samples(path, network)
     given, labels = (source.inputs, source.labels) if isinstance(source, Samples) else (source, None)
@@ -30,7 +40,14 @@ def open_samples(source: SampleSource, network: Network) -> Samples:
     return checked_samples(inputs, None if labels is None else np.asarray(labels), network)
 
 
-def open_domain(source: DomainSource, input_size: int) -> tuple[Box, ...]:
+def open_domain(source: DomainSource, reader: Runnable) -> tuple[Box, ...]:
+    boxes = _boxes(source, network_of(reader).input_size)
+    with about(path_of(source)):
+        check_units(reader, boxes)
+    return boxes
+
+
+def _boxes(source: DomainSource, input_size: int) -> tuple[Box, ...]:
     if path := path_of(source):
         return read_domain(path, input_size)
     given = source if isinstance(source, Sequence) else [source]
@@ -49,7 +66,7 @@ def open_valid_range(
     if limits is not None and domain is not None:
         raise InputError("--valid-range and --domain both state the valid inputs. Give one.")
     if domain is not None:
-        boxes = open_domain(domain, inputs.shape[1])
+        boxes = _boxes(domain, inputs.shape[1])
         if len(boxes) > 1:
             raise InputError(f"around inputs, the domain is one box, and not {len(boxes)}.", path_of(domain))
         return ValidRange(*boxes[0].outer).require(inputs)

@@ -1,12 +1,11 @@
 """From the files to a verdict and its certificate, under one time limit. `verify` and `reach` share it."""
 
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from preshrunk.analysis import verdicts
 from preshrunk.analysis.binding import Problem
 from preshrunk.analysis.evidence import certificate_for
 from preshrunk.api.methods import Method, load_verifier
@@ -18,7 +17,6 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.verification import Verdict, Verification
 
-Result = TypeVar("Result")
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
 AnyAnswer = TypeVar("AnyAnswer", bound=Verification)
 
@@ -54,7 +52,7 @@ def decide(
         return problem, method, problem.why_vacuous()
 
     deadline = Deadline(timeout)
-    opened = _within(timeout, read)
+    opened = deadline.run(read)
     if opened is None:
         return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=deadline.seconds)
     problem, method, vacuous = opened
@@ -78,42 +76,16 @@ def decide(
 def _solve(
     problem: Problem, method: Method, deadline: Deadline, via_abstraction: bool = False, **settings: Any
 ) -> Verification:
-    found, note = None, None
-    if via_abstraction:
-        from preshrunk.api.via_abstraction import settle_via_abstraction
+    if not via_abstraction:
+        return verdicts.decide(problem, method.solve, deadline, **settings)
+    from preshrunk.api.via_abstraction import settle_via_abstraction
 
-        found, note = settle_via_abstraction(problem, deadline.timeout, **settings)
-    found = found or method.solve(
-        problem.network,
-        problem.query,
-        timeout=deadline.timeout,
-        replay=problem.replay,
-        replay_suffices=problem.replay_suffices,
-        **settings,
-    )
-    return problem.as_run(replace(found, notes=(*found.notes, note)) if note else found)
-
-
-def _within(timeout: float | None, work: Callable[[], Result]) -> Result | None:
-    """None if the time runs out. The work cannot be interrupted, and is then left to end by itself."""
-    if timeout is None:
-        return work()
-    outcomes: SimpleQueue[Result | BaseException] = SimpleQueue()
-
-    def attempt() -> None:
-        try:
-            outcomes.put(work())
-        except BaseException as error:
-            outcomes.put(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    try:
-        outcome = outcomes.get(timeout=min(timeout, threading.TIMEOUT_MAX))
-    except Empty:
-        return None
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome
+    found, note = settle_via_abstraction(problem, deadline.timeout, **settings)
+    if found:
+        found = verdicts.as_run(problem, found, settings["seed"])
+    else:
+        found = verdicts.decide(problem, method.solve, deadline, **settings)
+    return replace(found, notes=(*found.notes, note))
 
 
 def save_certificate(path: Path, problem: Problem | None, answer: AnyAnswer) -> AnyAnswer:

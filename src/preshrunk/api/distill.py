@@ -12,7 +12,7 @@ from preshrunk.api.checks import check_limits, check_outputs, picture_format
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.sources import NetworkSource, open_network
 from preshrunk.formats.files import PathLike, write_atomically
-from preshrunk.formats.networks import as_file, save_network
+from preshrunk.formats.networks import as_file, check_network_name, save_network
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -76,6 +76,7 @@ def distill(
     check_limits(timeout, seed=seed)
     clock = Clock(timeout and max(0.0, timeout - _SECONDS_FOR_MEASURING))
     check_outputs([output, curves], [network, domain, inputs])
+    check_network_name(output or "")
     kind = "" if curves is None else picture_format(curves)
     if domain is None and inputs is None:
         raise InputError(
@@ -86,14 +87,14 @@ def distill(
     rule = decision_for(teacher, decision)
     if not (size := size_of(teacher, neurons, hidden, channels)):
         raise InputError("give a size: --neurons N, or else --hidden A,B,... with perhaps --channels.")
-    boxes = () if domain is None else open_domain(domain, teacher.input_size)
-    usage = usage_of(teacher, boxes, None if inputs is None else open_samples(inputs, teacher), seed)
+    boxes = () if domain is None else open_domain(domain, source)
+    usage = usage_of(teacher, boxes, None if inputs is None else open_samples(inputs, source), seed)
     distiller = Distiller(teacher, usage, rule, size, recipe or Recipe())
 
     student = distiller.train(seed, progress, clock)
     progress("Measuring", None)
-    file = as_file(student.network)
-    measurements = usage.measure(teacher, file.network, rule)
+    file = as_file(student.network, output or "student.onnx")
+    measurements = usage.measure(source, file, rule, timeout and timeout - clock.seconds)
     if not all(math.isfinite(each.largest_error) for each in measurements.values()):
         raise InputError("training diverged: the student's outputs are not finite.")
     if output is not None:

@@ -26,9 +26,10 @@ def output_set(
     used.
     """
     check_limits(timeout, threads)
-    opened, method = network_of(open_network(network)), Enumeration()
+    source, method = open_network(network), Enumeration()
+    opened = network_of(source)
     method.check(opened)
-    boxes = open_domain(domain, opened.input_size)
+    boxes = open_domain(domain, source)
     load_verifier(announce, method)
     from preshrunk.enumeration.paths import enumerate_outputs
 

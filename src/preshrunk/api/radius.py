@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.binding import network_of
+from preshrunk.analysis.binding import check_arithmetic, network_of
 from preshrunk.analysis.robustness import Robustness, robustness
 from preshrunk.api.checks import check_amounts, check_limits
 from preshrunk.api.data_sources import (
@@ -16,6 +16,8 @@ from preshrunk.api.data_sources import (
 )
 from preshrunk.api.methods import load_verifier
 from preshrunk.api.sources import NetworkSource, open_network, path_of
+from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision, decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
@@ -32,6 +34,7 @@ def radius(
     valid_range: tuple[ArrayLike, ArrayLike] | None = None,
     domain: DomainSource | None = None,
     first: int | None = None,
+    arithmetic: Arithmetic | None = None,
     timeout: float | None = None,
     timeout_each: float | None = None,
     threads: int | None = None,
@@ -48,6 +51,8 @@ def radius(
     """
     check_limits(timeout, threads, seed, timeout_each=timeout_each)
     check_amounts(epsilon=epsilon)
+    check_arithmetic(arithmetic)
+    deadline = Deadline(timeout)
     source = open_network(network)
     opened = network_of(source)
     if opened.output_size == 1:
@@ -56,10 +61,11 @@ def radius(
         )
         raise InputError(cause, path_of(network))
     rule = decision_for(opened, decision) or Decision.ARGMAX
-    samples = open_samples(inputs, opened)
+    samples = open_samples(inputs, source)
     valid = open_valid_range(valid_range, domain, samples.inputs)
     samples = first_of(samples, first)
-    load_verifier(announce, inputs=opened.input_size)
+    with deadline.paused():
+        load_verifier(announce, inputs=opened.input_size)
     return robustness(
         source,
         samples,
@@ -67,7 +73,8 @@ def radius(
         decision=rule,
         valid_range=valid,
         timeout_each=timeout_each or (None if timeout else DEFAULT_TIMEOUT_EACH),
-        timeout=timeout,
+        timeout=deadline.timeout,
+        arithmetic=arithmetic,
         threads=threads,
         seed=seed,
         progress=progress,

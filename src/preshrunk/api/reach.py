@@ -81,9 +81,10 @@ def reach(
         return result
     load_verifier(announce, inputs=problem.network.input_size)  # a vacuous property has not needed it yet
     deadline = Deadline(timeout and timeout - answer.seconds)
-    if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline.left, seed)):
-        result = replace(result, verdict=Verdict.SAT, counterexample=early, reason=None, closest=None)
-        result = replace(result, violation=problem.violation_at(early))
+    if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline, seed)):
+        assert early.counterexample
+        found = replace(early, notes=answer.notes, branches=answer.branches, seconds=answer.seconds)
+        result = replace(result, **vars(found), violation=problem.violation_at(early.counterexample))
     if certificate is not None:
         result = save_certificate(Path(certificate), problem, result)
     result = _with_loop(result, problem)

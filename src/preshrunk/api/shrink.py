@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from preshrunk.analysis.binding import Runnable, bind, network_of
 from preshrunk.analysis.comparison import seconds_for_distance
 from preshrunk.analysis.reach import Loop
+from preshrunk.analysis.saturation import without_saturated
 from preshrunk.api.checks import check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.methods import load_verifier
@@ -26,10 +27,12 @@ from preshrunk.formats.json_lines import json_line
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.decision import decision_for
+from preshrunk.model.ending import Ending, kept_in_range
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Box
+from preshrunk.model.threads import available_cores
 from preshrunk.report.page import report_page
 from preshrunk.shrinking.certifying import load_checker
 from preshrunk.shrinking.clock import Clock, steps_within
@@ -42,7 +45,6 @@ from preshrunk.shrinking.run import run
 from preshrunk.shrinking.usage import Usage, usage_of
 from preshrunk.training.costs import DEFAULT_STEPS
 from preshrunk.training.drafts import size_of
-from preshrunk.verifier import available_cores
 
 _COST_OF_A_LOOP_STEP = 0.25  # as a share of a training step
 _SECONDS_FOR_THE_ORIGINAL = 60
@@ -98,10 +100,10 @@ def shrink(
     original = open_network(network)
     teacher = network_of(original)
     rule = decision_for(teacher, decision)
-    samples = None if inputs is None else open_samples(inputs, teacher)
+    samples = None if inputs is None else open_samples(inputs, original)
     goal = open_robust_goal(original, robust_on, samples, rule, epsilon, valid_range, timeout_each)
     rule = goal.decision if goal else rule
-    if not (arithmetic or loop) and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
+    if not arithmetic and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
         arithmetic = "float32"
     settings = Settings(
         arithmetic=arithmetic or "real",
@@ -120,7 +122,7 @@ def shrink(
         window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )
     _check(settings, teacher)
-    boxes = () if domain is None else open_domain(domain, teacher.input_size)
+    boxes = () if domain is None else open_domain(domain, original)
     properties = _properties(original, specs, arithmetic, loop)
     usage = _usage(teacher, boxes, goal or samples, seed)
     usage = loop_usage(teacher, loop, properties, usage, seed) if loop else usage
@@ -138,7 +140,7 @@ def shrink(
         progress("Loading the checker", None)
         load_checker()
         job = (partial(LoopJob, loop=loop) if loop else Job)(
-            teacher=teacher,
+            original=original,
             properties=properties,
             usage=usage,
             decision=rule,
@@ -206,7 +208,18 @@ def _properties(
         bound = partial(loop.bind if loop else bind, query, original, place=path)
         problem, exact = bound(arithmetic=arithmetic), bound(arithmetic="real")
         unique_name = name if names.count(name) == 1 else str(path)
-        properties.append(Property(unique_name, problem, exact.query, problem.why_vacuous(), path))
+        trained = exact.posed.unsaturated
+        if not loop and Ending.of(exact.network).is_bounded:  # every student's last Clip sees to those
+            trained = without_saturated(trained, kept_in_range(exact.network))
+        properties.append(
+            Property(
+                unique_name,
+                problem,
+                trained,
+                problem.why_vacuous(),
+                path,
+            )
+        )
     return tuple(properties)
 
 

@@ -1,6 +1,6 @@
 """Arguments that may be paths or objects, turned into objects."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from preshrunk.analysis.binding import Problem, Runnable, bind
@@ -10,7 +10,7 @@ from preshrunk.formats.vnnlib import read_query
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.model.query import Query
+from preshrunk.model.query import DeclaredNetwork, Query
 
 NetworkSource = PathLike | NetworkFile | Network
 QuerySource = PathLike | Query
@@ -33,15 +33,23 @@ def files_of(sources: Iterable[object]) -> Iterator[Path]:
             yield from external_data_files(path)
 
 
-def open_network(source: NetworkSource, hidden: Sequence[str] = ()) -> Runnable:
-    """A path is loaded. `hidden` names ONNX tensors that are to come first among the outputs."""
-    if isinstance(source, Network):
-        if hidden:
-            raise InputError("hidden nodes are named in an ONNX file. Give the file in place of the Network.")
+def open_network(source: NetworkSource, declared: DeclaredNetwork | None = None) -> Runnable:
+    """A path is loaded. `declared` is what a VNN-LIB 2 query says of it, such as its hidden nodes."""
+    if not isinstance(source, Network | NetworkFile):
+        return load_network(
+            _required_path(source, "a network is an ONNX or .nnet file, or a Network"), declared
+        )
+    if not declared:
         return source
+    names_nodes = declared.hidden or declared.unmentioned
     if isinstance(source, NetworkFile):
-        return load_network(source.path, hidden) if hidden else source
-    return load_network(_required_path(source, "a network is an ONNX or .nnet file, or a Network"), hidden)
+        lists_more = len(declared.inputs) > len(source.network.inputs)
+        return load_network(source.path, declared) if names_nodes or lists_more else source
+    if names_nodes:
+        raise InputError(
+            "hidden nodes and initializers are in an ONNX file. Give the file in place of the Network."
+        )
+    return source
 
 
 def open_query(source: QuerySource) -> Query:
@@ -71,7 +79,7 @@ def open_networks(networks: NetworkSources, query: Query, place: Path | None) ->
     """One for each network that the query speaks of, in order. `place` is the query's file."""
     if query.networks:
         sources = _sources_by_name(query, networks, place)
-        return [open_network(sources[d.equal_to or d.name], d.hidden_nodes) for d in query.networks]
+        return [open_network(sources[d.equal_to or d.name], d) for d in query.networks]
     given = list(networks.values()) if isinstance(networks, Mapping) else [networks]
     if len(given) != 1:
         raise InputError(f"a VNN-LIB 1.0 property is about one network, but {len(given)} are given.", place)
@@ -82,12 +90,22 @@ def _sources_by_name(query: Query, given: NetworkSources, place: Path | None) ->
     needed = query.distinct_networks
     sources = given if isinstance(given, Mapping) else {needed[0]: given}
     advice = "Give " + " ".join(f"--network {name}=FILE" for name in needed) + "."
+    equals = {declared.name: declared.equal_to for declared in query.networks}
     for name in sources:
-        if name not in needed:
-            known = any(declared.name == name for declared in query.networks)
-            cause = "is declared equal to another, and takes no file" if known else "is not declared"
-            raise InputError(f"network {name} {cause}. {advice}", place)
+        if name not in equals:
+            raise InputError(f"network {name} is not declared. {advice}", place)
+        if (other := equals[name]) and other in sources and not _are_same(sources[name], sources[other]):
+            raise InputError(
+                f"network {name} is declared equal to {other}, but has another file. {advice}", place
+            )
     for name in needed:
         if name not in sources:
             raise InputError(f"network {name} has no file. {advice}", place)
     return sources
+
+
+def _are_same(first: NetworkSource, second: NetworkSource) -> bool:
+    if first == second:
+        return True
+    ours, theirs = open_network(first), open_network(second)
+    return isinstance(ours, NetworkFile) and isinstance(theirs, NetworkFile) and ours.sha256 == theirs.sha256

@@ -19,6 +19,7 @@ from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import about
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
+from preshrunk.model.threads import available_cores
 from preshrunk.report.planes import Plane
 from preshrunk.studies.cells import ORIGINAL, Subject
 from preshrunk.studies.charts import charts
@@ -26,7 +27,6 @@ from preshrunk.studies.regions import plane_of, regions_picture
 from preshrunk.studies.summary import Setting, grouped, settings_of, typical_student
 from preshrunk.studies.table import rows_of
 from preshrunk.studies.workers import Tasks, run_locally, run_on_cluster
-from preshrunk.verifier import available_cores
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

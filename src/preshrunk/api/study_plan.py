@@ -61,8 +61,8 @@ class Planner:
             input_size=size,
             content=self_contained(file.path),
             properties={spec: self._property(spec, file) for spec in settings.pop("properties", ())},
-            domain=self._domain(settings.pop("domain"), size) if "domain" in settings else (),
-            inputs=None if inputs is None else open_samples(self._path(inputs), file.network),
+            domain=self._domain(settings.pop("domain"), file) if "domain" in settings else (),
+            inputs=None if inputs is None else open_samples(self._path(inputs), file),
             decision=decision_for(file.network, settings.pop("decision", None)),
             **settings,
         )
@@ -72,12 +72,12 @@ class Planner:
         if not query.is_end_to_end:
             raise InputError("a study takes properties of one network's inputs and outputs.", path)
         bind(query, network, arithmetic="real", place=path)  # refuses one that does not fit
-        return query
+        return query.over_the_reals
 
-    def _domain(self, given: str | tuple[float, float], size: int) -> tuple[Box, ...]:
+    def _domain(self, given: str | tuple[float, float], file: NetworkFile) -> tuple[Box, ...]:
         if isinstance(given, str):
-            return open_domain(self._path(given), size)
-        return open_domain(box(np.full(size, given[0]), given[1]), size)
+            return open_domain(self._path(given), file)
+        return open_domain(box(np.full(file.network.input_size, given[0]), given[1]), file)
 
     def _path(self, name: str) -> Path:
         path = self.folder / name

@@ -8,9 +8,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from preshrunk.checker.jit import compiled, inlined, uncounted
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
 from preshrunk.model.lowering import INPUT, RELU, SIGMOID, SIN, SQUARE
@@ -35,28 +35,24 @@ _LARGEST, TINY = 1e100, 1e-170
 EVALUATION = 24 * UNIT_ROUNDOFF
 _LARGEST_ANGLE = 1e6
 _STRETCH_BITS = 6
-
-compiled = njit(cache=True, nogil=True, error_model="numpy")
-# For a function that allocates nothing. Counting references to its arrays would cost more than its work.
-uncounted = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-_inlined = njit(forceinline=True, error_model="numpy", _nrt=False)
+_SQUEEZED = 2048  # times the slack
 
 
-@_inlined
+@inlined
 def _value(kind: int, z: float) -> float:
     if kind <= RELU:
         return max(z, 0.0) if kind == RELU else z
     return 1 / (1 + math.exp(-z)) if kind == SIGMOID else math.sin(z) if kind == SIN else z * z
 
 
-@_inlined
+@inlined
 def _at(kind: int, z: float, outer: float, inner: float) -> float:
     """At most outer * f(z) - inner * z."""
     gain, loss = outer * _value(kind, z), inner * z
     return gain - loss - EVALUATION * (abs(gain) + abs(loss))
 
 
-@_inlined
+@inlined
 def lowest(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
     """At most the minimum of outer * f(z) - inner * z over the range. That is at an end, a kink or a dip."""
     if not max(abs(outer), abs(inner), abs(lower), abs(upper)) < _LARGEST or math.isnan(outer + inner):
@@ -96,6 +92,13 @@ def chord(kind: int, lower: float, upper: float) -> float:
     return (_value(kind, upper) - _value(kind, lower)) / (upper - lower) if lower < upper else 0.0
 
 
+@compiled
+def is_squeezed(kind: int, variable: Any) -> bool:
+    """Whether it is not linear, with a range as narrow as rounding. Then it is best taken as a constant."""
+    is_linear = kind < RELU or (kind == RELU and (variable.lower >= 0 or variable.upper <= 0))
+    return not is_linear and variable.upper - variable.lower <= _SQUEEZED * variable.slack < math.inf
+
+
 @uncounted
 def rounding(system: System) -> float:
     """Exceeds the relative error of any sum here: none has more than two terms for each variable."""
@@ -115,7 +118,7 @@ def new_sums(size: int) -> Sums:
     return Sums(np.zeros(stretches << _STRETCH_BITS), np.zeros(stretches, np.bool_))
 
 
-@_inlined
+@inlined
 def _clear(sums: Sums) -> None:
     for stretch in range(len(sums.is_marked)):
         if sums.is_marked[stretch]:
@@ -123,14 +126,14 @@ def _clear(sums: Sums) -> None:
             sums.coefficients[stretch << _STRETCH_BITS : (stretch + 1) << _STRETCH_BITS] = 0
 
 
-@_inlined
+@inlined
 def _mark(sums: Sums, first: int, last: int) -> None:
     for stretch in range(first >> _STRETCH_BITS, (last >> _STRETCH_BITS) + 1):
         if not sums.is_marked[np.uint64(stretch)]:  # or this loop becomes a slow call of memset
             sums.is_marked[stretch] = True
 
 
-@_inlined
+@inlined
 def _add_row(system: System, row: Any, weight: float, sums: Sums) -> None:
     if row.is_run:
         first = system.columns[row.start]

@@ -9,7 +9,6 @@ from preshrunk.checker.bounds import VARIABLE, Records
 from preshrunk.checker.exact import is_possible
 from preshrunk.checker.rules import combine, narrow_bounds
 from preshrunk.checker.system import Builder, System
-from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import (
     BOUNDS,
     COMBINE,
@@ -49,9 +48,8 @@ def check_proof(network: Network, query: Query, proof: Proof, progress: Progress
         raise Flaw("the proof has more cases than the property")
 
 
-def holds_at(network: Network, unsafe: Formula, inputs: Floats) -> bool:
+def holds_at(network: Network, unsafe: Formula, corner: tuple[Fraction, ...]) -> bool:
     """Whether the formula is certain to hold at these inputs, over the reals."""
-    corner = tuple(map(Fraction, inputs.tolist()))
     lowered, unsafe = _Lowered(network), at_inputs(unsafe, corner)
     case = _Case(lowered, Case(Box(corner, corner), unsafe))
     narrow_bounds(case.system, case.region, case.is_open, np.zeros(0, ENTRY))

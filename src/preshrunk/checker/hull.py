@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from preshrunk.checker.bounds import TINY, Records, compiled, lowest, rounding
+from preshrunk.checker.bounds import TINY, Records, lowest, rounding
+from preshrunk.checker.jit import compiled
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
 from preshrunk.model.lowering import INPUT, RELU

@@ -11,14 +11,14 @@ from preshrunk.checker.bounds import (
     Records,
     Sums,
     chord,
-    compiled,
+    is_squeezed,
     largest_value,
     lowest_sum,
     new_sums,
     row_slack,
-    uncounted,
 )
 from preshrunk.checker.hull import with_hull
+from preshrunk.checker.jit import compiled, uncounted
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import STEEP_CHORD
@@ -59,7 +59,9 @@ def narrow_bounds(system: System, region: Records, is_open: NDArray[np.bool_], e
     goals, reaches, scratch = np.full((size, 2), np.nan), np.zeros(size), (np.zeros(size), new_sums(size))
     for entry in entries:
         goals[entry.variable, 0], goals[entry.variable, 1] = entry.first, entry.second
-    rules = np.zeros((2, size, 2))  # the slopes of back-substitution, and those of interval arithmetic
+    # The slopes of back-substitution, of intervals, and of the first with squeezed neurons held constant.
+    all_rules = np.zeros((3, size, 2))
+    rules = all_rules[:2]
     for index in range(size):
         kind, group, variable = system.rows[index].kind, system.rows[index].group, region[index]
         lower, upper = goals[index, 0], goals[index, 1]
@@ -69,7 +71,7 @@ def narrow_bounds(system: System, region: Records, is_open: NDArray[np.bool_], e
             if is_listed:
                 _narrow(system, region, index, (lower, upper), rules, scratch)
             elif is_new:
-                _narrow(system, region, index, (math.inf, -math.inf), rules[1:], scratch)
+                _narrow(system, region, index, (math.inf, -math.inf), rules[1:2], scratch)
                 if kind == CONDITION or variable.most - variable.least > _NARROW:
                     _narrow(system, region, index, (math.inf, -math.inf), rules[:1], scratch)
                 variable.lower, variable.upper = variable.least, variable.most
@@ -90,6 +92,10 @@ def narrow_bounds(system: System, region: Records, is_open: NDArray[np.bool_], e
         if kind > RELU:
             below, above = variable.below, variable.above
         rules[0, index, 0], rules[0, index, 1] = below, above
+        if is_squeezed(kind, variable):
+            rules = all_rules
+        else:
+            all_rules[2, index, 0], all_rules[2, index, 1] = below, above
         if not (is_listed or is_new):
             rules[1, index, 0], rules[1, index, 1] = below, above
 
@@ -120,10 +126,29 @@ def combine(
         weights, tilted = np.zeros(len(rows)), entries["variable"][entries["first"] != 0]
         weights[tilted] = pushes[tilted] + coefficients[tilted] * slopes[tilted, 1]
         is_refuted = with_hull(system, region, bound, coefficients, weights) > 0
+    if not is_refuted and _hold_squeezed(system, region, entries, slopes):
+        other = new_sums(len(rows))
+        held = lowest_sum(system, region, slopes[:neurons], pushes, 0, other)
+        is_refuted = held > 0
+        if held > bound:
+            bound = held
+            coefficients[:] = other.coefficients
     if is_refuted:
         is_open[slice(0, len(is_open)) if group < 0 else slice(group, group + 1)] = False
     elif group >= 0 and is_open[group] and is_open.sum() == 1:
         _clip(system, region, bound, coefficients)
+
+
+@compiled
+def _hold_squeezed(system: System, region: Records, entries: Records, slopes: Floats) -> bool:
+    """Give the slope 0 to each squeezed neuron that has no entry. False if there is none."""
+    has_entry, is_any = np.zeros(len(region), np.bool_), False
+    for entry in entries:
+        has_entry[entry.variable] = True
+    for index in range(len(region)):
+        if not has_entry[index] and is_squeezed(system.rows[index].kind, region[index]):
+            slopes[index], is_any = 0.0, True
+    return is_any
 
 
 @compiled

@@ -75,7 +75,7 @@ def command(network: Path, output: Path, as_json: bool, **settings: Any) -> None
     """Remove hidden neurons from the network NET, with no training.
 
     Give --inputs or --domain, and one of --reduce, --neurons and --min-agreement. The exit status is 1, and
-    nothing is written, if --agree-on or --property cannot be met.
+    nothing is written, if --agree-on or --property cannot be met, or if the time runs out first.
 
     \b
     Example:
@@ -114,6 +114,8 @@ def _record(result: Abstracted) -> dict[str, Any]:
 def _in_words(result: Abstracted) -> Iterator[str]:
     from preshrunk.report import tables
 
+    if result.network is result.original:  # the time ran out first
+        return
     yield from _steps(result)
     for table in tables.measurements(result.measurements):
         yield from aligned(table)
@@ -126,7 +128,8 @@ def _in_words(result: Abstracted) -> Iterator[str]:
         yield ""
         yield from distance_lines(result.distance)
     if result.path:
-        yield f"\nnetwork: {result.path}"
+        yield ""
+        yield f"network: {result.path}"
 
 
 def _steps(result: Abstracted) -> Iterator[str]:
@@ -152,7 +155,8 @@ def _steps(result: Abstracted) -> Iterator[str]:
 
 
 def _theorem(bound: SampledErrorBound) -> Iterator[str]:
-    yield f"\nError theorem, in 1-norms, {bound.scope} ({bound.samples:,} samples):"
+    yield ""
+    yield f"Error theorem, in 1-norms, {bound.scope} ({bound.samples:,} samples):"
     yield f"  a = {bound.a:.3g}, b = {bound.b:.3g}, epsilon = {bound.epsilon:.3g}, eta = {bound.eta:.3g}"
     yield f"  {'layer':>7} {'neurons':>8} {'epsilon':>10} {'observed':>10} {'bound':>10}"
     for number, layer in enumerate(bound.layers, 1):

@@ -15,7 +15,7 @@ from preshrunk.model.verification import Verdict
 
 _WARNINGS = {
     "vacuous": "VACUOUS, and no evidence about the network",
-    "runtime_violation": "WARNING: rounding makes the network violate the property when it is run",
+    "runtime_violation": "rounding makes the network VIOLATE the property when it is run",
 }
 
 

@@ -42,7 +42,8 @@ def command(network: Path, domain: Path | None, as_json: bool, **settings: Any) 
 def _in_words(result: Bounds) -> Iterator[str]:
     yield from _table("output", result.outputs)
     if result.logits:
-        yield "\nBefore the Softmax, from which those follow:"
+        yield ""
+        yield "Before the Softmax, from which those follow:"
         yield from _table("logit", result.logits)
     gap = "logit's gap" if result.logits else "gap"
     ending = f"Every {gap} is within the tolerance" if result.converged else "Gaps remain"

@@ -8,7 +8,7 @@ import click
 
 from preshrunk.api.check import check
 from preshrunk.cli import options
-from preshrunk.cli.terminal import progress, show
+from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.cli.verify import given_networks, named_networks
 
 _DOES_NOT_STAND = 1
@@ -23,12 +23,15 @@ _DOES_NOT_STAND = 1
 @options.window
 @options.arithmetic
 @options.as_json
-def command(files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, **settings: Any) -> None:
+@options.expect
+def command(
+    files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, expect: str | None, **settings: Any
+) -> None:
     """Check that CERTIFICATE shows its claim of the network NET and the property SPEC, without the verifier.
 
     The exit status is 0 if it does, 1 if it does not, and 2 if a file cannot be read. The claim is that the
-    property holds, or that it is violated, and the first line of stdout says which. For a certificate from
-    `reach`, give the same --plant, --steps and --window.
+    property holds, or that it is violated, and the first line of stdout says which. --expect unsat accepts
+    only a proof. For a certificate from `reach`, give the same --plant, --steps and --window.
 
     \b
     Example:
@@ -38,5 +41,7 @@ def command(files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, *
     with progress() as report:
         result = check(given, progress=report, **settings)
     show(as_json, {"stands": result.stands, **asdict(result)}, [result.summary], result.notes)
-    if not result.stands:
+    if result.stands and expect not in (None, result.claim):
+        notice(f"expected {expect}, but the certificate shows {result.claim}")
+    if not result.stands or expect not in (None, result.claim):
         raise click.exceptions.Exit(_DOES_NOT_STAND)

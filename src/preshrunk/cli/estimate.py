@@ -63,6 +63,7 @@ def _in_words(result: Estimation) -> Iterator[str]:
     yield f"Violations among {result.samples:,} uniform samples: {result.violations:,}"
     if result.method == "splitting":
         yield f"The share is from multilevel splitting: {result.runs} runs through {result.levels} levels."
+        yield "That can miss a narrow violation elsewhere, so the upper end is from the uniform samples."
     if result.example:
         yield f"The worst violation that was met is at the input {values(result.example.inputs)}."
     else:

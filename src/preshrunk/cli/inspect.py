@@ -34,8 +34,9 @@ def command(files: tuple[Path, ...], as_json: bool) -> None:
     inspection = inspect(*files)
     paragraphs = [*map(_network, inspection.networks), *map(_property, inspection.properties)]
     paragraphs += map(_samples, inspection.samples)
-    texts = ["\n  ".join(lines) for lines in paragraphs] + ["\n".join(map(_fit, inspection.fits))]
-    show(as_json, asdict(inspection), ["\n\n".join(filter(None, texts))])
+    blocks = [[first, *(f"  {line}" for line in rest)] for first, *rest in paragraphs]
+    blocks.append(list(map(_fit, inspection.fits)))
+    show(as_json, asdict(inspection), [line for block in blocks if block for line in ("", *block)][1:])
 
 
 def _network(network: "NetworkSummary") -> Iterator[str]:

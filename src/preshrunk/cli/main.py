@@ -15,7 +15,7 @@ import click
 
 from preshrunk import __version__
 from preshrunk.cli.terminal import notice
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import NO_MEMORY, InputError, is_lack_of_memory
 from preshrunk.model.threads import thread_limits
 
 # Each is the click command named `command` in cli/<name>.py, which is imported only when it is asked for.
@@ -69,8 +69,10 @@ class _Commands(click.Group):
             notice(f"error: {error.format_message()} See `{(error.ctx or ctx).command_path} --help`.")
         except (InputError, OSError) as error:
             notice(f"error: {error}")
-        except MemoryError:
-            notice("error: there is not enough memory for this job.")
+        except Exception as error:
+            if not is_lack_of_memory(error):
+                raise
+            notice(f"error: {NO_MEMORY}")
         raise click.exceptions.Exit(_BAD_INPUT)
 
 

@@ -25,6 +25,7 @@ from preshrunk.report.bounds_in_words import at_least, at_most
 @options.timeout_each("It is 5 unless --timeout is given.")
 @options.threads
 @options.seed
+@options.arithmetic
 @options.as_json
 def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) -> None:
     """For each of --inputs, find the largest L-infinity radius proved and the smallest broken.
@@ -47,7 +48,7 @@ def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) 
 def _record(result: Robustness) -> dict[str, Any]:
     at_epsilon = result.epsilon is not None
     return {
-        "arithmetic": "real",
+        "arithmetic": result.arithmetic,
         "decision": result.decision,
         "epsilon": result.epsilon,
         "valid_range": result.valid_range.limits,
@@ -71,11 +72,14 @@ def _in_words(result: Robustness) -> Iterator[str]:
 def _radii(result: Robustness) -> Iterator[str]:
     row = "{:>6} {:>8} {:>13} {:>13}".format
     yield row("input", "decision" if result.accuracy is None else "label", "proved", "broken")
-    for index, each in enumerate(result.radii):
+    reached = [each for each in result.radii if each.seconds]
+    for index, each in enumerate(reached):
         proved = "-" if each.proved is None else at_least(each.proved, 4)
         broken = "-" if each.broken is None else at_most(each.broken, 4)
         remark = "" if each.predicted == each.label else f"  taken for {each.predicted}"
         yield row(index, each.label, proved, broken) + remark
+    if len(reached) < len(result.radii):
+        yield f"The time ran out before the other {len(result.radii) - len(reached):,} inputs."
 
 
 def _shares(result: Robustness) -> Iterator[str]:

@@ -76,10 +76,12 @@ def _record(result: Reach) -> dict[str, Any]:
 def _lines(result: Reach) -> Iterator[str]:
     yield result.verdict.value
     if result.trajectory:
-        yield f"\nA run that is unsafe at step {result.trajectory.unsafe_step}:"
+        yield ""
+        yield f"A run that is unsafe at step {result.trajectory.unsafe_step}:"
         yield from aligned([["step", *result.state_names, *result.control_names], *_run(result.trajectory)])
     if result.sets:
-        yield "\nEvery run is proved to stay within:"
+        yield ""
+        yield "Every run is proved to stay within:"
         rows = [[str(entry.step), *map(_interval, entry.lower, entry.upper)] for entry in result.sets]
         yield from aligned([["step", *result.state_names], *rows])
 

@@ -18,13 +18,13 @@ from preshrunk.model.progress import Progress, quiet
 FORMAT_VERSION = 1
 """Of what --json prints, unless the record is also stored and has its own."""
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BEFORE_PROGRESS = 1.0
 _SECONDS_BETWEEN_FRAMES = 0.1
 
 
 def printable(text: str) -> str:
-    """Names from a user's files stay text: they cannot move the cursor, recolour or reverse the line."""
+    """Names from a user's files stay text: they cannot move the cursor, or end or recolour a line."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -57,7 +57,7 @@ def show(as_json: bool, record: Mapping[str, Any], lines: Iterable[str], notes: 
     if as_json:
         click.echo(json_line({"format_version": FORMAT_VERSION, **record}), nl=False)
     else:
-        click.echo(_fitted(printable("\n".join(lines)), sys.stdout))
+        click.echo(_fitted("\n".join(map(printable, lines)), sys.stdout))
     for note in notes:
         notice(f"note: {note}")
 

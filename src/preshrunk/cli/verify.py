@@ -121,7 +121,7 @@ def _in_words(answer: Answer) -> Iterator[str]:
         yield f"reason: {answer.reason}"
     if answer.closest:
         yield from _point("closest to a violation", answer.closest)
-    if answer.runtime_violation:
+    if answer.runtime_violation and not answer.counterexample:
         heading = "WARNING: rounding makes the network violate the property when it is run at this point"
         yield from _point(heading, answer.runtime_violation)
     for note in answer.notes:

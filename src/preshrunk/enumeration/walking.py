@@ -3,7 +3,6 @@
 Every ReLU before the earliest undecided one is linear, so a linear program over the splits made so far tells
 exactly which signs it takes. The program only suggests multipliers: each bound comes from `certify`.
 
-These kernels stay in one file, because the cache notices edits only to it and to the verifier.
 """
 
 import numpy as np

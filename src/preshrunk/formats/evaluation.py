@@ -33,8 +33,12 @@ def run_in_own_precision(network: Network, inputs: Floats) -> Floats:
 
 
 def sample_inputs(size: int) -> Floats:
-    """A few fixed inputs of different magnitudes, which float32 holds exactly."""
+    """A few fixed inputs of different magnitudes, which float32 holds exactly.
+
+    Two have one sign throughout, which shows whether a pool reads its padding.
+    """
     samples = _scatter((len(_SAMPLE_SCALES), size), 0) * np.array(_SAMPLE_SCALES)[:, None]
+    samples = np.vstack([samples, np.abs(samples[1]), -np.abs(samples[1])])
     return samples.astype(np.float32).astype(np.float64)
 
 

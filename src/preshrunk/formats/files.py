@@ -50,7 +50,7 @@ def decode_text(content: bytes) -> str:
 
 def _read_at_most(file: io.BufferedIOBase, limit: int, path: PathLike) -> bytes:
     content = bytearray()
-    while chunk := file.read(2**20):
+    while chunk := file.read(min(max(len(content), 2**16), 2**24)):
         content += chunk
         if len(content) > limit:
             raise InputError(f"the content is larger than the limit of {limit / 2**20:g} MiB.", path)
@@ -64,7 +64,7 @@ def _refuse_null(path: PathLike) -> None:
 
 def suffix_of(path: PathLike) -> str:
     """In lower case, and from before any .gz."""
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]  # noqa: PTH122 (far quicker)
 
 
 def refuse_overwrite(output: PathLike, inputs: Iterable[PathLike]) -> None:

@@ -3,11 +3,12 @@
 import gzip
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.formats.evaluation import run_in_own_precision
@@ -19,17 +20,57 @@ from preshrunk.formats.files import (
     suffix_of,
     write_atomically,
 )
-from preshrunk.formats.nnet import format_nnet, parse_nnet
+from preshrunk.formats.nnet import format_nnet, input_limits, parse_nnet
 from preshrunk.formats.onnx.container import external_locations, open_container
 from preshrunk.formats.onnx.importer import import_float32, import_network
 from preshrunk.formats.onnx.runtime import checked_runner
 from preshrunk.formats.onnx.writer import write_onnx
+from preshrunk.model.activations import Clip
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
+from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.readable import Readable
 
+_OTHER_SUFFIXES = frozenset(
+    [
+        "c",
+        "h",
+        "cc",
+        "cpp",
+        "hpp",
+        "py",
+        "rs",
+        "js",
+        "pt",
+        "pth",
+        "pkl",
+        "pickle",
+        "joblib",
+        "safetensors",
+        "h5",
+        "hdf5",
+        "keras",
+        "tflite",
+        "mlmodel",
+        "ort",
+        "engine",
+        "xml",
+        "mat",
+        "npy",
+        "npz",
+        "json",
+        "toml",
+        "yaml",
+        "csv",
+        "txt",
+        "html",
+        "vnnlib",
+        "cert",
+        "zip",
+    ]
+)
 _OTHER_FORMATS = {
     rb"(\xef\xbb\xbf)?\s*(;|\(\s*(declare|assert|set-|vnnlib))": (
         "this is a VNN-LIB property, not a network. Are the two arguments swapped?"
@@ -67,12 +108,32 @@ class NetworkFile(Readable):
 
     def run(self, inputs: ArrayLike) -> Floats:
         """What the file itself computes, after any Softmax: [n, input_size] to [n, output_size]."""
-        return self._run(self.network.as_rows(inputs))
+        rows = self.network.as_rows(inputs)
+        return self._run(rows) if len(rows) else np.empty((0, self.network.output_size))
+
+    @property
+    def clips_inputs(self) -> Clip | None:
+        """The limits of a .nnet file's inputs."""
+        return input_limits(self.network) if suffix_of(self.path) == ".nnet" else None
+
+    def check_units(self, lower: Floats, upper: Floats) -> None:
+        """Stop if a .nnet file would clip an input to a constant all over this box."""
+        if not (limits := self.clips_inputs):
+            return
+        for index in np.flatnonzero((upper < limits.lower) | (lower > limits.upper))[:1]:
+            raise InputError(
+                f"the units look wrong: X_{index} runs from {lower[index]:g} to {upper[index]:g}, but "
+                f"{self.path} clips it to [{limits.lower[index]:g}, {limits.upper[index]:g}]. A .nnet file "
+                "takes raw units, not normalised ones."
+            )
 
 
-def load_network(path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
-    """Read an ONNX or .nnet file, gzipped or not. The tensors named in `hidden` become the first outputs."""
-    return decode_network(read_bytes(path), path, hidden)
+def load_network(path: PathLike, declared: DeclaredNetwork | None = None) -> NetworkFile:
+    """Read an ONNX or .nnet file, gzipped or not.
+
+    `declared` is what a VNN-LIB 2 query says of it. The hidden nodes there become the first outputs.
+    """
+    return decode_network(read_bytes(path), path, declared)
 
 
 def external_data_files(path: Path) -> list[Path]:
@@ -88,17 +149,17 @@ def self_contained(path: Path) -> bytes:
     content = read_bytes(path)
     if suffix_of(path) == ".nnet":
         return content
-    return open_container(content, path.parent, ()).model.SerializeToString()
+    return open_container(content, path.parent).model.SerializeToString()
 
 
-def decode_network(content: bytes, path: PathLike, hidden: Sequence[str] = ()) -> NetworkFile:
+def decode_network(content: bytes, path: PathLike, declared: DeclaredNetwork | None = None) -> NetworkFile:
     """As `load_network`, given what `path` holds."""
     read = _load_nnet if suffix_of(path) == ".nnet" else _load_onnx
     try:
         for start, cause in _OTHER_FORMATS.items():
             if re.match(start, content):
                 raise InputError(cause)
-        return read(Path(path), content, hidden)
+        return read(Path(path), content, declared)
     except InputError as error:
         raise InputError(error.cause, path, error.line) from error
     except MemoryError as error:
@@ -110,24 +171,34 @@ def encode_network(network: Network) -> bytes:
     return write_onnx(network)
 
 
-def as_file(network: Network) -> NetworkFile:
-    """The ONNX file that `save_network` would write, held in memory."""
-    return _load_onnx(Path("<network>"), encode_network(network), ())
+def as_file(network: Network, name: PathLike = "<network>") -> NetworkFile:
+    """The file that `save_network` would write under that name, held in memory."""
+    return decode_network(_content_for(network, name), name)
 
 
 def save_network(network: Network | NetworkFile, path: PathLike) -> None:
     """Write the network atomically: as .nnet if the name ends so, and otherwise as ONNX."""
+    check_network_name(path)
     if isinstance(network, NetworkFile):
         refuse_overwrite(path, [network.path, *external_data_files(network.path)])
         network = network.network
-    with about(path):
-        content = format_nnet(network).encode() if suffix_of(path) == ".nnet" else encode_network(network)
-    is_gzip = Path(path).suffix.lower() == ".gz"
+    content, is_gzip = _content_for(network, path), Path(path).suffix.lower() == ".gz"
     write_atomically(path, gzip.compress(content, mtime=0) if is_gzip else content)
 
 
-def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:
-    container = open_container(content, path.parent, hidden)
+def check_network_name(path: PathLike) -> None:
+    """Stop if the name promises a format that a network is not written in."""
+    if suffix_of(path)[1:] in _OTHER_SUFFIXES:
+        raise InputError(f"a network is written as .onnx or .nnet, not as {suffix_of(path)}.", path)
+
+
+def _content_for(network: Network, path: PathLike) -> bytes:
+    with about(path):
+        return format_nnet(network).encode() if suffix_of(path) == ".nnet" else encode_network(network)
+
+
+def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
+    container = open_container(content, path.parent, declared)
     network = import_network(container)
     in_float32 = partial(import_float32, container)
     run, runtime_notes = checked_runner(container.model, network, in_float32)
@@ -141,8 +212,8 @@ def _load_onnx(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile
     return NetworkFile(path, digest, network, tuple(notes), run, in_float32)
 
 
-def _load_nnet(path: Path, content: bytes, hidden: Sequence[str]) -> NetworkFile:
-    if hidden:
+def _load_nnet(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
+    if declared and (hidden := declared.hidden_nodes):
         raise InputError(f"a .nnet file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
     network, notes = parse_nnet(decode_text(content))
     notes += ("onnxruntime does not run .nnet files, so preshrunk evaluates this one itself, in float32.",)

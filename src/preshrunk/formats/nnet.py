@@ -62,10 +62,12 @@ class _Rows:
 def parse_nnet(text: str) -> tuple[Network, tuple[str, ...]]:
     """The network in the file's raw units, and notes for the user."""
     rows = _Rows(text)
-    depth, inputs, outputs = rows.sizes("the counts of layers, inputs and outputs", 4, 3)[:3]
+    depth, *ends = rows.sizes("the counts of layers, inputs and outputs", 4, 3, 2, 1)[:3]
     sizes = rows.sizes("the layer sizes")[: depth + 1]  # some writers repeat the last one
-    if (len(sizes), sizes[0], sizes[-1]) != (depth + 1, inputs, outputs):
-        raise rows.error(f"expected {depth + 1} layer sizes, from {inputs} inputs to {outputs} outputs.")
+    inputs, outputs = sizes[0], sizes[-1]
+    if len(sizes) != depth + 1 or ends != [inputs, outputs][: len(ends)]:
+        between = f", from {ends[0]} inputs to {ends[1]} outputs" if len(ends) == 2 else ""
+        raise rows.error(f"expected {depth + 1} layer sizes{between}.")
     rows.numbers("the unused flag")
     scaling = _read_scaling(rows, inputs)
     weights, biases = [], []
@@ -90,22 +92,28 @@ def parse_nnet(text: str) -> tuple[Network, tuple[str, ...]]:
             raise InputError("the weights overflow when the normalisation is applied.")
         term = Term(len(layers), Dense(weight.mid, weight.radius))
         layers.append(Layer((term,), bias.mid, Relu() if index < depth - 1 else Identity(), bias.radius))
-    ends = (Tensor("input", ("batch", inputs)),), (Tensor("output", ("batch", outputs)),)
-    return Network(tuple(layers), *ends), tuple(notes)
+    tensors = (Tensor("input", ("batch", inputs)),), (Tensor("output", ("batch", outputs)),)
+    return Network(tuple(layers), *tensors), tuple(notes)
 
 
 def _read_scaling(rows: _Rows, inputs: int) -> tuple[Clip, Floats, Floats] | None:
     """The limits, means and ranges, or None where a lone 0 on each of the four lines stands in for them."""
-    lower = rows.numbers("the inputs' minima", inputs, 1, finite=False)
-    upper = rows.numbers("the inputs' maxima", len(lower), finite=False)
+    lower = rows.numbers("the inputs' minima", finite=False)[:inputs]
+    upper = rows.numbers("the inputs' maxima", finite=False)[:inputs]
+    if len(lower) != len(upper):
+        raise rows.error(f"expected {inputs} numbers for the inputs' minima and for their maxima.")
     if (lower > upper).any() or np.isposinf(lower).any() or np.isneginf(upper).any():
         raise rows.error("an input's limits leave it no value.")
-    means = rows.numbers("the means", inputs + 1, 1)
-    ranges = rows.numbers("the ranges", len(means))
+    means, ranges = rows.numbers("the means"), rows.numbers("the ranges")
     if not np.concatenate([lower, upper, means, ranges]).any():
         return None
-    if (len(lower), len(means)) != (inputs, inputs + 1):
+    if len(lower) < inputs or len(means) < inputs or len(means) != len(ranges):
         raise rows.error(f"expected {inputs} minima and maxima, and {inputs + 1} means and ranges.")
+    # The outputs' entry is the last, as in the format's own reader, unless there is none.
+    means, ranges = (
+        np.append(row[:inputs], row[-1] if len(row) > inputs else absent)
+        for row, absent in ((means, 0), (ranges, 1))
+    )
     if not ranges.all():
         raise rows.error("a range is zero, so the values cannot be normalised.")
     limits = Clip(np.where(lower <= -_NO_LIMIT, -np.inf, lower), np.where(upper >= _NO_LIMIT, np.inf, upper))
@@ -129,7 +137,7 @@ def _fold_normalisation(weights: list[Ball], biases: list[Ball], means: Floats, 
 def format_nnet(network: Network) -> str:
     """The normalisation stays folded into the weights, which are written in full precision."""
     size = network.input_size
-    limits = _input_limits(network)
+    limits = input_limits(network)
     layers = network.layers[1:] if limits else network.layers
     limits = limits or Clip(np.full(size, -np.inf), np.full(size, np.inf))
     if network.softmax:
@@ -158,7 +166,7 @@ def format_nnet(network: Network) -> str:
     return "\n".join(["// Neural network in the .nnet format, written by preshrunk", *rows, ""])
 
 
-def _input_limits(network: Network) -> Clip | None:
+def input_limits(network: Network) -> Clip | None:
     """The limits of a first layer that only clips the inputs."""
     first, size = network.layers[0], network.input_size
     if not isinstance(first.activation, Clip) or len(network.layers) < 2 or len(first.terms) != 1:

@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -74,8 +75,15 @@ _number = _kind("a finite number", int, float, test=lambda value: abs(value) < 1
 _positive = _kind("a positive number", int, float, test=lambda value: 0 < value < 1e300)
 _count = _kind("a whole number, 1 or more", int, test=lambda value: 0 < value < 2**63)
 _index = _kind("a whole number, 0 or more", int, test=lambda value: 0 <= value < 2**32)
-_name = _kind("up to 60 letters, digits, spaces and dashes", str, test=_NAME.fullmatch)
+_name = _kind(
+    "up to 60 letters, digits, spaces and dashes", str, test=lambda name: _NAME.fullmatch(_unmarked(name))
+)
 _limits = _list_of(_number, 2)
+
+
+def _unmarked(text: str) -> str:
+    """Without the accents and vowel signs that stand apart from their letters."""
+    return "".join(letter for letter in text if not unicodedata.category(letter).startswith("M"))
 
 
 def _widths(value: Any) -> tuple[int, ...]:
@@ -139,7 +147,7 @@ def _study(document: dict[str, Any]) -> Study:
         _sweep({"name": f"sweep {number}"} | defaults, _table(table, _SETTINGS, f" in sweep {number}"))
         for number, table in enumerate(tables, 1)
     )
-    if not sweeps or len({sweep.name.casefold() for sweep in sweeps}) < len(sweeps):
+    if not sweeps or len({unicodedata.normalize("NFC", s.name).casefold() for s in sweeps}) < len(sweeps):
         raise InputError("a study needs one or more sweeps, each with a name of its own.")
     if sum(math.prod(map(len, sweep.axes.values())) for sweep in sweeps) > MAX_CELLS:
         raise InputError(f"the study has more cells than the limit of {MAX_CELLS:,}.")

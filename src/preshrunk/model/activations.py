@@ -75,3 +75,5 @@ class MaxPool:
 
 
 Activation = Identity | Relu | Clip | Sigmoid | Tanh | Sin | Square | MaxPool
+BOUNDED = Clip | Sigmoid | Tanh
+"""Those that keep an output in a range."""

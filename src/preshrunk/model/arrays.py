@@ -33,3 +33,17 @@ def round_down(value: Fraction) -> float:
 def round_up(value: Fraction) -> float:
     """The smallest float64 that is at least `value`."""
     return 0.0 - round_down(-value)  # not -0.0, which NumPy's samplers take to lie below 0.0
+
+
+def nearest_float32(value: Fraction) -> Fraction:
+    """Ties go to even. A number that would round to infinity stays, and compares with every float32 alike."""
+    top, bottom = value.as_integer_ratio()
+    exponent = max(abs(top).bit_length() - bottom.bit_length() - 24, -150)
+    top, bottom = (top << -exponent, bottom) if exponent < 0 else (top, bottom << exponent)
+    if abs(top) >= bottom << 24 or exponent == -150:
+        exponent, bottom = exponent + 1, bottom * 2
+    mantissa, rest = divmod(top, bottom)
+    mantissa += 2 * rest + mantissa % 2 > bottom
+    if abs(mantissa).bit_length() + exponent > 128:
+        return value
+    return Fraction(mantissa << exponent) if exponent >= 0 else Fraction(mantissa, 1 << -exponent)

@@ -4,6 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 
+NO_MEMORY = "there is not enough memory for this job."
+_SIGNS_OF_NO_MEMORY = (
+    "bad_alloc",
+    "bad allocation",
+    "Failed to allocate",
+    "RESOURCE_EXHAUSTED",
+    "can't start new thread",
+)
+
 
 class InputError(ValueError):
     """A file or an option that cannot be used. The message names the place, the cause and the way out."""
@@ -23,3 +32,15 @@ def about(path: str | PathLike[str] | None, line: int | None = None) -> Iterator
         if error.path is not None:
             raise
         raise InputError(error.cause, path, line) from error
+
+
+def is_lack_of_memory(error: BaseException) -> bool:
+    """onnxruntime, JAX and threads each report it in their own way."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
+
+
+def cause_of(error: BaseException) -> str:
+    """Any failure in words, for work that goes on after one."""
+    if isinstance(error, InputError):
+        return str(error)
+    return NO_MEMORY if is_lack_of_memory(error) else f"{type(error).__name__}: {error}"

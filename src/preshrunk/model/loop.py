@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
+from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF, SMALLEST_NORMAL
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Dense, LinearMap, Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.query import (
     Case,
-    Constraint,
     Formula,
     Query,
     all_of,
     any_of,
     conjuncts,
     constraints_of,
+    output_bound,
+    rewritten,
 )
 
 MAX_STEPS = 1000
@@ -62,12 +65,18 @@ class Places(NamedTuple):
 
 
 def close_loop(
-    controller: Network, plant: Network, query: Query, horizon: Horizon, places: Places
+    controller: Network,
+    plant: Network,
+    query: Query,
+    horizon: Horizon,
+    places: Places,
+    largest_state: Fraction | None = None,
 ) -> tuple[Network, Query]:
     """The network and query that are `sat` exactly if the loop reaches an unsafe state within the window.
 
     `plant` maps the state, followed by the control, to the next state. In `query`, X is the starting state
     and Y is a state. The network's outputs are the states at the window's steps, one after another.
+    With `largest_state` the earlier steps follow, and it is unsafe too to give the controller a larger one.
     """
     _check_fit(controller, plant, query, places)
     if horizon.steps * (len(controller.layers) + len(plant.layers)) > MAX_LAYERS:
@@ -75,10 +84,26 @@ def close_loop(
             f"the unrolled loop is past the limit of {MAX_LAYERS:,} layers. Use fewer steps or substeps."
         )
     size = controller.input_size
-    network = unroll(controller, plant, horizon.window)
-    offsets = range(0, network.output_size, size)
-    cases = tuple(Case(case.box, _at_any(case.unsafe, offsets)) for case in query.cases)
+    steps = [*horizon.window, *(range(1, horizon.first) if largest_state else ())]
+    network, offsets = unroll(controller, plant, steps), range(0, size * len(horizon.window), size)
+    too_large = [
+        output_bound(output, sign * largest_state, upper=sign < 0)
+        for output in range(network.output_size)
+        for sign in (1, -1)
+        if largest_state and steps[output // size] < horizon.last
+    ]
+    cases = tuple(Case(case.box, _at_any(case.unsafe, offsets, too_large)) for case in query.cases)
     return network, Query(size, network.output_size, cases)
+
+
+def reading_float32(controller: Network) -> Network:
+    """The controller on real numbers, each of which it first rounds to float32."""
+    size = controller.input_size
+    copy = _placing(size, 0, size)
+    rounding = replace(copy, radius=FLOAT32_ROUNDOFF * copy.weight)
+    layers = [Layer((Term(0, rounding),), np.zeros(size), bias_radius=np.full(size, SMALLEST_NORMAL))]
+    _append(layers, controller, 1)
+    return replace(controller, layers=tuple(layers))
 
 
 def behind(sensor: Network, controller: Network, places: Places) -> Network:
@@ -183,13 +208,13 @@ def _placing(size: int, start: int, total: int) -> LinearMap:
     return Sparse.place(size, start, total)
 
 
-def _at_any(unsafe: Formula, offsets: Sequence[int]) -> Formula:
+def _at_any(unsafe: Formula, offsets: Sequence[int], others: Sequence[Formula]) -> Formula:
     """The conditions on the start stay outside the `or`, where the verifier narrows the region with them."""
     start, state = start_and_state(unsafe)
-    return all_of([*start, any_of([_shifted(all_of(state), offset) for offset in offsets])])
+    return all_of([*start, any_of([*(_shifted(all_of(state), offset) for offset in offsets), *others])])
 
 
 def _shifted(formula: Formula, offset: int) -> Formula:
-    if isinstance(formula, Constraint):
-        return replace(formula, outputs=tuple((index + offset, c) for index, c in formula.outputs))
-    return replace(formula, parts=tuple(_shifted(part, offset) for part in formula.parts))
+    return rewritten(
+        formula, lambda old: replace(old, outputs=tuple((j + offset, c) for j, c in old.outputs))
+    )

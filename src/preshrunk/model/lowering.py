@@ -22,6 +22,7 @@ INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE = range(8)
 
 # Multiplying out `or`s stops at this many conditions. Past it they become minima among the rows.
 _MOST_CONDITIONS = 256
+_MOST_DENSE_WEIGHTS = 2**16
 
 Reading = tuple[LinearMap, Indices]
 """A linear map, and the variable that feeds each of its inputs."""
@@ -148,7 +149,11 @@ def _groups(formula: Formula) -> list[list[Formula]]:
     for choices in map(_groups, formula.parts):
         if len(choices) * sum(map(len, groups)) + len(groups) * sum(map(len, choices)) > most:
             return [list(formula.parts)]
-        groups = [group + choice for group in groups for choice in choices]
+        if len(choices) == 1:
+            for group in groups:
+                group += choices[0]
+        else:
+            groups = [group + choice for group in groups for choice in choices]
     return groups
 
 
@@ -183,10 +188,19 @@ def _add_rows(builder: Rows, kind: int, formulas: Sequence[Formula], outputs: In
             terms = [(extremes[row], Fraction(1))]
             biases.append((0.0, 0.0))
         entries += [(row, places.setdefault(variable, len(places)), weight) for variable, weight in terms]
-    weights, radii = np.zeros((2, len(formulas), len(places)))
-    for row, column, weight in entries:
-        weights[row, column], radii[row, column] = _nearest(weight)
     bias, error = np.array(biases).T
     return builder.add(
-        kind, [(Dense(weights, radii if radii.any() else None), np.array(list(places)))], bias, error
+        kind, [(_matrix(entries, len(formulas), len(places)), np.array(list(places)))], bias, error
     )
+
+
+def _matrix(entries: Sequence[tuple[int, int, Fraction]], outputs: int, inputs: int) -> Dense | Sparse:
+    """From the row, the column and the weight of each entry, in the order of the rows."""
+    rows, columns = np.array([entry[:2] for entry in entries], np.int64).reshape(-1, 2).T
+    weights, radii = np.array([_nearest(weight) for *_, weight in entries]).reshape(-1, 2).T
+    if outputs * inputs > _MOST_DENSE_WEIGHTS:
+        starts = np.searchsorted(rows, np.arange(outputs + 1))
+        return Sparse(weights, columns, starts, inputs, radii if radii.any() else None)
+    table = np.zeros((2, outputs, inputs))
+    table[:, rows, columns] = weights, radii
+    return Dense(table[0], table[1] if radii.any() else None)

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.model.activations import Activation, Identity, MaxPool, Relu
-from preshrunk.model.arrays import Floats
+from preshrunk.model.activations import BOUNDED, Activation, Identity, MaxPool, Relu
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
-from preshrunk.model.linear import Dense, LinearMap
+from preshrunk.model.linear import Convolution, Dense, LinearMap
 from preshrunk.model.readable import Readable
 
 
@@ -54,6 +56,17 @@ class Term:
     map: LinearMap
 
 
+class Readings(NamedTuple):
+    """For each row of a layer. The first three mean something only where it has one weight."""
+
+    source: Indices
+    entry: Indices
+    weight: Floats
+    is_exact: np.ndarray
+    weights: Indices
+    """How many of its weights are not zero."""
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     """activation(sum of the terms + bias). The true bias lies within `bias ± bias_radius`."""
@@ -71,9 +84,33 @@ class Layer:
             return len(self.bias) // window.input_positions * window.output_positions
         return len(self.bias)
 
+    @cached_property
+    def readings(self) -> Readings:
+        """What each row reads, if it reads a single value."""
+        count = np.zeros(len(self.bias), np.int64)
+        found = Readings(count.copy(), count.copy(), np.zeros(len(count)), np.ones(len(count), bool), count)
+        for term in self.terms:
+            if isinstance(term.map, Convolution):
+                return found._replace(weights=count + 2)
+            sparse = term.map.to_sparse()
+            rows, kept = np.repeat(np.arange(len(count)), np.diff(sparse.row_starts)), sparse.weight != 0
+            count += np.bincount(rows[kept], minlength=len(count))
+            found.source[rows[kept]] = term.source
+            found.entry[rows[kept]], found.weight[rows[kept]] = sparse.columns[kept], sparse.weight[kept]
+            if sparse.radius is not None:
+                found.is_exact[rows[sparse.radius != 0]] = False
+        if self.bias_radius is not None:
+            found.is_exact[self.bias_radius != 0] = False
+        return found
+
+    @property
+    def is_wiring(self) -> bool:
+        """Whether no row reads more than one value."""
+        return bool((self.readings.weights <= 1).all())
+
     def affine(self, values: Sequence[Floats]) -> Floats:
         """The activation's argument, given the earlier values."""
-        total = np.broadcast_to(self.bias, (len(values[0]), len(self.bias)))
+        total = self.bias if self.terms else np.tile(self.bias, (len(values[0]), 1))
         for term in self.terms:
             total = total + term.map.apply(values[term.source])
         return total
@@ -136,15 +173,36 @@ class Network(Readable):
         """The type that a file of this network computes in: the widest among its inputs."""
         return "float64" if any(tensor.dtype == "float64" for tensor in self.inputs) else "float32"
 
+    @cached_property
+    def output_layer(self) -> int:
+        """The layer that gives the outputs. Any after it only select, scale, squash or clip them."""
+        found = index = len(self.layers) - 1
+        if not any(isinstance(layer.activation, BOUNDED) for layer in self.layers[:-1]):
+            return found
+        while (
+            index
+            and isinstance(self.layers[index].activation, Identity | BOUNDED)
+            and self.layers[index].is_wiring
+        ):
+            index -= 1
+            found = index if isinstance(self.layers[index].activation, BOUNDED) else found
+        return found
+
     @property
     def hidden_widths(self) -> tuple[int, ...]:
         """The sizes of the hidden layers that have an elementwise activation."""
-        hidden = self.layers[:-1]
+        hidden = self.layers[: self.output_layer]
         return tuple(layer.size for layer in hidden if not isinstance(layer.activation, Identity | MaxPool))
 
     @property
     def hidden_neurons(self) -> int:
         return sum(self.hidden_widths)
+
+    @property
+    def multiply_adds(self) -> int:
+        """What one input costs, if padding and wiring count as weights."""
+        maps = [term.map for layer in self.layers for term in layer.terms]
+        return sum(linear.outputs * math.prod(linear.weight.shape[1:]) for linear in maps)
 
     @property
     def summary(self) -> str:

@@ -1,8 +1,8 @@
 """A safety property, stated as its unsafe case. Every number is exact."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 
@@ -69,11 +69,26 @@ def constraints_of(formula: Formula) -> Iterator[Constraint]:
             yield from constraints_of(part)
 
 
+def rewritten(formula: Formula, rewrite: Callable[[Constraint], Formula]) -> Formula:
+    """The same `and`s and `or`s, over the rewritten constraints."""
+    if isinstance(formula, Constraint):
+        return rewrite(formula)
+    return type(formula)(tuple(rewritten(part, rewrite) for part in formula.parts))
+
+
 def at_inputs(formula: Formula, inputs: Sequence[Fraction]) -> Formula:
     """With the conditions on inputs alone settled. An equality among them is beyond any rounded bound."""
-    if not isinstance(formula, Constraint):
-        return type(formula)(tuple(at_inputs(part, inputs) for part in formula.parts))
-    return formula if formula.outputs else And(()) if formula.holds(inputs, ()) else Or(())
+    return rewritten(
+        formula, lambda each: each if each.outputs else And(()) if each.holds(inputs, ()) else Or(())
+    )
+
+
+def negation(formula: Formula) -> Formula:
+    """The formula that holds exactly where this one does not."""
+    if isinstance(formula, Constraint):
+        return formula.negated()
+    parts = tuple(map(negation, formula.parts))
+    return Or(parts) if isinstance(formula, And) else And(parts)
 
 
 def conjuncts(formula: Formula) -> list[Constraint | Or]:
@@ -122,6 +137,14 @@ class Box(Readable):
         """The smallest float64 box that contains this one."""
         return np.array([round_down(v) for v in self.lower]), np.array([round_up(v) for v in self.upper])
 
+    def closed(self) -> tuple[Floats, Floats]:
+        """As `outer`, less the faces that strict bounds leave out."""
+        lower, upper = (end.copy() for end in self.outer)
+        for end, strict, inward in ((lower, self.open_lower, np.inf), (upper, self.open_upper, -np.inf)):
+            for index in strict:
+                end[index] = math.nextafter(end[index], inward)
+        return lower, upper
+
     def contains(self, inputs: Sequence[Fraction]) -> bool:
         return (
             all(low <= x <= high for low, x, high in zip(self.lower, inputs, self.upper, strict=True))
@@ -167,6 +190,8 @@ class DeclaredNetwork:
     hidden_nodes: tuple[str, ...] = ()
     equal_to: str | None = None
     isomorphic_to: str | None = None
+    unmentioned: tuple[tuple[int, Tensor], ...] = ()
+    """The inputs that no assertion mentions, each after its position. They keep their initializers."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +206,12 @@ class Query(Readable):
     output_size: int
     cases: tuple[Case, ...]
     networks: tuple[DeclaredNetwork, ...] = ()
+    read_exactly: Callable[[], "Query"] | None = field(default=None, repr=False, compare=False)
+    """Where declared types have rounded the file's numbers: gives the query with them as they are written."""
+
+    @property
+    def over_the_reals(self) -> "Query":
+        return self.read_exactly() if self.read_exactly else self
 
     @property
     def is_domain(self) -> bool:

@@ -14,15 +14,9 @@ from preshrunk.model.query import And, Box, Case, Constraint, Formula, Query
 
 def merge_tied_inputs(network: Network, query: Query) -> tuple[Network, Query, Indices]:
     """The same problem over fewer inputs, and for each old input the new one that stands for it."""
-    merged = np.arange(query.input_size)
-    orders = set.intersection(*(_orders(case.unsafe) for case in query.cases)) if query.cases else set()
-    ties = sorted(pair for pair in orders if pair[::-1] in orders)
-    if not ties:
+    merged = tied_inputs(query)
+    if (size := int(merged.max()) + 1) == query.input_size:
         return network, query, merged
-    for left, right in ties:
-        merged[merged == merged[left]] = merged[right]
-    merged = np.unique(merged, return_inverse=True)[1]
-    size = int(merged.max()) + 1
 
     spread = Layer((Term(0, Sparse.select(merged, size)),), np.zeros(len(merged)))
     layers = [
@@ -37,6 +31,16 @@ def merge_tied_inputs(network: Network, query: Query) -> tuple[Network, Query, I
         if (box := _merge_box(case.box, merged, size))
     ]
     return network, Query(size, query.output_size, tuple(cases)), merged
+
+
+def tied_inputs(query: Query) -> Indices:
+    """For each input, a number from 0 that it shares with those that every case holds equal to it."""
+    merged = np.arange(query.input_size)
+    orders = set.intersection(*(_orders(case.unsafe) for case in query.cases)) if query.cases else set()
+    ties = sorted(pair for pair in orders if pair[::-1] in orders)
+    for left, right in ties:
+        merged[merged == merged[left]] = merged[right]
+    return np.unique(merged, return_inverse=True)[1] if ties else merged
 
 
 def _orders(formula: Formula) -> set[tuple[int, int]]:

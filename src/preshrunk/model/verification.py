@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from preshrunk.model.certificate import Proof
 
 
+ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
+
+
 class Verdict(StrEnum):
     SAT = "sat"
     UNSAT = "unsat"
@@ -49,7 +52,10 @@ class Verification(Readable):
     closest: Point | None = None
     """After `unknown` or `timed-out`: the point that came nearest to a violation."""
     runtime_violation: Point | None = None
-    """A point that violates the property when the file is run, though not provably over the reals."""
+    """A point at which rounding makes the file violate the property. It is the counterexample too, unless
+    the reals were asked for."""
+    suspect: tuple[float, ...] | None = field(default=None, repr=False, compare=False)
+    """The input that came nearest to a violation in the search, as it was met. Others start from it."""
     vacuous: str | None = None
     """After `unsat`: why the property would hold for any network, if it would."""
     proof: "Proof | None" = field(default=None, repr=False, compare=False)
@@ -65,4 +71,5 @@ class Verification(Readable):
     def summary(self) -> str:
         if self.vacuous:
             return f"property holds, but it is VACUOUS, and no evidence about this network: {self.vacuous}"
-        return f"{self.verdict.in_words} ({self.arithmetic} arithmetic, {self.seconds:.3f} s)"
+        cause = " by rounding" * (self.verdict is Verdict.SAT and self.runtime_violation is not None)
+        return f"{self.verdict.in_words}{cause} ({self.arithmetic} arithmetic, {self.seconds:.3f} s)"

@@ -15,6 +15,8 @@ def both_figures(result: Distance) -> Iterator[str]:
         yield f"  proved    at most {at_most(result.proved)}, over the reals"
     else:
         yield "  proved    nothing in this time"
+    if result.observed > 1.001 * result.proved:
+        yield "  Rounding makes the files differ by more than they do over the reals."
 
 
 def distance_lines(result: RegionDistance) -> Iterator[str]:

@@ -15,12 +15,13 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.report.planes import Plane, liveliest_plane
-from preshrunk.training.costs import affordable_rows
+from preshrunk.training.costs import work_of
 from preshrunk.training.sampling import in_chunks
 
 TITLES = ("Original", "Small network")
 
-_MOST_PIXELS = 320
+_FEWEST_PIXELS, _MOST_PIXELS = 24, 320
+_MOST_WORK = 10**10
 _MOST_HIDDEN_VALUES = 10**8
 _MOST_CURVES = 4
 _MOST_OUTLINES = 12
@@ -64,9 +65,9 @@ class Comparison:
     def _pixels(self) -> int:
         """On a side. A large original gets fewer."""
         points = min(
-            affordable_rows(self.original) / 4, _MOST_HIDDEN_VALUES / (self.original.hidden_neurons + 1)
+            _MOST_WORK / work_of(self.original), _MOST_HIDDEN_VALUES / (self.original.hidden_neurons + 1)
         )
-        return min(_MOST_PIXELS, math.ceil(math.sqrt(points)))
+        return min(_MOST_PIXELS, max(math.ceil(math.sqrt(points)), _FEWEST_PIXELS))
 
     def _draw_curves(self, figure: Figure, axis: int) -> None:
         line = np.linspace(self.inputs.min(axis=0), self.inputs.max(axis=0), 1000)

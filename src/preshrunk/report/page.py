@@ -61,7 +61,7 @@ def _check_commands(result: Shrunk) -> Iterator[str]:
         command, files = "reach" if settings.window else "verify", [result.path, item.path or Path("SPEC")]
         if item.certificate:
             command, files = "check", [*files, result.folder / item.certificate]
-        yield shlex.join(["preshrunk", command, *map(_argument, files), *options])
+        yield shlex.join(["preshrunk", command, *map(_argument, files), *options, "--expect", "unsat"])
 
 
 def _argument(path: Path) -> str:

@@ -10,6 +10,7 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
+from preshrunk.training.costs import affordable_probes
 
 _MOST_INPUTS_FOR_AXES = 16
 _PLANES_TRIED = 60
@@ -79,7 +80,8 @@ def liveliest_plane(original: Network, inputs: Floats, decision: Decision | None
 
     free = np.flatnonzero(np.ptp(inputs, axis=0))
     planes = _along_axes(inputs, free) if 2 <= len(free) <= _MOST_INPUTS_FOR_AXES else _through_inputs(inputs)
-    plane = max(islice(planes, _PLANES_TRIED), key=variety)
+    tries = affordable_probes(original, _PLANES_TRIED * _TRIAL_PIXELS**2) // _TRIAL_PIXELS**2
+    plane = max(islice(planes, tries), key=variety)
     why = "Of the planes tried, the original varies most on this one." if len(free) > 2 else ""
     return replace(plane, caption=f"{plane.caption} {why}".strip())
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from preshrunk.analysis.changes import Change
 from preshrunk.analysis.fidelity import Fidelity
 
 if TYPE_CHECKING:  # they load JAX, which `abstract` does without
@@ -18,9 +19,13 @@ _OUTPUTS_SHOWN = 8
 def verdicts(result: "Shrunk") -> list[Row]:
     """With a header."""
     return [
-        ("Property", "Original", "Small network"),
-        *((p.name, p.before, p.after) for p in result.properties),
+        ("Property", "Original", "Small network", "Largest change seen in its region"),
+        *((p.name, p.before, p.after, change(p.largest_change)) for p in result.properties),
     ]
+
+
+def change(seen: Change | None) -> str:
+    return f"{seen.size:.3g} (Y_{seen.output} from {seen.before:.7g} to {seen.after:.7g})" if seen else ""
 
 
 def robustness(compared: "RobustComparison") -> list[Row]:

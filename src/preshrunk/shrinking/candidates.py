@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 import numpy as np
 
 from preshrunk.abstraction import abstract_network
 from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.model.ending import kept_in_range
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
@@ -25,7 +27,8 @@ from preshrunk.training.students import trainer_for, tuning_rate
 
 ABSTRACTION_ROWS = 8192
 
-_FRESH_SHARE = 0.8  # of the time
+_FRESH_SHARE, _ABSTRACTION_SHARE = 0.8, 0.3  # of the time
+_SHORTEST_ABSTRACTION = 0.5  # seconds
 _TUNING_SHARE = 0.1  # of the steps
 _WORTH_TUNING = 2  # times the fresh student's error, which is about what a short training makes up
 
@@ -71,17 +74,25 @@ def candidates(
     return [fresh, abstraction, _trained(job, Start.TUNED_ABSTRACTION, draft, steps, clock)]
 
 
-def abstraction_of(job: Job, neurons: Size) -> Candidate | None:
+def abstraction_of(job: Job, neurons: Size, clock: Clock) -> Candidate | None:
     """None for a fixed shape. Where robustness is wanted, one would be closer but no more robust."""
     if job.robust or not isinstance(neurons, int):
         return None
     job.progress(f"Abstracting to {neurons} neurons", None)
     inputs = job.sample(np.random.default_rng([job.seed, 3]), ABSTRACTION_ROWS).astype(float)
+    abstract = partial(
+        abstract_network, job.teacher, inputs, neurons=neurons, decision=job.decision, seed=job.seed
+    )
+    clock = clock.part(_ABSTRACTION_SHARE, _SHORTEST_ABSTRACTION)
     try:
-        made = abstract_network(job.teacher, inputs, neurons=neurons, decision=job.decision, seed=job.seed)
+        made = clock.run(abstract)
     except InputError:  # the original's shape cannot get that small
         return None
-    return Candidate(Start.ABSTRACTION, made.network, job.fidelity(made.network))
+    if not made:
+        clock.is_up()  # on record
+        return None
+    network = kept_in_range(made.network)
+    return Candidate(Start.ABSTRACTION, network, job.fidelity(network))
 
 
 def _draft(job: Job, size: Size) -> Draft:

@@ -38,7 +38,7 @@ class LoopJob(Job):
         return self.loop.horizon.last
 
     def bind(self, item: Property, file: NetworkFile) -> LoopProblem:
-        return self.loop.bind(item.problem.stated, file, arithmetic="real")
+        return self.loop.bind(item.problem.stated, file, arithmetic=item.problem.asked)
 
     def safety(self) -> Safety | None:
         if not self.regions:

@@ -8,7 +8,7 @@ import numpy as np
 
 from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.model.arrays import Floats
-from preshrunk.model.query import And, Box, Case, Constraint, Formula, Or, Query
+from preshrunk.model.query import And, Box, Case, Query, negation
 from preshrunk.model.verification import Verification
 from preshrunk.shrinking.job import Job
 
@@ -60,7 +60,7 @@ class Contradictions:
         return Contradiction(tuple(names), tuple(rounded.tolist()))
 
     def _no_safe_output(self, point: ExactPoint, cases: Sequence[tuple[int, Case]]) -> bool:
-        safe = Case(Box(point, point), And(tuple(_negated(case.unsafe) for _, case in cases)))
+        safe = Case(Box(point, point), And(tuple(negation(case.unsafe) for _, case in cases)))
         outputs = self._job.properties[0].query.output_size
         return why_vacuous(Query(len(point), outputs, (safe,))) is not None
 
@@ -77,10 +77,3 @@ class Contradictions:
 
     def _meeting(self, lower: Floats, upper: Floats) -> list[int]:
         return np.flatnonzero(((self._lower <= upper) & (self._upper >= lower)).all(axis=1)).tolist()
-
-
-def _negated(formula: Formula) -> Formula:
-    if isinstance(formula, Constraint):
-        return formula.negated()
-    parts = tuple(map(_negated, formula.parts))
-    return Or(parts) if isinstance(formula, And) else And(parts)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from preshrunk.analysis.binding import Problem, bind
+from preshrunk.analysis.binding import Problem, Runnable, bind, file_of, network_of, run_on
 from preshrunk.analysis.fidelity import Fidelity, compare_outputs
 from preshrunk.formats.networks import NetworkFile
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
@@ -17,7 +17,7 @@ from preshrunk.model.query import Query
 from preshrunk.shrinking.clock import Clock
 from preshrunk.shrinking.robust import RobustGoal
 from preshrunk.shrinking.usage import Usage
-from preshrunk.training.costs import affordable_rows
+from preshrunk.training.costs import affordable_probes, affordable_rows
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.regions import Regions
 from preshrunk.training.safety import Safety
@@ -43,7 +43,7 @@ class Property:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
-    teacher: Network
+    original: Runnable
     properties: tuple[Property, ...]
     usage: Usage
     decision: Decision | None
@@ -56,21 +56,25 @@ class Job:
     clock: Clock = field(default_factory=lambda: Clock(None))
 
     @property
+    def teacher(self) -> Network:
+        return network_of(self.original)
+
+    @property
     def passes(self) -> int:
         """How often a network runs within one property."""
         return 1
 
     def bind(self, item: Property, file: NetworkFile) -> Problem:
         """The property, of a student's file."""
-        return bind(item.problem.stated, file, arithmetic=item.problem.arithmetic)
+        return bind(item.problem.stated, file, arithmetic=item.problem.asked)
 
     def safety(self) -> Safety | None:
         """One student's objective of meeting the properties."""
         return Safety(self.regions, self.margins) if self.regions else None
 
-    def fidelity(self, student: Network) -> Fidelity:
-        """On the inputs that are set aside for choosing."""
-        return compare_outputs(self._wanted, in_chunks(student, self.usage.choosing), self.decision)
+    def fidelity(self, student: Runnable) -> Fidelity:
+        """Of the student's file, on the inputs that are set aside for choosing."""
+        return compare_outputs(self._wanted, file_of(student).run(self.usage.choosing), self.decision)
 
     def sample(self, random: np.random.Generator, count: int) -> Floats:
         """Inputs to imitate the teacher on. Some are from the regions, which may be too thin to meet."""
@@ -85,13 +89,22 @@ class Job:
     def regions(self) -> Regions | None:
         """None if no property demands anything."""
         queries = {index: p.query for index, p in enumerate(self.properties) if not p.vacuous}
-        return Regions(queries, self._typical_outputs()) if queries else None
+        if not queries:
+            return None
+        regions = Regions(queries, self._typical_outputs())
+        if any(case.walls() for case in regions.cases):
+            regions.choose_sides(*self._probes(regions))
+        return regions
 
     @cached_property
     def margins(self) -> Floats:
         assert self.regions
-        points, cases = self.regions.sample(np.random.default_rng([self.seed, 2]), _PROBED_ROWS)
-        return self.regions.margins(points, cases, self._outputs(points))
+        return self.regions.margins(*self._probes(self.regions))
+
+    def _probes(self, regions: Regions) -> tuple[Floats, Indices, Floats]:
+        """Points of the regions, their cases, and the teacher's answers."""
+        points, cases = regions.sample(np.random.default_rng([self.seed, 2]), self._probed_rows)
+        return points, cases, self._outputs(points)
 
     @cached_property
     def transfer(self) -> TransferSet:
@@ -107,11 +120,15 @@ class Job:
 
     @cached_property
     def _wanted(self) -> Floats:
-        return in_chunks(self.teacher, self.usage.choosing)
+        return run_on(self.original, self.usage.choosing)
 
     @cached_property
     def _typical(self) -> Floats:
-        return self.usage.sampler(np.random.default_rng([self.seed, 4]), _PROBED_ROWS)
+        return self.usage.sampler(np.random.default_rng([self.seed, 4]), self._probed_rows)
+
+    @property
+    def _probed_rows(self) -> int:
+        return affordable_probes(self.teacher, _PROBED_ROWS)
 
     @cached_property
     def _usual_range(self) -> tuple[Floats, Floats]:

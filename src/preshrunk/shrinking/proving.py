@@ -1,12 +1,13 @@
 """Verifying every property, on the original and on a student's very bytes."""
 
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from preshrunk.analysis.binding import Problem
+from preshrunk.analysis.binding import Problem, notes_of
+from preshrunk.analysis.verdicts import decide
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.clock import Clock
@@ -75,18 +76,10 @@ def settle(
     record: bool = False,
     solver: Callable[..., Verification] = solve,
 ) -> Verification:
-    found = solver(
-        problem.network,
-        problem.query,
-        timeout=seconds if math.isfinite(seconds) else None,
-        threads=threads,
-        seed=seed,
-        replay=problem.replay,
-        replay_suffices=problem.replay_suffices,
-        max_branches=branches,
-        record=record,
+    found = decide(
+        problem, solver, Deadline(seconds), seed, threads=threads, max_branches=branches, record=record
     )
-    return replace(problem.as_run(found), notes=problem.remarks + found.notes)
+    return replace(found, notes=tuple(note for note in found.notes if note not in notes_of(*problem.sources)))
 
 
 def _each(job: Job, activity: str, verify: Callable[[Property], Verification]) -> tuple[Verification, ...]:

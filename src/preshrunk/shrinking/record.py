@@ -49,6 +49,7 @@ def _property(item: PropertyResult) -> dict[str, Any]:
         "proved": item.proved,
         "certificate": item.certificate and item.certificate.as_posix(),
         "repaired": item.repaired,
+        "largest_change": item.largest_change and asdict(item.largest_change),
         "original": item.original and answer_record(item.original),
         "small": item.small and answer_record(item.small),
     }

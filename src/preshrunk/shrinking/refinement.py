@@ -60,7 +60,7 @@ class Attempt:
 
 def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
     """The closest proved student of that size, or else the one with the most properties proved."""
-    abstraction = abstraction_of(job, size)
+    abstraction = abstraction_of(job, size, clock)
     if abstraction and _is_all_but_exact(abstraction.fidelity):
         untrained = next(_rounds(job, abstraction, {abstraction.start: abstraction.fidelity}, clock))
         if untrained.proved:
@@ -113,7 +113,7 @@ def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: 
     branches, growth = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // work), 1.0
     for number in count():
         proof = prove(job, network, round(growth * branches), clock)
-        fidelity = job.fidelity(proof.file.network)
+        fidelity = job.fidelity(proof.file)
         yield Attempt(
             proof=proof,
             fidelity=fidelity,

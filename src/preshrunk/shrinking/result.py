@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from preshrunk.analysis.changes import Change
 from preshrunk.analysis.comparison import RegionDistance
 from preshrunk.analysis.fidelity import Fidelity
 from preshrunk.model.arithmetic import Arithmetic
@@ -66,6 +67,8 @@ class PropertyResult:
     original: Verification | None = None
     small: Verification | None = None
     """None where the run ended first, on properties that contradict each other."""
+    largest_change: Change | None = None
+    """Of any output in the property's region. In a loop it is that of a state, at the window's steps."""
 
     @property
     def proved(self) -> bool:
@@ -146,12 +149,11 @@ class Shrunk(Readable):
 
     @property
     def proofs_are_about(self) -> str:
-        if self.settings.arithmetic == "float32":
-            return "every float32 run of the small network"
+        is_real = self.settings.arithmetic == "real"
+        runs = "the small network over the reals" if is_real else "every float32 run of the small network"
         if window := self.settings.window:
-            loop = f"at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
-            return f"the small network over the reals, {loop}"
-        return "the small network over the reals"
+            runs += f", at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
+        return runs
 
     @property
     def summary(self) -> str:
@@ -173,6 +175,10 @@ class Shrunk(Readable):
         close = _closeness_in_words(self.fidelity)
         if self.outcome is Outcome.AGREEMENT_MISSED:
             close += f", and NO SIZE TRIED REACHED the {self.settings.min_agreement:.2%} asked for"
+        if changes := [item.largest_change for item in self.properties if item.largest_change]:
+            most = max(changes, key=lambda change: change.size)
+            where = "the property applies" if total == 1 else "a property applies"
+            close += f", and was seen to differ by up to {most.size:.3g} where {where}"
         if self.robustness:
             close += f", and {self.robustness.in_words}"
         return f"The {small} is proved to meet {met}; it {close}." if total else f"The {small} {close}."

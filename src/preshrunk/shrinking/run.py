@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from preshrunk.analysis.binding import notes_of
+from preshrunk.analysis.changes import Change, largest_change
 from preshrunk.analysis.comparison import RegionDistance, distance_from
 from preshrunk.analysis.wording import describe
 from preshrunk.formats import run_folder
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.samples import FRESH, HELD_OUT
-from preshrunk.model.network import Network
+from preshrunk.model.verification import Verification
 from preshrunk.shrinking.certifying import certify
 from preshrunk.shrinking.clock import HIT_NOTE
 from preshrunk.shrinking.contradiction import Contradictions
-from preshrunk.shrinking.job import Job
+from preshrunk.shrinking.job import Job, Property
 from preshrunk.shrinking.proving import verify_original
 from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
@@ -23,6 +26,7 @@ from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, 
 from preshrunk.training.drafts import size_of
 
 _ORIGINALS_SHARE, _SEARCH_SHARE, _ROBUST_SEARCH_SHARE = 0.15, 0.9, 0.75  # of the time that is left
+_SAMPLES_FOR_CHANGES = 2**15  # for all properties together
 _NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
 
 
@@ -59,9 +63,9 @@ def run(
         result,
         trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
         robustness=_robustness(job, best.proof.file),
-        distance=_distance(job, best.proof.file.network, result),
+        distance=_distance(job, best.proof.file, result),
     )
-    sources = [job.robust.original] if job.robust else job.properties[0].problem.sources
+    sources = job.properties[0].problem.sources if job.properties else [job.original]
     return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
 
 
@@ -84,7 +88,12 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         outcome = Outcome.AGREEMENT_MISSED
     path = result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED)
     properties = (
-        replace(item, small=found, certificate=certificates[n].path if n in certificates else None)
+        replace(
+            item,
+            small=found,
+            certificate=certificates[n].path if n in certificates else None,
+            largest_change=_largest_change(job, job.properties[n], item.original, file),
+        )
         for n, (item, found) in enumerate(zip(result.properties, proof.verifications, strict=True))
     )
     contents = {result.folder / name: content for name, content in certificates.values()}
@@ -95,9 +104,20 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         network=file.network,
         path=path,
         sha256=file.sha256,
-        measurements=job.usage.measure(job.teacher, file.network, job.decision),
+        measurements=job.usage.measure(job.original, file, job.decision, job.clock.timeout),
         hit_time_limit=job.clock.hit,
     ), contents | {path: proof.content}
+
+
+def _largest_change(
+    job: Job, item: Property, original: Verification | None, small: NetworkFile
+) -> Change | None:
+    if item.vacuous:
+        return None
+    point = original and original.counterexample
+    starts = np.reshape([point.inputs] if point else [], (-1, item.query.input_size))
+    samples = _SAMPLES_FOR_CHANGES // max(len(job.properties), 4) // (1 if job.clock.left else 8)
+    return largest_change(item.problem, job.bind(item, small), starts, max(samples, 16), job.seed)
 
 
 def _robustness(job: Job, small: NetworkFile) -> RobustComparison | None:
@@ -107,12 +127,12 @@ def _robustness(job: Job, small: NetworkFile) -> RobustComparison | None:
     return job.robust.compare(small, held_out, job.clock, job.threads, job.seed, job.progress)
 
 
-def _distance(job: Job, small: Network, result: Shrunk) -> RegionDistance | None:
+def _distance(job: Job, small: NetworkFile, result: Shrunk) -> RegionDistance | None:
     """It starts from the worst sample, so that it never observes less than the measurements saw."""
     usage, seconds = job.usage, min(result.settings.distance_timeout, job.clock.left)
     worst = usage.measuring[FRESH].inputs[[result.measurements[FRESH].worst_sample]] if usage.domain else None
     return distance_from(
-        job.teacher, small, usage.domain, usage.training, seconds, job.threads, job.seed, job.progress, worst
+        job.original, small, usage.domain, usage.training, seconds, job.threads, job.seed, job.progress, worst
     )
 
 

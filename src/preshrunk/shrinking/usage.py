@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from preshrunk.analysis.binding import Runnable
 from preshrunk.analysis.fidelity import Fidelity, measure_fidelity
 from preshrunk.formats.samples import FRESH, HELD_OUT, Samples
 from preshrunk.model.arrays import Floats
@@ -34,9 +35,12 @@ class Usage:
     training: Samples | None = None
     """The given rows that the sampler varies."""
 
-    def measure(self, teacher: Network, student: Network, decision: Decision | None) -> dict[str, Fidelity]:
+    def measure(
+        self, teacher: Runnable, student: Runnable, decision: Decision | None, timeout: float | None = None
+    ) -> dict[str, Fidelity]:
+        each = timeout and timeout / len(self.measuring)
         return {
-            on: measure_fidelity(teacher, student, rows.inputs, decision, rows.labels)
+            on: measure_fidelity(teacher, student, rows.inputs, decision, rows.labels, each)
             for on, rows in self.measuring.items()
         }
 

@@ -17,7 +17,7 @@ from preshrunk.formats.answers import answer_record
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, cause_of
 from preshrunk.model.progress import quiet
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Verdict, Verification
@@ -32,7 +32,6 @@ from preshrunk.studies.cells import ORIGINAL, Cell, Subject
 from preshrunk.training.costs import DEFAULT_STEPS
 from preshrunk.training.drafts import Size
 from preshrunk.training.recipe import Recipe
-from preshrunk.training.sampling import in_chunks
 from preshrunk.verifier import kernels_for, prepare, solve
 
 _MEASURING_ROWS = 50_000
@@ -46,9 +45,7 @@ class Outcome(NamedTuple):
 
     @staticmethod
     def of(error: BaseException) -> "Outcome":
-        expected = isinstance(error, InputError)
-        reason = str(error) if expected else f"{type(error).__name__}: {error}"
-        return Outcome({"status": "failed", "reason": reason}, None, expected)
+        return Outcome({"status": "failed", "reason": cause_of(error)}, None, isinstance(error, InputError))
 
 
 class Bench(NamedTuple):
@@ -67,7 +64,7 @@ def bench_of(subject: Subject) -> Bench:
     measuring = next(iter(usage.measuring.values()))
     if not subject.inputs:
         measuring = Samples(measuring.inputs[:_MEASURING_ROWS])
-    return Bench(original, usage, measuring, in_chunks(original.network, measuring.inputs))
+    return Bench(original, usage, measuring, original.run(measuring.inputs))
 
 
 def run_cell(subject: Subject, cell: Cell) -> Outcome:
@@ -92,7 +89,7 @@ def _run(subject: Subject, cell: Cell) -> Outcome:
         }
         content = encode_network(student.network)
         file = decode_network(content, "student.onnx")
-    got = in_chunks(file.network, bench.measuring.inputs)
+    got = file.run(bench.measuring.inputs)
     fidelity = compare_outputs(bench.wanted, got, subject.decision, bench.measuring.labels)
     record = {
         "status": "done",
@@ -139,8 +136,10 @@ def _job(subject: Subject, bench: Bench, steps: int, seed: int) -> Job:
         name: bind(query, bench.original, arithmetic="real") for name, query in subject.properties.items()
     }
     return Job(
-        teacher=bench.original.network,
-        properties=tuple(Property(name, p, p.query, p.why_vacuous()) for name, p in problems.items()),
+        original=bench.original,
+        properties=tuple(
+            Property(name, p, p.posed.unsaturated, p.why_vacuous()) for name, p in problems.items()
+        ),
         usage=bench.usage,
         decision=subject.decision,
         steps=steps,

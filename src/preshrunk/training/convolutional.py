@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from preshrunk.model.activations import Identity, Relu
+from preshrunk.model.ending import Ending
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.model.window import Window
 from preshrunk.training.imitation import TransferSet
-from preshrunk.training.scales import shared_scale
+from preshrunk.training.scales import own_scale, shared_scale
 
 _FEWEST_POSITIONS = 16
 _FIRST_STRIDES = (2, 4, 8)
@@ -110,7 +111,7 @@ class Layout:
 
 
 def convolutional_student(teacher: Network, layout: Layout, transfer: TransferSet, seed: int) -> Network:
-    """An untrained network with the teacher's inputs, outputs, units and Softmax."""
+    """An untrained network with the teacher's inputs, outputs, units and ending."""
     random, (inputs, logits) = np.random.default_rng(seed), transfer.sample()
     layers, values = list(layout.image.wiring), [inputs]
     for layer in layers:
@@ -130,6 +131,12 @@ def convolutional_student(teacher: Network, layout: Layout, transfer: TransferSe
         add(Convolution(random.normal(size=(channels, reads, *window.kernel_shape)), window))
     for width in layout.hidden:
         add(Dense(random.normal(size=(width, values[-1].shape[1]))))
-    faint = 0.001 * shared_scale(logits)[0] / math.sqrt(values[-1].shape[1])
-    last = Dense(random.normal(0, faint, (teacher.output_size, values[-1].shape[1])))
-    return replace(teacher, layers=(*layers, Layer((Term(len(layers), last),), logits.mean(axis=0))))
+    ending, spread, bias = Ending.of(teacher), 0.001 * shared_scale(logits)[0], logits.mean(axis=0)
+    if ending.is_squashed:
+        ending, spread, bias = (
+            ending.in_units_of(bias, own_scale(logits)),
+            1.0,
+            np.zeros(len(ending.squashes)),
+        )
+    last = Dense(random.normal(0, spread / math.sqrt(values[-1].shape[1]), (len(bias), values[-1].shape[1])))
+    return replace(teacher, layers=ending.after([*layers, Layer((Term(len(layers), last),), bias)]))

@@ -1,7 +1,5 @@
 """How much labelling and training a network's size allows for. It is counted in work, so that runs repeat."""
 
-import math
-
 from preshrunk.model.linear import Convolution
 from preshrunk.model.network import Network
 
@@ -11,7 +9,7 @@ DEFAULT_STEPS = 65_000
 _ROWS_PER_STEP = 100
 _FEWEST_ROWS = 2**13
 _MOST_NUMBERS = 4 * 10**7
-_MOST_LABELLING_WORK = 10**11
+_MOST_LABELLING_WORK, _MOST_PROBING_WORK = 10**11, 4 * 10**9
 _MOST_TRAINING_WORK = 3 * 10**11  # in the forward passes of one student
 _COST_OF_CONVOLVING = 2  # for each multiplication, against a dense layer's
 _LEAST_SHARE_OF_THE_STEPS = 0.02
@@ -19,8 +17,7 @@ _LEAST_SHARE_OF_THE_STEPS = 0.02
 
 def work_of(network: Network) -> int:
     """About how many multiplications one input costs."""
-    maps = [term.map for layer in network.layers for term in layer.terms]
-    return 1 + sum(linear.outputs * math.prod(linear.weight.shape[1:]) for linear in maps)
+    return 1 + network.multiply_adds
 
 
 def affordable_rows(teacher: Network, steps: int = DEFAULT_STEPS) -> int:
@@ -28,6 +25,11 @@ def affordable_rows(teacher: Network, steps: int = DEFAULT_STEPS) -> int:
     numbers = teacher.input_size + teacher.output_size
     most = min(_MOST_NUMBERS // numbers, _MOST_LABELLING_WORK // work_of(teacher))
     return max(_FEWEST_ROWS, min(most, _ROWS_PER_STEP * steps))
+
+
+def affordable_probes(network: Network, most: int) -> int:
+    """How many inputs to evaluate where a rough picture will do, in a fraction of a second."""
+    return min(most, max(_MOST_PROBING_WORK // work_of(network), most // 16))
 
 
 def affordable_steps(student: Network, steps: int = DEFAULT_STEPS) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preshrunk.model.activations import Sigmoid, Tanh
+from preshrunk.model.ending import Ending
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.training.convolutional import Layout, convolutional_student
@@ -82,10 +82,11 @@ def fresh_draft(teacher: Network, size: Size, transfer: TransferSet, seed: int) 
 
 
 def dense_student(teacher: Network, widths: Sequence[int], transfer: TransferSet, seed: int) -> Network:
-    """A chain of ReLU layers. It keeps a final sigmoid or tanh, so that its outputs keep to their range."""
+    """A chain of ReLU layers. It ends as the teacher does, so that its outputs keep to their range."""
     random = np.random.default_rng(seed)
     inputs, logits = transfer.sample()
-    sizes = (teacher.input_size, *widths, teacher.output_size)
+    ending = Ending.of(teacher)
+    sizes = (teacher.input_size, *widths, len(ending.squashes))
     weights = [random.normal(0, np.sqrt(2 / reads), (gives, reads)) for reads, gives in pairwise(sizes)]
     biases = [random.normal(0, 0.1, gives) for gives in widths]
     weights[0] *= (np.ptp(inputs, axis=0) > 0) / input_scale(inputs)
@@ -93,11 +94,11 @@ def dense_student(teacher: Network, widths: Sequence[int], transfer: TransferSet
     rarity = transfer.weights[: len(inputs)].astype(float)
     chance = rarity - 0.999 * rarity.min()
     biases[0] = -(weights[0] * random.choice(inputs, widths[0], p=chance / chance.sum())).sum(axis=1)
-    if isinstance(ending := teacher.layers[-1].activation, Sigmoid | Tanh):
-        *hidden, last = Network.dense(weights, [*biases, np.zeros(teacher.output_size)]).layers
-        return replace(teacher, layers=(*hidden, replace(last, activation=ending)))
-    weights[-1] *= _FAINTNESS * own_scale(logits)[:, None]
-    return replace(teacher, layers=Network.dense(weights, [*biases, logits.mean(axis=0)]).layers)
+    if ending.is_squashed:
+        ending, last_bias = ending.in_units_of(logits.mean(axis=0), own_scale(logits)), np.zeros(sizes[-1])
+    else:
+        weights[-1], last_bias = weights[-1] * (_FAINTNESS * own_scale(logits)[:, None]), logits.mean(axis=0)
+    return replace(teacher, layers=ending.after(Network.dense(weights, [*biases, last_bias]).layers))
 
 
 def glorot_student(teacher: Network, widths: Sequence[int], seed: int) -> Network:

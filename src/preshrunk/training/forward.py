@@ -8,7 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.activations import (
+    BOUNDED,
+    Activation,
+    Clip,
+    Identity,
+    MaxPool,
+    Relu,
+    Sigmoid,
+    Sin,
+    Square,
+    Tanh,
+)
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Network, Term
 
@@ -51,8 +62,9 @@ class Differentiable:
             centre = self._affine(index, centres)
             radius = sum(_apply(t.map, abs(weight), radii[t.source]) for t, weight in self._terms(index))
             low, high = centre - radius, centre + radius
-            # Every activation is monotone on each side of zero.
-            ends = jnp.stack([self._activated(index, at) for at in (low, high, jnp.clip(0, low, high))])
+            turns = _turning_points(self.graph.layers[index].activation, low)
+            places = (low, high, *(jnp.clip(turn, low, high) for turn in turns))
+            ends = jnp.stack([self._activated(index, at) for at in places])
             arguments.append((low, high))
             centres.append((ends.max(axis=0) + ends.min(axis=0)) / 2)
             radii.append((ends.max(axis=0) - ends.min(axis=0)) / 2)
@@ -88,7 +100,8 @@ class Differentiable:
     def _activated(self, index: int, sums: jax.Array) -> jax.Array:
         activation = self.graph.layers[index].activation
         values = _activate(activation, sums)
-        if index == len(self.graph.layers) - 1 and isinstance(activation, Sigmoid | Tanh):
+        is_guard = isinstance(activation, Clip) and index > self.graph.output_layer
+        if index >= self.graph.output_layer and isinstance(activation, BOUNDED) and not is_guard:
             # An output that is saturated on the wrong side would have no gradient to bring it back.
             return values + _LEAST_SLOPE * (sums - jax.lax.stop_gradient(sums))
         return values
@@ -100,6 +113,14 @@ class Differentiable:
 
     def _terms(self, index: int) -> Iterator[tuple[Term, Any]]:
         return zip(self.graph.layers[index].terms, self.numbers[index][0], strict=True)
+
+
+def _turning_points(activation: Activation, low: jax.Array) -> list[Any]:
+    """Where its extremes from `low` on may lie, apart from the ends of the range."""
+    if isinstance(activation, Sin):
+        first = (jnp.ceil(low / np.pi - 0.5) + 0.5) * np.pi
+        return [first, first + np.pi]
+    return [0]
 
 
 def _apply(linear: LinearMap, weight: Any, values: jax.Array) -> jax.Array:

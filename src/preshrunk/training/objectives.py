@@ -109,7 +109,11 @@ def _passes(random: np.random.Generator, rows: int, steps: int) -> np.ndarray:
 
 def _last_hidden(network: Network) -> int:
     """The index of the value after the last activation."""
-    activated = (at for at, layer in enumerate(network.layers[:-1], 1) if layer.activation != Identity())
+    activated = (
+        at
+        for at, layer in enumerate(network.layers[: network.output_layer], 1)
+        if layer.activation != Identity()
+    )
     return max(activated, default=0)
 
 

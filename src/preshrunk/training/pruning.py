@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Hurry
+from preshrunk.model.ending import Ending
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.training.costs import work_of
@@ -93,10 +93,17 @@ def _curvature(network: Network, inputs: Floats, gradients: Floats) -> tuple[lis
     """For each hidden layer: the inverse Gram matrix of its values and a 1, and the loss's squared slopes."""
     values = network.values(inputs)
     inverses, sensitivities = [], []
-    ending, sums = network.layers[-1].activation, network.layers[-1].affine(values)
-    if ending != Identity():
-        gradients = gradients * (ending.apply(sums + _NUDGE) - values[-1]) / _NUDGE
-    for layer, hidden in zip(network.layers[:0:-1], values[-2:0:-1], strict=True):
+    depth, ending = _depth(network), Ending.of(network)
+    if ending.is_squashed:
+        last = network.layers[depth - 1]
+        nudged = (
+            *network.layers[: depth - 1],
+            replace(last, bias=last.bias + _NUDGE),
+            *network.layers[depth:],
+        )
+        gradients = gradients * (replace(network, layers=nudged).logits(inputs) - values[-1]) / _NUDGE
+        gradients = gradients @ (ending.reads[:, None] == np.arange(last.size))
+    for layer, hidden in zip(network.layers[depth - 1 : 0 : -1], values[depth - 1 : 0 : -1], strict=True):
         gradients = gradients @ layer.terms[0].map.weight
         sensitivities.append(np.square(gradients).mean(axis=0))
         stakes = np.linalg.norm(gradients, axis=1) + 1e-30
@@ -109,8 +116,8 @@ def _curvature(network: Network, inputs: Floats, gradients: Floats) -> tuple[lis
 
 def keeping(chain: Network, hidden: Sequence[np.ndarray]) -> Network:
     """With only these neurons of each hidden layer."""
-    kept = [np.ones(chain.input_size, bool), *hidden, np.ones(chain.output_size, bool)]
     weights, biases = matrices(chain)
+    kept = [np.ones(chain.input_size, bool), *hidden, np.ones(len(biases[-1]), bool)]
     return _chain(
         chain,
         [weight[kept[index + 1]][:, kept[index]] for index, weight in enumerate(weights)],
@@ -119,12 +126,18 @@ def keeping(chain: Network, hidden: Sequence[np.ndarray]) -> Network:
 
 
 def matrices(chain: Network) -> tuple[list[Floats], list[Floats]]:
-    return [layer.terms[0].map.weight for layer in chain.layers], [layer.bias for layer in chain.layers]
+    """The weights and the biases, up to any ending."""
+    layers = chain.layers[: _depth(chain)]
+    return [layer.terms[0].map.weight for layer in layers], [layer.bias for layer in layers]
+
+
+def _depth(chain: Network) -> int:
+    return len(chain.hidden_widths) + 1
 
 
 def _chain(like: Network, weights: Sequence[Floats], biases: Sequence[Floats]) -> Network:
     layers = (
         Layer((Term(index, Dense(weight)),), bias, layer.activation)
-        for index, (layer, weight, bias) in enumerate(zip(like.layers, weights, biases, strict=True))
+        for index, (layer, weight, bias) in enumerate(zip(like.layers, weights, biases, strict=False))
     )
-    return replace(like, layers=tuple(layers))
+    return replace(like, layers=(*layers, *like.layers[len(weights) :]))

@@ -3,10 +3,11 @@
 import numpy as np
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.query import And, Case, Constraint, Formula, constraints_of
+from preshrunk.model.query import And, Case, Constraint, Formula, conjuncts, constraints_of
 from preshrunk.training.scales import own_scale
 
 _REGION_TOLERANCE = 1e-6
+_OPPOSITE, _MOST_WALLS = -0.999, 2000  # the first is a cosine
 
 
 class Slack:
@@ -30,16 +31,37 @@ class Slack:
             for index, coefficient in constraint.outputs:
                 self._on_outputs[row, index] = coefficient
         self._units = own_scale(logits @ self._on_outputs.T)
+        self.closed: set[int] = set()
+        """The constraints that a point must not escape through."""
 
     def measure(self, points: Floats, logits: Floats) -> tuple[Floats, Floats]:
         """Each point's slack, and its gradient in the logits. Slack is infinite where no output matters."""
+        slack, rows = self.exits(points, logits)
+        return slack, self._on_outputs[rows] / self._units[rows, None]
+
+    def walls(self) -> list[list[int]]:
+        """For each `and` that bounds outputs from opposite sides, its constraints on outputs."""
+        found, pending = [], [self._unsafe]
+        while pending:
+            if isinstance(formula := pending.pop(), Constraint):
+                continue
+            parts = conjuncts(formula) if isinstance(formula, And) else formula.parts
+            pending += parts
+            rows = [self._rows[id(part)] for part in parts if isinstance(part, Constraint) and part.outputs]
+            if isinstance(formula, And) and 1 < len(rows) <= _MOST_WALLS:
+                normals = self._on_outputs[rows] / np.linalg.norm(self._on_outputs[rows], axis=1)[:, None]
+                found += [rows] * bool((normals @ normals.T).min() < _OPPOSITE)
+        return found
+
+    def exits(self, points: Floats, logits: Floats) -> tuple[Floats, Indices]:
+        """Each point's slack, and the constraint that decides it."""
         excess = self._on_inputs @ points.T + self._on_outputs @ logits.T - self._bounds[:, None]
         slacks = excess / self._units[:, None]
         fixed = ~self._on_outputs.any(axis=1)
         rounding = _REGION_TOLERANCE * np.abs(self._on_inputs[fixed]) @ np.abs(points.T)
         slacks[fixed] = np.where(excess[fixed] > rounding, np.inf, -np.inf)
-        slack, rows = self._deciding(self._unsafe, slacks)
-        return slack, self._on_outputs[rows] / self._units[rows, None]
+        slacks[list(self.closed)] = -np.inf
+        return self._deciding(self._unsafe, slacks)
 
     def _deciding(self, formula: Formula, slacks: Floats) -> tuple[Floats, Indices]:
         """An `and` is escaped through its easiest part, and an `or` only through its hardest."""

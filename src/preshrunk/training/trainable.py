@@ -10,7 +10,8 @@ import numpy as np
 
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
-from preshrunk.model.linear import Convolution, Dense
+from preshrunk.model.ending import Ending
+from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.scales import input_scale, shared_scale
@@ -46,8 +47,16 @@ class Trainable:
         self._start, self.input_size = network, network.input_size
         self._units: dict[tuple[int, int], _Units] = {}
         values = network.values(inputs)
-        for index, layer in enumerate(network.layers):
-            is_output = layer is network.layers[-1] and layer.activation == Identity()
+        trained = network.layers[: network.output_layer + 1]
+        last = [layer for layer in trained if not all(isinstance(t.map, Sparse) for t in layer.terms)][-1:]
+        gives_outputs = not Ending.of(network).is_squashed
+        for index, layer in enumerate(trained):
+            is_output = (
+                gives_outputs
+                and layer in last
+                and layer.activation == Identity()
+                and layer.size == len(output_units)
+            )
             gain = shared_scale(layer.affine(values))[0]
             for place, term in enumerate(layer.terms):
                 read = values[term.source]
@@ -69,7 +78,7 @@ class Trainable:
         zero = Network.dense(
             [0 * linear.weight for linear in maps], [0 * layer.bias for layer in chain.layers]
         )
-        plain = Trainable(replace(chain, layers=zero.layers), np.zeros((1, chain.input_size)), np.ones(()))
+        plain = Trainable(replace(chain, layers=zero.layers), np.zeros((1, chain.input_size)), np.ones(1))
         plain._units = {
             (index, 0): _Units(np.zeros(linear.inputs), np.ones(linear.inputs), np.ones(()))
             for index, linear in enumerate(maps)

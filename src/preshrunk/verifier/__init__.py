@@ -2,6 +2,6 @@
 
 from preshrunk.verifier.one_pass import OnePass
 from preshrunk.verifier.preparing import kernels_for, prepare
-from preshrunk.verifier.solving import available_cores, solve
+from preshrunk.verifier.solving import solve
 
-__all__ = ["OnePass", "available_cores", "kernels_for", "prepare", "solve"]
+__all__ = ["OnePass", "kernels_for", "prepare", "solve"]

@@ -87,9 +87,12 @@ def descend(circuit: Circuit, points: Floats, margins: Floats, steps: int, work:
 
     `points` has a multiple of 16 rows. The first step is a quarter of the region's width; later ones shrink.
     """
+    for row in range(len(points)):
+        margins[row] = np.inf
     for batch in range(0, len(points), WIDTH):
+        if work.stop[0]:
+            return
         for lane in range(WIDTH):
-            margins[batch + lane] = np.inf
             for index in range(circuit.inputs):
                 work.activations[index, lane] = points[batch + lane, index]
         for step in range(steps + 1):

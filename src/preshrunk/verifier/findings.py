@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.verification import ROUNDING_REASON
 from preshrunk.verifier.problem import Problem
 from preshrunk.verifier.witness import Candidate
 
@@ -13,8 +14,8 @@ _MOST_DEAD_ENDS = 400
 # So many points look unsafe and are not only where the margin is zero along a face, which no split ends.
 _HOPELESS_DEAD_ENDS = 10_000
 
+_NO_SUCH_INPUT = "the network's input type has no value in that part of the region"
 OVERFLOW_REASON = "the network's values grow past 1e100 in this region, too far to bound"
-ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
 
 
 @dataclass
@@ -54,8 +55,9 @@ class Findings:
             self.give_up(ROUNDING_REASON)
         if candidate.at_runtime:
             self.runtime_violation = self.runtime_violation or candidate
-        if candidate.over_reals and not candidate.moved_pins:
-            self.rejection = "the property is violated over the reals, but holds there when the file is run"
+        if candidate.over_reals:
+            but = "holds there when the file is run" if candidate.is_in_region else _NO_SUCH_INPUT
+            self.rejection = f"the property is violated over the reals, but {but}"
 
     def give_up(self, reason: str) -> None:
         self.doubt = self.doubt or reason

@@ -1,6 +1,7 @@
 """What the verifier's first bounds say, before any search. It costs a fraction of a call to `solve`."""
 
 import threading
+from functools import partial
 
 import numpy as np
 
@@ -11,21 +12,24 @@ from preshrunk.model.network import Network
 from preshrunk.model.properties import box
 from preshrunk.model.query import Case, Formula
 from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_ROWS, tighten
-from preshrunk.verifier.circuits.lowering import lower_network
+from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.problem import Problem
 
 
 class OnePass:
     def __init__(self, network: Network) -> None:
-        self._lowered, self._any_box = lower_network(network), box(np.zeros(network.input_size), 1)
+        self._network, self._any_box = network, box(np.zeros(network.input_size), 1)
+        self._lowered: LoweredNetwork | None = None
 
     def margins(self, unsafe: Formula, lower: Floats, upper: Floats, deadline: Deadline) -> Floats:
         """For each constraint `form <= bound` of an `or`, a proved lower bound on `form - bound` in the box.
 
         It is +inf where the constraint cannot hold, and -inf after an overflow or with no time.
         """
-        if not deadline.left:
+        if deadline.left and not self._lowered:
+            self._lowered = deadline.run(partial(lower_network, self._network))
+        if not (self._lowered and deadline.left):
             return np.array([-np.inf])
         problem = Problem(self._lowered, Case(self._any_box, unsafe))
         variables, stop = problem.circuit.variables, np.zeros(1, np.bool_)

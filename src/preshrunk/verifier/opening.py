@@ -53,6 +53,8 @@ class Opening:
             status = tighten(circuit, problem.radii, work, effort)
             if status == REFUTED:
                 explorer.note_bounds(start, circuit, status)
+                if explorer.examiner.replay and not explorer.findings.closest:
+                    explorer.attack(problem, problem.within(None), 2)  # where rounding would tell first
                 return []
             explorer.attack(problem, circuit, steps)
             if explorer.findings.are_final:

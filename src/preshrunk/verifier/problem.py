@@ -32,9 +32,10 @@ class Problem:
         return self.circuit._replace(variables=variables)
 
     def bound_at(self, point: Floats, work: Workspace) -> tuple[int, Records]:
-        """The status of a single point, and the conditions with their bounds there."""
+        """The status of a point, and the conditions with their bounds there. It may be two corners."""
         circuit = self.within(None)
         variables = circuit.variables
-        variables["lower"][: circuit.inputs] = variables["upper"][: circuit.inputs] = point
+        inputs = variables[: circuit.inputs]
+        inputs["lower"], inputs["upper"] = np.broadcast_to(point, (2, circuit.inputs))
         status = tighten(circuit, self.radii, work, ALL_ROWS if len(self.radii) else UNDECIDED_ROWS)
         return status, variables[variables["kind"] == CONDITION]

@@ -1,32 +1,30 @@
 """From a network and a query to a verdict."""
 
-import math
-import os
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from preshrunk.model.arrays import Indices
+from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import Proof
+from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Case, Query
+from preshrunk.model.threads import available_cores
 from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point, Verdict, Verification
 from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_network
-from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.explorer import Task
 from preshrunk.verifier.guide import guide_of
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import kernels_for, prepare
 from preshrunk.verifier.search import Search
-from preshrunk.verifier.witness import Candidate, Examiner, Replay
+from preshrunk.verifier.witness import Examiner, Replay
 
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_QUICK_TO_LOWER = 10**6  # multiply-adds
 
 
 def solve(
@@ -55,50 +53,45 @@ def solve(
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
     prepare(log_warning, kernels_for(network.input_size))
-    started = time.monotonic()
+    deadline = Deadline(timeout)
     merged_network, query, merged = merge_tied_inputs(network, query)
-    examiner = Examiner(
-        merged_network,
-        lower_network(merged_network),
-        replay and (lambda x: replay(x[merged])),
-        replay_suffices,
-    )
+    lower = partial(lower_network, merged_network)
+    if not (lowered := deadline.run(lower) if network.multiply_adds > _QUICK_TO_LOWER else lower()):
+        return Verification(verdict=Verdict.TIMED_OUT, seconds=deadline.seconds)
+    examiner = Examiner(merged_network, lowered, replay and (lambda x: replay(x[merged])), replay_suffices)
     if reuse:
         opening = _guided(reuse, query)
     journal = new_journal(record)
     search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches, journal)
     if timeout is None or timeout > 0:
-        search.run(math.inf if timeout is None else started + timeout, progress)
+        search.run(time.monotonic() + deadline.left, progress)
 
-    findings, closest = search.findings, None
-    if findings.closest and not findings.counterexample:
+    findings, verdict, proof, suspect, closest = search.findings, _verdict(search), None, None, None
+    if findings.closest:
         _, problem, inputs = findings.closest
-        hurry = np.array([not search.exhausted and timeout is not None])  # the time may be up
-        work = new_workspace(len(problem.circuit.variables), hurry)
-        closest = examiner.examine(problem, inputs, work)
-        if not (closest.moved_pins and search.exhausted):
-            findings.record(closest)
+        suspect = tuple(inputs[merged].tolist())
+        if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
+            closest = examiner.within_region(problem.case, inputs)
 
-    def point(candidate: Candidate | None) -> Point | None:
-        if candidate is None:
+    def point(inputs: Floats | None) -> Point | None:
+        if inputs is None:
             return None
-        inputs = candidate.inputs[merged]
         with np.errstate(all="ignore"):
-            return Point(tuple(inputs.tolist()), tuple(network.logits(inputs)[0].tolist()))
+            return Point(tuple(inputs[merged].tolist()), tuple(network.logits(inputs[merged])[0].tolist()))
 
-    verdict, proof = _verdict(search), None
     if record and verdict is Verdict.UNSAT:
         proof = journal.proof([findings.starts[id(case)] for case in query.cases])
+    by_rounding = None if findings.counterexample else findings.runtime_violation
     return Verification(
         verdict=verdict,
-        counterexample=point(findings.counterexample),
+        counterexample=point(findings.counterexample.inputs) if findings.counterexample else None,
         reason=findings.reason if verdict is Verdict.UNKNOWN else None,
-        closest=point(closest) if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT) else None,
-        runtime_violation=point(findings.runtime_violation),
+        closest=point(closest),
+        runtime_violation=point(by_rounding.inputs) if by_rounding else None,
+        suspect=suspect,
         proof=proof,
-        notes=_pin_notes(findings.counterexample, merged),
         branches=search.branches,
-        seconds=time.monotonic() - started,
+        seconds=deadline.seconds,
     )
 
 
@@ -115,15 +108,3 @@ def _verdict(search: Search) -> Verdict:
     if findings.are_final or (search.exhausted and findings.reason):
         return Verdict.UNKNOWN
     return Verdict.UNSAT if search.exhausted else Verdict.TIMED_OUT
-
-
-def _pin_notes(counterexample: Candidate | None, merged: Indices) -> tuple[str, ...]:
-    if counterexample is None or not counterexample.moved_pins:
-        return ()
-    moved = set(counterexample.moved_pins)
-    names = [f"X_{old}" for old, new in enumerate(merged.tolist()) if new in moved]
-    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    return (
-        f"The property pins {listed} to a number that the network's input type cannot hold. "
-        "The counterexample takes the nearest that it can.",
-    )

@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
-from preshrunk.model.query import Box, Case, at_inputs
+from preshrunk.model.query import And, Box, Case, Constraint, at_inputs, conjuncts, constraints_of
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import OPEN, REFUTED
 from preshrunk.verifier.circuits.lowering import LoweredNetwork
@@ -17,13 +18,15 @@ from preshrunk.verifier.problem import Problem
 
 Replay = Callable[[Floats], bool]
 
+_PROJECTIONS = 30
+
 
 @dataclass(frozen=True)
 class Candidate:
     """A point that the network's input type can hold, and what is known of it."""
 
     inputs: Floats
-    moved_pins: tuple[int, ...]  # inputs that the property pins to a number that the type cannot hold
+    is_in_region: bool  # if not, `over_reals` is about the real point that it stands for
     over_reals: bool  # proved to violate the property
     at_runtime: bool  # violates it when the user's file is run
     is_counterexample: bool
@@ -38,21 +41,39 @@ class Examiner:
 
     def examine(self, problem: Problem, point: Floats, work: Workspace) -> Candidate:
         inputs, moved_pins, inside = self._representable(point, problem.case.box)
-        over_reals = inside and not self.replay_suffices and self._violates(problem, inputs, work)
-        at_runtime = over_reals if self.replay is None else inside and self.replay(inputs)
-        return Candidate(
-            inputs, moved_pins, over_reals, at_runtime, at_runtime and (over_reals or self.replay_suffices)
+        real = (
+            inputs
+            if inside
+            else np.fmin(np.fmax(point, problem.case.box.outer[0]), problem.case.box.outer[1])
         )
+        is_real = inside or problem.case.box.contains(_as_stated(real, moved_pins, problem.case.box))
+        over_reals = is_real and not self.replay_suffices and self._violates(problem, real, moved_pins, work)
+        at_runtime = inside and (over_reals if self.replay is None else self.replay(inputs))
+        is_counterexample = at_runtime and (over_reals or self.replay_suffices)
+        return Candidate(inputs, inside, over_reals, at_runtime, is_counterexample)
 
-    def _representable(self, point: Floats, box: Box) -> tuple[Floats, tuple[int, ...], bool]:
+    def within_region(self, case: Case, point: Floats) -> Floats | None:
+        """A value of the input type near the point that meets the conditions on inputs, if one is found."""
+        on_inputs = [p for p in conjuncts(case.unsafe) if not any(c.outputs for c in constraints_of(p))]
+        planes = [part for part in on_inputs if isinstance(part, Constraint)]
+        for _ in range(_PROJECTIONS):
+            point, moved_pins, inside = self._representable(point, case.box)
+            exactly = _as_stated(point, moved_pins, case.box) if on_inputs else ()
+            if inside and And(tuple(on_inputs)).holds(exactly, ()):
+                return point
+            for plane in planes:
+                _project(point, plane)
+        return None
+
+    def _representable(self, point: Floats, box: Box) -> tuple[Floats, list[int], bool]:
+        """The nearest value of the input type, the pinned inputs that had to move, and whether it is in."""
         (lower, upper), parts, first = box.outer, [], 0
         moved_pins, inside = [], True
         for tensor in self.network.inputs:
             span = slice(first, first + tensor.size)
             largest = float(np.finfo(tensor.dtype).max)
-            values = np.clip(np.clip(point[span], lower[span], upper[span]), -largest, largest).astype(
-                tensor.dtype
-            )
+            finite = np.fmin(np.fmax(point[span], lower[span]), upper[span])
+            values = finite.clip(-largest, largest).astype(tensor.dtype)
             # Strictly inside the float64 box is inside the exact one. Only the rest needs exact comparisons.
             for offset in np.flatnonzero((values <= lower[span]) | (values >= upper[span])).tolist():
                 index, value = first + offset, values[offset]
@@ -60,27 +81,46 @@ class Examiner:
                 if side and box.lower[index] == box.upper[index]:
                     moved_pins.append(index)
                 elif side:
-                    values[offset] = np.nextafter(value, value.dtype.type(-side * largest))
+                    with np.errstate(all="ignore"):
+                        values[offset] = np.nextafter(value, value.dtype.type(-side * largest))
                     inside &= not _side(box, index, float(values[offset]))
             parts.append(values.astype(np.float64))
             first += tensor.size
-        return np.concatenate(parts), tuple(moved_pins), inside
+        return np.concatenate(parts), moved_pins, inside
 
-    def _violates(self, problem: Problem, inputs: Floats, work: Workspace) -> bool:
-        if (is_unsafe := _by_bounds(problem, inputs, work)) is not None:
+    def _violates(self, problem: Problem, inputs: Floats, moved_pins: list[int], work: Workspace) -> bool:
+        """Over the reals, where a pinned input has the very number that the property gives it."""
+        ends = np.array([inputs, inputs])
+        ends[:, moved_pins] = [end[moved_pins] for end in problem.case.box.outer]
+        if (is_unsafe := _by_bounds(problem, ends, work)) is not None:
             return is_unsafe
-        corner = tuple(map(Fraction, inputs.tolist()))
+        corner = _as_stated(inputs, moved_pins, problem.case.box)
         point = Case(Box(corner, corner), at_inputs(problem.case.unsafe, corner))
         if point.unsafe != problem.case.unsafe:
             rest = Problem(self.lowered, point)
-            if _by_bounds(rest, inputs, new_workspace(len(rest.circuit.variables), work.stop)):
+            if _by_bounds(rest, ends, new_workspace(len(rest.circuit.variables), work.stop)):
                 return True
         return bool(exact.may_hold(self.lowered, point.box, point.unsafe, work.stop))
 
 
-def _by_bounds(problem: Problem, inputs: Floats, work: Workspace) -> bool | None:
-    """Whether the point is unsafe, or None where rounding hides that."""
-    status, conditions = problem.bound_at(inputs, work)
+def _as_stated(inputs: Floats, moved_pins: list[int], box: Box) -> tuple[Fraction, ...]:
+    exactly = list(map(Fraction, inputs.tolist()))
+    for index in moved_pins:
+        exactly[index] = box.lower[index]
+    return tuple(exactly)
+
+
+def _project(point: Floats, plane: Constraint) -> None:
+    """Move the point to the plane's inner side, with room for its rounding to float32."""
+    places, normal = [index for index, _ in plane.inputs], np.array([float(c) for _, c in plane.inputs])
+    if places and (excess := normal @ point[places] - float(plane.bound)) >= 0:
+        excess += 2 * FLOAT32_ROUNDOFF * np.abs(normal) @ np.abs(point[places])
+        point[places] -= excess * normal / (normal @ normal)
+
+
+def _by_bounds(problem: Problem, ends: Floats, work: Workspace) -> bool | None:
+    """Whether the point between these corners is unsafe, or None where rounding hides that."""
+    status, conditions = problem.bound_at(ends, work)
     if status == REFUTED:
         return False
     is_certain = status == OPEN and not np.bincount(conditions["group"], ~(conditions["upper"] < 0)).all()

@@ -11,6 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.binding import Runnable, network_of, run_on
 from preshrunk.analysis.comparison.difference import both
 from preshrunk.analysis.fidelity import Estimate
 from preshrunk.analysis.regions import Balls, Region, samples_of, spread_over
@@ -19,7 +20,6 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box, Case, Constraint, Query, any_of
 from preshrunk.model.verification import Verdict
-from preshrunk.training.sampling import in_chunks
 
 _SAMPLES_IN_A_PART = 48
 _FEWEST_BRANCHES, _MOST_BRANCHES = 500, 6000  # for one part
@@ -51,17 +51,18 @@ class Agreement:
 
 
 def agreement(
-    first: Network, second: Network, region: Region, decision: Decision, allowance: Allowance
+    ours: Runnable, theirs: Runnable, region: Region, decision: Decision, allowance: Allowance
 ) -> Agreement:
     """Cut the region into parts, and add up those on which both networks are proved to take one decision.
 
     Boxes count by their volume, and balls all alike.
     """
+    first, second = network_of(ours), network_of(theirs)
     cutting = _Cutting(both(first, second), decision, allowance)
     cutting.run(_shares(region))
     points = samples_of(first, region, allowance.random)
     seen = np.vstack([points, *cutting.found])
-    pairs = np.column_stack([decision.of(in_chunks(network.logits, seen)) for network in (first, second)])
+    pairs = np.column_stack([decision.of(run_on(source, seen)) for source in (ours, theirs)])
     agree = pairs[:, 0] == pairs[:, 1]
     disagreements = [
         _disagreement(pair, seen, (pairs == pair).all(axis=1), len(points))

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.binding import Runnable, network_of, run_on
 from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.comparison.difference import choose_links, difference
 from preshrunk.analysis.extremes import Tightening
-from preshrunk.analysis.regions import Balls, Region, spread_over
+from preshrunk.analysis.regions import Balls, Region, samples_of, spread_over
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -19,14 +20,17 @@ from preshrunk.model.query import Box
 from preshrunk.model.readable import Readable
 from preshrunk.training.sampling import in_chunks
 
+_RUNS = 1024  # of samples, which show where the files' rounding differs
+
 
 @dataclass(frozen=True, kw_only=True)
 class Distance(Readable):
-    """The largest absolute difference of any output, over the reals and after any Softmax."""
+    """The largest absolute difference of any output, after any Softmax."""
 
     observed: float
+    """Between the files as they run. Their rounding can take it past `proved`."""
     proved: float
-    """It is infinite where the time ran out before any proof."""
+    """Over the reals. It is infinite where the time ran out before any proof."""
     inputs: tuple[float, ...]
     """Where the difference is `observed`."""
     output: int
@@ -44,15 +48,17 @@ def require_comparable(first: Network, second: Network) -> None:
 
 
 def distance(
-    first: Network,
-    second: Network,
+    ours: Runnable,
+    theirs: Runnable,
     region: Region,
     allowance: Allowance,
     tolerance: float | None = None,
     known: Floats | None = None,
 ) -> Distance:
     """Both figures, tightened as in `extremes`. `known` are inputs in the region's boxes to start from."""
+    first, second = network_of(ours), network_of(theirs)
     require_comparable(first, second)
+    samples = samples_of(first, region, allowance.random, _RUNS)
     pair = _Pair(first, second, allowance, tolerance)
     if isinstance(region, Balls):
         proved, converged = _around_inputs(pair, region, allowance)
@@ -65,11 +71,13 @@ def distance(
         proved, converged = float(search.proved.max()), search.has_converged
     if first.softmax or not converged:
         pair.climb()
-    gaps = np.abs(second(pair.worst_point) - first(pair.worst_point))[0]
+    points = np.vstack([pair.worst_point, samples, *([] if known is None else [known])])
+    worst = points[[np.abs(run_on(theirs, points) - run_on(ours, points)).max(axis=1).argmax()]]
+    gaps = np.abs(run_on(theirs, worst) - run_on(ours, worst))[0]
     return Distance(
         observed=float(gaps.max()),
         proved=_after_softmax(first, proved),
-        inputs=tuple(pair.worst_point.tolist()),
+        inputs=tuple(worst[0].tolist()),
         output=int(gaps.argmax()),
         converged=converged,
         branches=allowance.branches,

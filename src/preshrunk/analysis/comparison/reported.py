@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from preshrunk.analysis.allowance import Allowance
+from preshrunk.analysis.binding import Runnable
 from preshrunk.analysis.comparison.distance import Distance, distance
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
@@ -29,8 +30,8 @@ def seconds_for_distance(original: Network, asked: float | None) -> float:
 
 
 def distance_from(
-    original: Network,
-    small: Network,
+    original: Runnable,
+    small: Runnable,
     domain: Sequence[Box],
     samples: Samples | None,
     timeout: float,

@@ -49,8 +49,8 @@ class Affine:
     rounding: Rounding | None
 
     @staticmethod
-    def constant(values: Ball) -> "Affine":
-        return Affine((), values, Rounding.of_constants(values))
+    def constant(values: Ball, counts_roundings: bool = True) -> "Affine":
+        return Affine((), values, Rounding.of_constants(values) if counts_roundings else None)
 
     @property
     def size(self) -> int:

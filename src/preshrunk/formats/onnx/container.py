@@ -1,6 +1,5 @@
 """From the bytes of an ONNX file to a self-contained model that holds only what the outputs need."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -12,6 +11,7 @@ from preshrunk.formats.onnx.limits import MAX_NODES
 from preshrunk.formats.onnx.schema import DTYPES, OPSETS, proto, type_name
 from preshrunk.formats.onnx.tensors import read_external_data
 from preshrunk.model.errors import InputError
+from preshrunk.model.query import DeclaredNetwork
 
 # Later versions add nothing that is read here, and onnxruntime refuses those that are newer than itself.
 _IR_VERSION_CAP = 10
@@ -28,8 +28,11 @@ class Container:
     notes: tuple[str, ...]
 
 
-def open_container(content: bytes, folder: Path, hidden: Sequence[str]) -> Container:
-    source = _parse(content)
+def open_container(content: bytes, folder: Path, declared: DeclaredNetwork | None = None) -> Container:
+    """The hidden nodes that are `declared` become the first outputs."""
+    source, hidden = _parse(content), declared.hidden_nodes if declared else ()
+    if declared:
+        _free_declared_inputs(source.graph, declared)
     opset = _opset(source)
     outputs, notes = _numeric_outputs(source.graph)
     outputs = [proto.ValueInfoProto(name=name) for name in hidden] + outputs
@@ -68,11 +71,29 @@ def _parse(content: bytes) -> proto.ModelProto:
     return model
 
 
+def _free_declared_inputs(graph: proto.GraphProto, declared: DeclaredNetwork) -> None:
+    """A query may list the inputs that have an initializer. Those that it constrains lose theirs."""
+    is_whole = len(declared.inputs) + len(declared.unmentioned) == len(graph.input)
+    initialized = {tensor.name for tensor in graph.initializer}
+    for position, tensor in declared.unmentioned:
+        if not (is_whole and graph.input[position].name in initialized):
+            raise InputError(
+                f"no input with an initializer matches {tensor.name}, so that needs bounds in the property."
+            )
+    if not is_whole:
+        return
+    constant = {position for position, _ in declared.unmentioned}
+    fed = {value.name for position, value in enumerate(graph.input) if position not in constant}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in fed:
+            del graph.initializer[index]
+
+
 def _opset(model: proto.ModelProto) -> int:
-    versions = {entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")}
-    if len(versions) != 1:
-        raise InputError("the file must name one version of the ONNX operator set. It may be cut short.")
-    (version,) = versions
+    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    if not versions:
+        raise InputError("the file names no version of the ONNX operator set. It may be cut short.")
+    version = versions[-1]  # as in onnxruntime
     if not OPSETS[0] <= version <= OPSETS[1]:
         raise InputError(
             f"opset {version} is not supported. Export with one from {OPSETS[0]} to {OPSETS[1]}."

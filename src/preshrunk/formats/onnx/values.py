@@ -152,6 +152,8 @@ def one_row_each(value: Variable, shape: tuple[int, ...]) -> Variable:
 
 def in_order_of(base: Variable, other: Real) -> Affine:
     """`other`, broadcast to `base`, with its rows in the same order as those of `base`."""
+    if isinstance(other, Ball) and other.mid.size == base.rows.size and counts_up(base.rows, base.rows.size):
+        return Affine.constant(other.reshape(-1), counts_roundings=base.affine.rounding is not None)
     variable = as_variable(other)
     rows = np.empty(base.rows.size, np.int64)
     rows[base.rows] = variable.rows

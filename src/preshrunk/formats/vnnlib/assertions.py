@@ -7,6 +7,7 @@ from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.declarations import Declarations
 from preshrunk.formats.vnnlib.syntax import Expression, Form, Malformed, show
 from preshrunk.formats.vnnlib.terms import Terms
+from preshrunk.model.arrays import nearest_float32
 from preshrunk.model.query import output_bound
 
 MAX_DISTINCT = 200
@@ -19,8 +20,9 @@ _ORDERS = {"<=": (True, False), "<": (True, True), ">=": (False, False), ">": (F
 class Assertions:
     """Adds what expressions say to conjunctions. A `not` is pushed down to the comparisons on the way."""
 
-    def __init__(self, declarations: Declarations) -> None:
-        self._terms = Terms(declarations)
+    def __init__(self, declarations: Declarations, exactly: bool) -> None:
+        self._declarations, self._exact_terms = declarations, Terms(declarations)
+        self._float32_terms = self._exact_terms if exactly else Terms(declarations, nearest_float32)
 
     def add(self, expression: Expression, target: Conjunction, negated: bool = False) -> None:
         if isinstance(expression, str):
@@ -61,9 +63,10 @@ class Assertions:
     def _order(
         self, left: Expression, right: Expression, ascending: bool, strict: bool, target: Conjunction
     ) -> None:
+        terms = self._float32_terms if self._has_float32([left, right]) else self._exact_terms
         if isinstance(left, str) and isinstance(right, str):
             # Nearly every line of a large file bounds one variable by a number, so that skips the algebra.
-            variable, value = self._terms.atom(left), self._terms.atom(right)
+            variable, value = terms.atom(left), terms.atom(right)
             if isinstance(variable, int) and not isinstance(value, int):
                 if variable >= 0:
                     target.bound(variable, value, ascending, strict)
@@ -71,7 +74,12 @@ class Assertions:
                     target.parts.append(output_bound(~variable, value, upper=ascending, strict=strict))
                 return
         smaller, larger = (left, right) if ascending else (right, left)
-        target.require(self._terms.constraint(smaller, larger, strict))
+        target.require(terms.constraint(smaller, larger, strict))
+
+    def _has_float32(self, term: Expression) -> bool:
+        if isinstance(term, str):
+            return self._declarations.type_of(term) == "float32"
+        return "float32" in self._declarations.types and any(map(self._has_float32, term))
 
 
 def _parts(operator: str, form: Form) -> tuple[bool, Sequence[tuple[Expression, bool]]]:

@@ -1,6 +1,8 @@
 """The variables that a file declares. Input i is variable i, and output j is variable ~j."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
 from preshrunk.formats.vnnlib.syntax import Form, Malformed, show, string_value
 from preshrunk.model.network import Tensor
@@ -12,7 +14,7 @@ _FLAT_NAME = re.compile(r"[XY]_(?:0|[1-9][0-9]{0,8})")
 _NAME = r"[A-Za-z][A-Za-z0-9_]*+"
 _INDICES = r"\[((?:[0-9]{1,18}(?:,[0-9]{1,18})*+)?)\]"
 _ENTRY = re.compile(rf"({_NAME})(?:{_INDICES})?")
-_TENSOR = re.compile(rf'({_NAME}) ({_NAME}) ?{_INDICES}(?: ("[^"]+"))?')
+_TENSOR = re.compile(rf'({_NAME}) ({_NAME}) ?{_INDICES}(?: ("[^"]+")| initialized)?')
 _TYPE = re.compile(r"real|bool|double|b?float[0-9][a-z0-9]*|u?int[0-9]+|complex[0-9]+")
 _MIXED_VERSIONS = "declare-const (VNN-LIB 1.0) and declare-network (VNN-LIB 2) can't be mixed in one file."
 _EXAMPLES = {
@@ -25,7 +27,10 @@ _EXAMPLES = {
 class Declarations:
     """The names declared so far, and what each stands for."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_mentioned: Callable[[str], bool]) -> None:
+        self._is_mentioned = is_mentioned
+        self.types: set[str] = set()
+        """Those of the tensors."""
         self.variables: dict[str, int] = {}
         """Every scalar of VNN-LIB 1.0, and those entries of tensors that have been looked up."""
         self._tensors: dict[str, tuple[Tensor, range]] = {}
@@ -58,6 +63,7 @@ class Declarations:
         network = _network(form)
         if network.name in self._networks:
             raise Malformed(f"the network {network.name} is declared twice.")
+        network = self._without_constants(network)
         self._check_relation(network)
         self._networks[network.name] = network
         for tensor in network.inputs:
@@ -87,6 +93,11 @@ class Declarations:
         self.variables[token] = variables[flat]
         return variables[flat]
 
+    def type_of(self, token: str) -> str | None:
+        """That of the tensor which the token is an entry of, if it is one."""
+        tensor, _ = self._tensors.get(token.partition("[")[0], (None, None))
+        return tensor.dtype if tensor else None
+
     def signature(self) -> Query:
         """The query as declared, without its cases."""
         if not self._inputs:
@@ -99,7 +110,16 @@ class Declarations:
                 raise Malformed(f"{missing} is not declared, though a later one is. Number them from 0.")
         return Query(self._inputs, self._outputs, (), tuple(self._networks.values()))
 
+    def _without_constants(self, network: DeclaredNetwork) -> DeclaredNetwork:
+        """The standard lists inputs that have an initializer too. They are known by having no bounds."""
+        if len(network.inputs) == 1:
+            return network
+        inputs = tuple(tensor for tensor in network.inputs if self._is_mentioned(tensor.name))
+        rest = tuple((at, tensor) for at, tensor in enumerate(network.inputs) if tensor not in inputs)
+        return replace(network, inputs=inputs, unmentioned=rest) if inputs else network
+
     def _add(self, tensor: Tensor, variables: range) -> None:
+        self.types.add(tensor.dtype)
         if tensor.name in self._tensors:
             raise Malformed(f"{tensor.name} is declared twice.")
         if not 0 < tensor.size <= MAX_VARIABLES - self._inputs - self._outputs:

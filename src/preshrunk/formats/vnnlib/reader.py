@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from preshrunk.formats.files import PathLike, read_text
 from preshrunk.formats.vnnlib.assertions import Assertions
@@ -38,15 +39,21 @@ def read_domain(path: PathLike, input_size: int) -> tuple[Box, ...]:
     return tuple(case.box for case in query.cases)
 
 
-def parse_query(text: str, name: PathLike = "<text>") -> Query:
-    """The property in VNN-LIB text. Errors give `name` as the place."""
-    source, declarations = Source(text), Declarations()
+def parse_query(text: str, name: PathLike = "<text>", exactly: bool = False) -> Query:
+    """The property in VNN-LIB text. Errors give `name` as the place.
+
+    A number that is compared with a float32 variable is a float32, unless all are to be read `exactly`.
+    """
+    source = Source(text)
+    declarations = Declarations(source.mentions)
     try:
-        asserted = _run_commands(source, declarations)
+        asserted = _run_commands(source, declarations, exactly)
     except Malformed as error:
         raise InputError(error.cause, name, source.line(error.forms)) from None
     try:
         query = declarations.signature()
+        if "float32" in declarations.types and not exactly:
+            query = replace(query, read_exactly=partial(parse_query, text, name, exactly=True))
         return replace(query, cases=split_into_cases(asserted, query.input_size))
     except Malformed as error:
         raise InputError(error.cause, name) from None
@@ -59,8 +66,8 @@ def parse_query(text: str, name: PathLike = "<text>") -> Query:
         raise InputError(cause, name, source.first_line_with(variable.partition("[")[0])) from None
 
 
-def _run_commands(source: Source, declarations: Declarations) -> Conjunction:
-    assertions, asserted = Assertions(declarations), Conjunction()
+def _run_commands(source: Source, declarations: Declarations, exactly: bool) -> Conjunction:
+    assertions, asserted = Assertions(declarations, exactly), Conjunction()
     ended_by = None
     for form in source:
         command = form[0] if form else None

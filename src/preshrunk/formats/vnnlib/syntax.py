@@ -1,7 +1,9 @@
 """Text to nested lists. Line numbers cost time, so they are worked out only for an error."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from urllib.parse import quote, unquote
 
@@ -62,6 +64,14 @@ class Source:
         """The line of the first of `forms` that is part of the latest command, or else of that command."""
         offsets = {id(item): n for n, item in enumerate(_walk(self._command)) if not isinstance(item, str)}
         return self._line_of(self._start + next((offsets[id(f)] for f in forms if id(f) in offsets), 0))
+
+    def mentions(self, name: str) -> bool:
+        """Whether the name stands anywhere but in its declaration."""
+        return self._names[name] > 1
+
+    @cached_property
+    def _names(self) -> Counter[str]:
+        return Counter(token.partition("[")[0] for token in self._tokens)
 
     def first_line_with(self, token: str) -> int:
         return self._line_of(self._tokens.index(token))

@@ -1,5 +1,6 @@
 """Linear arithmetic, done exactly."""
 
+from collections.abc import Callable
 from fractions import Fraction
 
 from preshrunk.formats.vnnlib.declarations import Declarations
@@ -14,10 +15,12 @@ _ZERO, _ONE, _MINUS_ONE = Fraction(0), Fraction(1), Fraction(-1)
 
 
 class Terms:
-    """Evaluates terms over the declared variables."""
+    """Evaluates terms over the declared variables. Each number, and each result of numbers, is `rounded`."""
 
-    def __init__(self, declarations: Declarations) -> None:
-        self._declarations = declarations
+    def __init__(
+        self, declarations: Declarations, rounded: Callable[[Fraction], Fraction] = lambda exact: exact
+    ) -> None:
+        self._declarations, self._rounded = declarations, rounded
         self._numbers: dict[str, Fraction] = {}
 
     def atom(self, token: str) -> int | Fraction:
@@ -26,7 +29,7 @@ class Terms:
         if known is not None:
             return known
         if (number := parse_number(token)) is not None:
-            self._numbers[token] = number
+            number = self._numbers[token] = self._rounded(number)
             return number
         if (variable := self._declarations.look_up(token)) is not None:
             return variable
@@ -48,29 +51,30 @@ class Terms:
         try:
             if len(term) < 2 or term[0] not in ("+", "-", "*", "/"):
                 raise Malformed(f"{show(term)} is not a linear term. Use +, -, * and /, operator first.")
-            return _combine(term, [self._linear(argument) for argument in term[1:]])
+            return self._combine(term, [self._linear(argument) for argument in term[1:]])
         except Malformed as error:
             raise error.within(term) from None
 
-
-def _combine(form: Form, arguments: list[Linear]) -> Linear:
-    operator, (total, *others) = form[0], arguments
-    if operator == "-" and not others:
-        total, others = {}, [total]
-    if operator == "/" and not others:
-        raise Malformed(f"{show(form)} has the wrong number of arguments.")
-    for other in others:
-        if operator in ("+", "-"):
-            _add(total, other, subtract=operator == "-")
-        elif (factor := _constant(other)) is not None:
-            if operator == "/" and not factor:
-                raise Malformed(f"{show(form)} divides by zero.")
-            total = _scaled(total, factor if operator == "*" else 1 / factor)
-        elif operator == "*" and (factor := _constant(total)) is not None:
-            total = _scaled(other, factor)
-        else:
-            raise Malformed(f"{show(form)} is not linear. Variables can only be scaled by numbers.")
-    return total
+    def _combine(self, form: Form, arguments: list[Linear]) -> Linear:
+        operator, (total, *others) = form[0], arguments
+        if operator == "-" and not others:
+            total, others = {}, [total]
+        if operator == "/" and not others:
+            raise Malformed(f"{show(form)} has the wrong number of arguments.")
+        for other in others:
+            if operator in ("+", "-"):
+                _add(total, other, subtract=operator == "-")
+            elif (factor := _constant(other)) is not None:
+                if operator == "/" and not factor:
+                    raise Malformed(f"{show(form)} divides by zero.")
+                total = _scaled(total, factor if operator == "*" else 1 / factor)
+            elif operator == "*" and (factor := _constant(total)) is not None:
+                total = _scaled(other, factor)
+            else:
+                raise Malformed(f"{show(form)} is not linear. Variables can only be scaled by numbers.")
+            if len(total) == 1 and None in total:
+                total = {None: self._rounded(total[None])}
+        return total
 
 
 def _add(total: Linear, other: Linear, subtract: bool) -> None:

@@ -61,9 +61,12 @@ def _declarations(query: Query) -> Iterator[str]:
 def _network(network: DeclaredNetwork) -> str:
     relations = {"equal-to": network.equal_to, "isomorphic-to": network.isomorphic_to}
     nodes = [node.replace('"', '""') for node in network.hidden_nodes]
+    inputs = list(network.inputs)
+    for position, tensor in network.unmentioned:
+        inputs.insert(position, tensor)
     clauses = [
         *(f"({relation} {other})" for relation, other in relations.items() if other),
-        *(f"(declare-input {_tensor(tensor)})" for tensor in network.inputs),
+        *(f"(declare-input {_tensor(tensor)})" for tensor in inputs),
         *(f'(declare-hidden {_tensor(t)} "{node}")' for t, node in zip(network.hidden, nodes, strict=True)),
         *(f"(declare-output {_tensor(tensor)})" for tensor in network.outputs),
     ]

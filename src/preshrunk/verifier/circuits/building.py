@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.linear import Dense
-from preshrunk.model.lowering import Reading
+from preshrunk.model.lowering import CONDITION, Reading
 from preshrunk.verifier.circuits.circuit import BLOCK, VARIABLE, Circuit, Records
 from preshrunk.verifier.circuits.simd import LANES, aligned_empty
 
@@ -68,15 +68,16 @@ def _pack_dense(linear: Dense, sources: Indices) -> _Packed:
     return _Packed(np.arange(linear.outputs), counts, columns, weights, radii)
 
 
-def _pack_sparse(readings: Sequence[Reading], size: int) -> _Packed:
+def _pack_sparse(readings: Sequence[Reading], size: int, keeps_order: bool) -> _Packed:
     maps = [linear.to_sparse() for linear, _ in readings]
     rows = np.concatenate([np.repeat(np.arange(size), np.diff(sparse.row_starts)) for sparse in maps])
     columns = np.concatenate(
         [sources[sparse.columns] for sparse, (_, sources) in zip(maps, readings, strict=True)]
     )
     # Rows that read the same variables, as a convolution's channels do, have one sum and end up together.
-    places = np.empty(size, np.int64)
-    places[np.argsort(np.bincount(rows, columns, size), kind="stable")] = np.arange(size)
+    places = np.arange(size)
+    if not keeps_order:
+        places[np.argsort(np.bincount(rows, columns, size), kind="stable")] = np.arange(size)
     radii = None
     if any(sparse.radius is not None for sparse in maps):
         radii = np.concatenate([0 * s.weight if s.radius is None else s.radius for s in maps])
@@ -110,13 +111,13 @@ class Builder:
     ) -> Indices:
         """Add a level, and give the variable of each row. No row may read a variable twice.
 
-        The rows of a single dense map stay in their order.
+        Conditions, and the rows of a single dense map, stay in their order.
         """
         (linear, sources), first = readings[0], self._size
         if len(readings) == 1 and isinstance(linear, Dense):
             packed = _pack_dense(linear, sources)
         else:
-            packed = _pack_sparse(readings, linear.outputs)
+            packed = _pack_sparse(readings, linear.outputs, keeps_order=kind == CONDITION)
         variables = _new_variables(first, linear.outputs)
         variables["kind"], variables["name"][packed.places] = kind, variables["origin"]
         variables["bias"][packed.places] = bias

@@ -7,6 +7,7 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import EXACT, SPLIT_BELOW
 from preshrunk.model.lowering import CONDITION
+from preshrunk.model.verification import ROUNDING_REASON
 from preshrunk.verifier.attack import STEPS
 from preshrunk.verifier.circuits import exact
 from preshrunk.verifier.circuits.bounds import ALL_ROWS, NO_ROWS, OVERFLOW, REFUTED, tighten
@@ -15,7 +16,6 @@ from preshrunk.verifier.circuits.journal import NOWHERE, second_slot
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.few_inputs.diving import dive
 from preshrunk.verifier.few_inputs.stack import Stack, new_stack
-from preshrunk.verifier.findings import ROUNDING_REASON
 from preshrunk.verifier.problem import Problem
 
 MOST_ROWS = 1500  # a dive works on dense square tables of this many

@@ -41,6 +41,8 @@ def leaky(value: Real, leak: float) -> Real:
 
 def _prelu(node: Node) -> Real:
     value, slope = node.real(0), node.constant(1)
+    if node.opset < 7 and len(slope.shape) == 1:  # then one slope for each channel
+        slope = slope.reshape(-1, *[1] * (len(value.shape) - 2))
     if slope.radius is None and slope.mid.min() == slope.mid.max():
         return leaky(value, float(slope.mid.min()))
     positive = leaky(value, 0)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.formats.onnx.limits import check_size
-from preshrunk.formats.onnx.node import Node, Operator
+from preshrunk.formats.onnx.node import Node, Operator, required
 from preshrunk.formats.onnx.operators.windows import convolved, images_of, plain_window, window_of
 from preshrunk.formats.onnx.values import Real, Value, moved
 from preshrunk.model.errors import InputError
@@ -65,7 +65,11 @@ def _resize(node: Node) -> Value:
         if rounding not in _REPEATING.get(mapping, ()):
             raise InputError(f"{mapping!r} coordinates with the nearest mode {rounding!r} are not supported.")
     axes, scales = node.integers("axes", list(range(len(value.shape)))), np.ones(len(value.shape))
-    if node.has(3):
+    if node.opset < 7:
+        scales[2:] = node.number("height_scale", 1), node.number("width_scale", 1)
+    elif node.opset < 9:
+        scales[:] = required(node.numbers("scales", None), "scales")
+    elif node.has(3):
         scales[axes] = node.indices(3) / np.take(value.shape, axes)
     else:
         scales[axes] = node.constant(2 if node.opset >= 11 else 1).mid

@@ -1,0 +1,53 @@
+"""The largest change that shrinking made within a property's region, where it may have had to repair."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.analysis.binding import Problem
+from preshrunk.analysis.climbing import peaks
+from preshrunk.model.arrays import Floats
+from preshrunk.model.margins import margins_of
+from preshrunk.model.query import And, rewritten
+from preshrunk.training.sampling import inside
+
+_MOST_CASES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """Seen by sampling and hill climbing on the two files. A larger one is not ruled out."""
+
+    size: float
+    output: int
+    inputs: tuple[float, ...]
+    before: float
+    after: float
+
+
+def largest_change(before: Problem, after: Problem, starts: Floats, samples: int, seed: int) -> Change | None:
+    """The problems have the same property. `starts` are inputs of its region, such as counterexamples."""
+    random, cases = np.random.default_rng([seed, 7]), before.stated.cases
+    cases = tuple(cases[index] for index in random.permutation(len(cases))[:_MOST_CASES])
+    regions = [rewritten(case.unsafe, lambda each: And(()) if each.outputs else each) for case in cases]
+
+    def changes(points: Floats) -> Floats:
+        is_in = [
+            inside(points, *case.box.outer) & (margins_of(region, points, points) <= 0)
+            for case, region in zip(cases, regions, strict=True)
+        ]
+        sizes = np.abs(after.outputs(points, as_run=True) - before.outputs(points, as_run=True))
+        return np.where(np.any(is_in, axis=0), np.fmax(sizes.max(axis=1), -1), -1)[:, None]
+
+    point = peaks(changes, after.network, [case.box for case in cases], starts, random, samples)
+    if changes(point)[0, 0] < 0:
+        return None
+    old, new = (problem.outputs(point, as_run=True)[0] for problem in (before, after))
+    worst = int(np.abs(new - old).argmax())
+    return Change(
+        size=float(abs(new[worst] - old[worst])),
+        output=worst % before.stated.output_size,
+        inputs=tuple(point[0].tolist()),
+        before=float(old[worst]),
+        after=float(new[worst]),
+    )

@@ -1,0 +1,71 @@
+"""Compiled kernels on disk. The cache only saves time: what is stale, damaged or missing is compiled."""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core.caching import FunctionCache
+
+from preshrunk.formats.files import write_atomically
+from preshrunk.model.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_PACKAGE = Path(__file__).parents[1]
+_CONSTANTS = ("model/arrays.py", "model/certificate.py", "model/lowering.py")
+
+
+def cached_kernel(function: Function, sources: str, **options: Any) -> Function:
+    """`numba.njit` with a cache that notices edits to any kernel in the package `sources`.
+
+    Numba's own notices only those to the function's file, and fails on a damaged entry.
+    """
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        dispatcher._cache = _Cache(function, _fingerprint(sources))
+    return dispatcher
+
+
+@cache
+def _fingerprint(sources: str) -> bytes:
+    """Of the compiler, of every file that has kernels, and of the constants that they are compiled with."""
+    texts = (path.read_bytes() for path in sorted((_PACKAGE / sources).rglob("*.py")))
+    kernels = [text for text in texts if b"jit import" in text or b"numba" in text]
+    constants = [(_PACKAGE / name).read_bytes() for name in _CONSTANTS]
+    compiler = f"{numba.__version__} {sys.version}".encode()
+    return hashlib.sha256(b"".join([compiler, *kernels, *constants])).digest()
+
+
+class _Cache(FunctionCache):
+    """One file for each signature and processor. It starts with a hash of the sources and of the rest."""
+
+    def __init__(self, function: Callable[..., object], fingerprint: bytes) -> None:
+        super().__init__(function)
+        self._fingerprint = fingerprint + Path(function.__code__.co_filename).read_bytes()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        with suppress(OSError):
+            content = self._path(signature, context.codegen()).read_bytes()
+            if content[:32] == self._seal(content[32:]):
+                return self._impl.rebuild(context, pickle.loads(content[32:]))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if self._impl.check_cachable(compiled):
+            code = numba.core.serialize.dumps(self._impl.reduce(compiled))
+            with suppress(InputError):
+                write_atomically(self._path(signature, compiled.codegen), self._seal(code) + code)
+
+    def _seal(self, code: bytes) -> bytes:
+        return hashlib.sha256(self._fingerprint + code).digest()
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        variant = hashlib.sha256(f"{signature} {codegen.magic_tuple()}".encode()).hexdigest()[:16]
+        return Path(self.cache_path, f"{self._impl.filename_base}.{variant}.nbc")
