@@ -103,5 +103,7 @@ def _regress(features: Floats, start: Floats, target: Floats, link: Link | None)
 def _solver(features: Floats) -> Floats:
     """The matrix that takes targets to weights, through the smaller of the two Gram matrices."""
     if features.shape[1] > len(features):
-        return _solver(features.T).T
+        solver = _solver(features.T).T
+        # Each row has a ridge of its own here, which would let the targets' mean into the weights.
+        return solver - solver.mean(axis=1, keepdims=True)
     return (inverse(gram(features, RIDGE)) / len(features)).astype(features.dtype) @ features.T
