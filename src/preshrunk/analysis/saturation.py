@@ -12,6 +12,7 @@ import numpy as np
 
 from preshrunk.model.activations import Clip, Identity, Relu, Sigmoid, Tanh
 from preshrunk.model.arithmetic import SMALLEST_NORMAL
+from preshrunk.model.linear import Dense, LinearMap
 from preshrunk.model.network import Network
 from preshrunk.model.query import Case, Constraint, Query, rewritten
 
@@ -27,7 +28,8 @@ class _Limit(NamedTuple):
 def without_saturated(query: Query, network: Network) -> Query:
     """The query with a false constraint in place of each that asks for an output beyond its limit."""
 
-    if network.layers[-1].activation == Identity() and network.layers[-1].readings.weights.min() > 1:
+    last = network.layers[-1]
+    if last.activation == Identity() and any(_mixes(term.map) for term in last.terms):
         return query
 
     @cache
@@ -46,6 +48,15 @@ def without_saturated(query: Query, network: Network) -> Query:
         return _NEVER if constraint.outputs and is_beyond else constraint
 
     return replace(query, cases=tuple(Case(c.box, rewritten(c.unsafe, checked)) for c in query.cases))
+
+
+def _mixes(linear: LinearMap) -> bool:
+    """A quick test, which is true only if every output reads several values."""
+    return (
+        isinstance(linear, Dense)
+        and linear.inputs > 1
+        and np.count_nonzero(linear.weight) == linear.weight.size
+    )
 
 
 def _least(network: Network, value: int, entry: int, sign: int, layers_back: int) -> _Limit | None:

@@ -78,7 +78,8 @@ class Ball:
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.mid).all() and (self.radius is None or np.isfinite(self.radius).all()))
+        parts = (self.mid,) if self.radius is None else (self.mid, self.radius)
+        return all(np.count_nonzero(np.isfinite(part)) == part.size for part in parts)
 
     def moved(self, move: Move) -> "Ball":
         """The result of a function that only copies, drops and reorders elements, or fills in zeros."""

@@ -1,6 +1,7 @@
 """Evaluating a network as a runtime would, and judging whether a runtime agrees with it."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,6 +33,7 @@ def run_in_own_precision(network: Network, inputs: Floats) -> Floats:
         return network.after_softmax(values[-1]).astype(np.float64)
 
 
+@lru_cache(4)
 def sample_inputs(size: int) -> Floats:
     """A few fixed inputs of different magnitudes, which float32 holds exactly.
 

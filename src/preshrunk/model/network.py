@@ -26,11 +26,11 @@ class Tensor:
     shape: tuple[int | str, ...]
     dtype: str = "float32"
 
-    @property
+    @cached_property
     def fixed_shape(self) -> tuple[int, ...]:
         return tuple(1 if isinstance(length, str) else length for length in self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.fixed_shape)
 
@@ -160,7 +160,7 @@ class Network(Readable):
             (Tensor("output", ("batch", maps[-1].outputs)),),
         )
 
-    @property
+    @cached_property
     def input_size(self) -> int:
         return sum(tensor.size for tensor in self.inputs)
 

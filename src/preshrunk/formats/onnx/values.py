@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,7 +71,11 @@ def as_variable(value: Real) -> Variable:
 
 
 def common_shape(*values: Value) -> tuple[int, ...]:
-    shapes = [value.shape for value in values]
+    return _broadcast(*(value.shape for value in values))
+
+
+@lru_cache(64)
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     if all(shape == shapes[0] for shape in shapes):
         return shapes[0]
     try:
