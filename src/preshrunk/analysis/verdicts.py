@@ -27,6 +27,7 @@ _FLOAT32_REASON = (
     "the margin is within the worst rounding of a float32 runtime. onnxruntime was not seen to violate the "
     "property, but another runtime might"
 )
+_RANGE_REASON = "the region reaches beyond the largest value of the network's input type"
 _EXAMINED = 8
 
 
@@ -69,6 +70,8 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
         found = _violated_by_rounding(problem, found)
     if found.verdict is Verdict.UNSAT and problem.posed.may_overflow:
         found = replace(found, verdict=Verdict.UNKNOWN, reason=_OVERFLOW_REASON)
+    if found.reason == ROUNDING_REASON and _exceeds_input_type(problem):
+        found = replace(found, reason=_RANGE_REASON)
     if found.reason == ROUNDING_REASON and problem.arithmetic == "float32":
         found = replace(found, reason=_FLOAT32_REASON)
     if found.counterexample:
@@ -83,6 +86,11 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
         closest=rerun(found.closest),
         runtime_violation=rerun(found.runtime_violation),
     )
+
+
+def _exceeds_input_type(problem: Problem) -> bool:
+    largest = min(float(np.finfo(tensor.dtype).max) for tensor in problem.inputs)
+    return any(np.abs(case.box.outer).max() > largest for case in problem.stated.cases)
 
 
 def _suspect(found: Verification) -> Floats | None:
