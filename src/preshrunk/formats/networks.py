@@ -33,43 +33,9 @@ from preshrunk.model.network import Network
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.readable import Readable
 
-_OTHER_SUFFIXES = frozenset(
-    [
-        "c",
-        "h",
-        "cc",
-        "cpp",
-        "hpp",
-        "py",
-        "rs",
-        "js",
-        "pt",
-        "pth",
-        "pkl",
-        "pickle",
-        "joblib",
-        "safetensors",
-        "h5",
-        "hdf5",
-        "keras",
-        "tflite",
-        "mlmodel",
-        "ort",
-        "engine",
-        "xml",
-        "mat",
-        "npy",
-        "npz",
-        "json",
-        "toml",
-        "yaml",
-        "csv",
-        "txt",
-        "html",
-        "vnnlib",
-        "cert",
-        "zip",
-    ]
+_OTHER_FORMAT = re.compile(
+    r"\.(c|h|cc|cpp|hpp|py|rs|js|pt|pth|pkl|pickle|joblib|safetensors|h5|hdf5|keras|tflite|mlmodel|ort|engine"
+    r"|xml|mat|npy|npz|json|toml|yaml|csv|txt|html|vnnlib|cert|zip)"
 )
 _OTHER_FORMATS = {
     rb"(\xef\xbb\xbf)?\s*(;|\(\s*(declare|assert|set-|vnnlib))": (
@@ -188,7 +154,7 @@ def save_network(network: Network | NetworkFile, path: PathLike) -> None:
 
 def check_network_name(path: PathLike) -> None:
     """Stop if the name promises a format that a network is not written in."""
-    if suffix_of(path)[1:] in _OTHER_SUFFIXES:
+    if _OTHER_FORMAT.fullmatch(suffix_of(path)):
         raise InputError(f"a network is written as .onnx or .nnet, not as {suffix_of(path)}.", path)
 
 
