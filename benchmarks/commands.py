@@ -58,7 +58,7 @@ if name == "distill":
 if name == "check":
     function(*arguments, **options)  # loads its kernels
 elif name not in ("inspect", "estimate", "distill", "abstract", "supports"):
-    from preshrunk.api.methods import load_verifier
+    from preshrunk.verifier.methods import load_verifier
     load_verifier(print)
 started = time.perf_counter()
 function(*arguments, **options)

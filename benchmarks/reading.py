@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from preshrunk import InputError, load_network, read_query, robust_around, save_query
-from preshrunk.analysis.vacuity import why_vacuous
+from preshrunk.problem.vacuity import why_vacuous
 
 SIZES = (3_072, 30_720)
 MUST_BE_REFUSED = "syntax_error.vnnlib"

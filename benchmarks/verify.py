@@ -23,8 +23,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import preshrunk
-from preshrunk.api.methods import METHODS
 from preshrunk.formats.instances import Instance, read_instances
+from preshrunk.verifier.methods import METHODS
 
 PRESHRUNK = [sys.executable, "-m", "preshrunk"]
 SETTLED = ("sat", "unsat")
@@ -154,7 +154,7 @@ def solving(runs: Sequence[Run]) -> float:
 def warm_up(method: str) -> None:
     """As after an install and a first run: the bytecode and the kernels are cached."""
     compileall.compile_dir(Path(preshrunk.__file__).parent, quiet=1)
-    script = f"from preshrunk.api.methods import METHODS; METHODS[{method!r}].prepare(len)"
+    script = f"from preshrunk.verifier.methods import METHODS; METHODS[{method!r}].prepare(len)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

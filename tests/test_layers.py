@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,11 @@ LAYERS = [
     {"studies"},
     {"report"},
     {"shrinking"},
-    {"analysis", "abstraction", "enumeration"},
+    {"analysis"},
+    {"abstraction"},
     {"training", "verifier", "checker"},
+    {"data"},
+    {"problem"},
     {"formats"},
     {"model"},
 ]
@@ -48,6 +52,21 @@ def test_imports_point_down():
         targets = {name.split(".")[1] for name in imported_names(path) if name.startswith("preshrunk.")}
         wrong += [(path, t) for t in targets - {package, "__version__"} if DEPTH.get(t, -1) <= DEPTH[package]]
     assert not wrong
+
+
+def test_no_two_public_classes_share_a_name():
+    classes = [
+        node.name
+        for path in ROOT.rglob("*.py")
+        for node in ast.parse(path.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    ]
+    assert [name for name, count in Counter(classes).items() if count > 1] == []
+
+
+@pytest.mark.parametrize("command", ["shrink", "distill", "study", "demo"])
+def test_help_does_not_wait_for_jax(command):
+    assert "jax" not in libraries_loaded(command, "--help")
 
 
 def test_check_never_loads_the_verifier(tmp_path):

@@ -9,5 +9,5 @@ python=${PRESHRUNK_PYTHON:-$root/.venv/bin/python}
 
 # Compiles the kernels, unless they are already in the cache.
 load_verifier() {
-    "$python" -c 'from preshrunk.verifier import prepare; prepare(print)'
+    "$python" -c 'from preshrunk.verifier.preparing import prepare; prepare(print)'
 }

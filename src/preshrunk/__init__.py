@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command pays only for the libraries that it needs.
 _EXPORTS = {
-    "BranchAndBound": "api.methods",
-    "Enumeration": "api.methods",
+    "BranchAndBound": "verifier.methods",
+    "Enumeration": "verifier.methods",
     "InputError": "model.errors",
     "Network": "model.network",
     "Point": "model.verification",
@@ -55,8 +55,6 @@ if TYPE_CHECKING:
     from preshrunk.api.distill import distill as distill
     from preshrunk.api.estimate import estimate as estimate
     from preshrunk.api.inspect import inspect as inspect
-    from preshrunk.api.methods import BranchAndBound as BranchAndBound
-    from preshrunk.api.methods import Enumeration as Enumeration
     from preshrunk.api.output_set import output_set as output_set
     from preshrunk.api.radius import radius as radius
     from preshrunk.api.reach import reach as reach
@@ -80,6 +78,8 @@ if TYPE_CHECKING:
     from preshrunk.model.verification import Verdict as Verdict
     from preshrunk.model.verification import Verification as Verification
     from preshrunk.training.recipe import Recipe as Recipe
+    from preshrunk.verifier.methods import BranchAndBound as BranchAndBound
+    from preshrunk.verifier.methods import Enumeration as Enumeration
 else:
     __all__ = sorted(_EXPORTS)
 

@@ -10,7 +10,7 @@ from preshrunk import InputError, abstract, box, load_network, save_network
 from preshrunk.abstraction import LinearCombination, abstract_network
 from preshrunk.abstraction.holdout import FOLDS, Holdout
 from preshrunk.formats.samples import Samples
-from preshrunk.shrinking.clock import HIT_NOTE
+from preshrunk.model.clock import HIT_NOTE
 
 NETWORK = chain([2, 20, 20, 2], seed=4)
 INPUTS = samples(NETWORK, 300)
@@ -148,7 +148,7 @@ def test_min_agreement_is_reached_on_fresh_inputs(source):
 
 def test_distillation_is_kept_only_where_it_helps(monkeypatch):
     plain = abstract(NETWORK, domain=SQUARE, neurons=6)
-    monkeypatch.setattr("preshrunk.api.abstract_job._DISTILLING_STEPS", 4000)
+    monkeypatch.setattr("preshrunk.abstraction.sizing._DISTILLING_STEPS", 4000)
     tuned = abstract(NETWORK, domain=SQUARE, neurons=6, distill=True)
     assert tuned.distilled
     assert tuned.fidelity.rms_error.value < plain.fidelity.rms_error.value

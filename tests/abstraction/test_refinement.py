@@ -110,7 +110,7 @@ def test_compiling_the_verifier_does_not_use_up_the_time(monkeypatch):
         clock.now = 86_400.0
 
     monkeypatch.setattr("preshrunk.model.deadline.time", clock)
-    monkeypatch.setattr("preshrunk.api.methods.BranchAndBound.prepare", compile_for_a_day)
+    monkeypatch.setattr("preshrunk.verifier.methods.BranchAndBound.prepare", compile_for_a_day)
     spec = outputs_within(box(-1, -0.5), outputs=1, lower=0.4)
     result = abstract(SLEEPERS, inputs=AWAKE, neurons=1, properties=[spec], timeout=3600)
     assert clock.now and result.restored

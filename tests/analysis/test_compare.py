@@ -7,14 +7,14 @@ from analysis_oracles import kinks, parameters, perturbed, random_network, spike
 from command_files import DIFFERENCE, SUM, cli, write_chain, write_property
 
 from preshrunk import InputError, Network, box, compare, load_network, save_network
-from preshrunk.analysis.allowance import Allowance
 from preshrunk.analysis.comparison.agreement import agreement
-from preshrunk.analysis.comparison.difference import Link, difference
+from preshrunk.analysis.comparison.difference import NeuronLinks, difference
 from preshrunk.analysis.comparison.distance import distance
-from preshrunk.analysis.extremes import Tightening, extremes
-from preshrunk.analysis.regions import Balls, ValidRange
+from preshrunk.analysis.extremes import RangeTightening, extremes
+from preshrunk.data.regions import Balls, ValidRange
 from preshrunk.model.activations import Relu, Sigmoid, Tanh
 from preshrunk.model.decision import Decision
+from preshrunk.verifier.allowance import Allowance
 
 
 def branches(count):
@@ -43,7 +43,8 @@ def test_any_links_cover_the_true_difference(activation, seed):
     first, second = (random_network(seed + k, [2, 6, 6, 2], activation) for k in (0, 50))
     random = np.random.default_rng(seed)
     links = {
-        k: Link(k, np.flatnonzero(random.permutation(6) < 4), random.integers(6, size=4)) for k in range(2)
+        k: NeuronLinks(k, np.flatnonzero(random.permutation(6) < 4), random.integers(6, size=4))
+        for k in range(2)
     }
     centre = random.normal(size=2)
     region, points = box(centre - 0.05, centre + 0.05), centre + random.uniform(-0.05, 0.05, (500, 2))
@@ -62,9 +63,11 @@ def test_links_prove_what_relaxing_apart_cannot():
 def test_links_that_start_no_better_get_no_turn():
     first = random_network(0, [2, 20, 20, 2])
     second, region, tried = perturbed(first, 0.3), [box([-1, -1], 1)], []
-    linked = difference(first, second, {k: Link(k, np.arange(20), np.arange(20)[::-1]) for k in range(2)})
+    linked = difference(
+        first, second, {k: NeuronLinks(k, np.arange(20), np.arange(20)[::-1]) for k in range(2)}
+    )
     search, allowance = (
-        Tightening(difference(first, second, {}), region, np.zeros((1, 2)), None, [linked]),
+        RangeTightening(difference(first, second, {}), region, np.zeros((1, 2)), None, [linked]),
         branches(500),
     )
     solve = allowance.solve

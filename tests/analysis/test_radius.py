@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preshrunk import InputError, Network, box, radius
-from preshrunk.analysis.regions import ValidRange
 from preshrunk.analysis.robustness import robustness
+from preshrunk.data.regions import ValidRange
 from preshrunk.formats.samples import Samples
 
 LEAD = ([[[1, 1], [0, 0]]], [[0, 1]])

@@ -62,7 +62,7 @@ def test_an_impossible_path_fails_only_its_own_row(listed, out):
 
 
 def test_an_exception_is_no_verdict(listed, out, monkeypatch):
-    monkeypatch.setattr("preshrunk.verifier.solve", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("preshrunk.verifier.solving.solve", lambda *_, **__: 1 / 0)
     rows = preshrunk.batch(listed, out).rows
     assert verdicts(out) == ["error", "error"]
     assert "ZeroDivisionError" in rows[0].details["error"]
@@ -117,7 +117,9 @@ def test_without_details_a_file_that_was_replaced_by_an_older_one_counts_as_chan
 
 def test_a_timeout_is_tried_again_only_with_more_time(listed, out, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("preshrunk.verifier.solve", lambda *_, **__: Verification(verdict=Verdict.TIMED_OUT))
+        patch.setattr(
+            "preshrunk.verifier.solving.solve", lambda *_, **__: Verification(verdict=Verdict.TIMED_OUT)
+        )
         preshrunk.batch(listed, out)
     assert preshrunk.batch(listed, out).resumed == 2
     assert preshrunk.batch(listed, out, timeout=61).resumed == 0

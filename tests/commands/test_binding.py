@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preshrunk import InputError, Network, load_network, verify
-from preshrunk.analysis.binding import bind
-from preshrunk.analysis.side_by_side import side_by_side
-from preshrunk.analysis.softmax import on_logits
 from preshrunk.formats.vnnlib import parse_query
 from preshrunk.model.query import Box, Case, Constraint, Query
+from preshrunk.problem.binding import bind
+from preshrunk.problem.side_by_side import side_by_side
+from preshrunk.problem.softmax import on_logits
 
 
 def query(*arguments, **keywords):

@@ -1,5 +1,6 @@
 """What all commands and results have in common."""
 
+import inspect
 import os
 from collections import defaultdict
 
@@ -18,8 +19,16 @@ def test_an_option_is_described_alike_wherever_it_is():
             if isinstance(param, click.Option):
                 descriptions[param.opts[-1]].add((param.help or "").partition(". ")[0].removesuffix("."))
     differing = {option for option, texts in descriptions.items() if len(texts) > 1}
-    # Each command has its own output, methods and use for samples.
-    assert differing == {"--output", "--method", "--samples"}
+    # Each command has its own output and methods.
+    assert differing == {"--output", "--method"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_has_each_option_of_its_function(name):
+    options = {param.name for param in main.get_command(click.Context(main), name).params}
+    parameters = inspect.signature(getattr(preshrunk, name)).parameters.values()
+    keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert keywords - options <= {"progress", "announce", "on_row", "recipe"}
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def files(tmp_path, monkeypatch):
     Path("instances.csv").write_text("net.onnx,holds.vnnlib,60\n" * 6)
     # Drawing takes most of these runs' time.
     monkeypatch.setattr("preshrunk.api.study._draw", lambda *_: (OUT / "figures/none.png",))
-    monkeypatch.setattr("preshrunk.api.shrink.report_page", lambda *_: "<html></html>")
+    monkeypatch.setattr("preshrunk.report.page.report_page", lambda *_: "<html></html>")
 
 
 def visible_files():

@@ -114,7 +114,9 @@ def test_names_cannot_steer_the_terminal():
     "option", ["--hidden=5,,5", "--hidden=0", "--hidden=x", "--min-agreement=97", "--min-agreement=nan"]
 )
 def test_sizes_are_validated(option):
-    command = click.command()(options.hidden(options.min_agreement(lambda **values: values)))
+    command = click.command()(
+        options.option("hidden")(options.option("min_agreement")(lambda **values: values))
+    )
     assert command(["--hidden=3, 2x4"], standalone_mode=False)["hidden"] == (3, 4, 4)
-    with pytest.raises(click.BadParameter):
+    with pytest.raises((click.BadParameter, preshrunk.InputError)):
         command([option], standalone_mode=False)

@@ -79,7 +79,7 @@ def test_an_unsettled_answer_shows_its_evidence(net, holds, monkeypatch):
         runtime_violation=Point((0.0, 0.5), (9.0, 9.0)),
         notes=("a remark",),
     )
-    monkeypatch.setattr("preshrunk.verifier.solve", lambda *_, **__: found)
+    monkeypatch.setattr("preshrunk.verifier.solving.solve", lambda *_, **__: found)
     result = cli("verify", net, holds, "--arithmetic", "real")
     assert result.stdout == "unknown\n"
     for text in ("unsettled", "too close to call", "outputs 0.75, 0.75", "WARNING", "0.5, 0.0", "a remark"):

@@ -6,6 +6,8 @@ import numpy as np
 from command_files import cli, run_file, write_chain, write_property
 from loop_files import DRIFT, write_controller, write_plant
 
+import preshrunk
+
 
 def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
     spec = write_property(tmp_path / "spec.vnnlib", "(>= Y_0 2.8)")  # the original reaches 2.875 at step 4
@@ -50,3 +52,17 @@ def test_loop_options_come_together(tmp_path):
     assert "--plant needs --steps" in cli(*plain, *plant).stderr
     assert "Give --plant" in cli(*plain, "--steps", 4).stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_loop_and_robustness_can_be_goals_of_one_job(tmp_path):
+    """The second control is ignored by the plant, and makes the controller a classifier too."""
+    controller = write_chain(
+        tmp_path / "c.onnx", [[[0, 1], [0, -1]], [[-0.5, 0.5], [1, -1]]], [[0, 0], [0, 0]]
+    )
+    plant = write_plant(tmp_path, DRIFT.replace('["u"]', '["u", "spare"]'))
+    spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 4)")
+    rows = np.random.default_rng(0).uniform(-1, 1, (100, 2))
+    options = {"plant": plant, "steps": 3, "hidden": [4], "training_steps": 400, "distance_timeout": 0}
+    result = preshrunk.shrink(controller, spec, tmp_path / "out", robust_on=rows, epsilon=0.01, **options)
+    assert result.outcome == "proved"
+    assert result.robustness.small.proved.value > 0.7

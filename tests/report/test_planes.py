@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import preshrunk
+from preshrunk.data.original import Original
 from preshrunk.model.decision import Decision
 from preshrunk.report.planes import AxisPlane, liveliest_plane
 
@@ -31,4 +32,4 @@ def test_the_caption_gives_the_fixed_inputs_however_small():
 def test_the_plane_is_that_of_the_inputs_that_decide():
     network = preshrunk.Network.dense([[[0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 0, 0]]], [[0, 0, 0.7]])
     inputs = np.random.default_rng(0).random((100, 4))
-    assert liveliest_plane(network, inputs, Decision("argmax")).labels == ("X_1", "X_3")
+    assert liveliest_plane(Original(network), inputs, Decision("argmax")).labels == ("X_1", "X_3")

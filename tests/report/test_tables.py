@@ -1,6 +1,6 @@
 import numpy as np
 
-from preshrunk.analysis.fidelity import compare_outputs
+from preshrunk.data.fidelity import compare_outputs
 from preshrunk.report import tables
 
 

@@ -209,7 +209,7 @@ def test_with_no_time_to_train_the_abstraction_is_proved(tmp_path, plain, monkey
 
 
 def test_a_violation_that_training_misses_is_fed_back(tmp_path, plain, monkeypatch):
-    monkeypatch.setattr(safety, "_WEIGHT", 1e-5)
+    monkeypatch.setattr(safety, "HINGE_WEIGHT", 1e-5)
     spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 0.9)")
     assert cli(*plain, spec, "--hidden", 2, "--training-steps", 1500).exit_code == 0
     assert record(tmp_path / "out")["trials"][0]["rounds"] >= 1

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from preshrunk.analysis.fidelity import compare_outputs
+from preshrunk.data.fidelity import compare_outputs
+from preshrunk.model.clock import Clock
 from preshrunk.model.decision import Decision
-from preshrunk.shrinking import refinement, sizes
-from preshrunk.shrinking.clock import Clock
+from preshrunk.shrinking import counterexample_loop, sizes
 
-JOB = SimpleNamespace(teacher=SimpleNamespace(hidden_neurons=300, layers=()))
+JOB = SimpleNamespace(original=SimpleNamespace(graph=SimpleNamespace(hidden_neurons=300), image=None))
 
 
 @pytest.fixture
@@ -65,8 +65,8 @@ def test_a_quicker_proof_is_not_worth_much_closeness():
             fidelity, proof = SimpleNamespace(error=error), SimpleNamespace(branches=branches)
             yield SimpleNamespace(proved=True, contradiction=None, fidelity=fidelity, proof=proof)
 
-    assert refinement._best_of(rounds((0.09, 10), (0.07, 900), (0.0705, 800))).proof.branches == 800
-    assert refinement._best_of(rounds((0.07, 900), (0.09, 10))).proof.branches == 900
+    assert counterexample_loop._best_of(rounds((0.09, 10), (0.07, 900), (0.0705, 800))).proof.branches == 800
+    assert counterexample_loop._best_of(rounds((0.07, 900), (0.09, 10))).proof.branches == 900
 
 
 def test_only_a_clock_that_changed_something_was_hit():

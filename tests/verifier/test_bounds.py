@@ -20,18 +20,18 @@ from verifier_oracles import (
 from preshrunk.model.activations import Clip, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.certificate import STEEP_CHORD
 from preshrunk.model.linear import Convolution, Dense, Sparse
-from preshrunk.model.lowering import RELU, SIGMOID, SIN, SQUARE
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.verification import Verdict
 from preshrunk.model.window import Window
-from preshrunk.verifier import solve
-from preshrunk.verifier.circuits import relaxations
-from preshrunk.verifier.circuits.bounds import ALL_ROWS, OPEN, UNDECIDED_ROWS, tighten
+from preshrunk.problem.lowering import RELU, SIGMOID, SIN, SQUARE
+from preshrunk.verifier.bound_tightening.by_branching import BranchingTightener
+from preshrunk.verifier.bound_tightening.targets import level_circuit, targets_of
+from preshrunk.verifier.bounds import relaxations
+from preshrunk.verifier.bounds.propagation import ALL_ROWS, OPEN, UNSTABLE_ROWS, propagate_bounds
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
-from preshrunk.verifier.many_inputs.lemmas import lemmas_of, level_circuit
-from preshrunk.verifier.many_inputs.prover import Prover
-from preshrunk.verifier.problem import Problem
+from preshrunk.verifier.obligation import Obligation
+from preshrunk.verifier.solving import solve
 
 FUNCTIONS = {
     RELU: lambda z: np.maximum(z, 0),
@@ -57,11 +57,11 @@ def test_the_sigmoid_is_enclosed_to_the_last_bit(z):
     assert Decimal(low) < 1 / (1 + (-Decimal(z)).exp()) < Decimal(high)
 
 
-def tightened(network, radius=1, effort=UNDECIDED_ROWS):
+def tightened(network, radius=1, effort=UNSTABLE_ROWS):
     query = query_of(network, cube(network.input_size, radius), [[[1]]], 1e99)
-    problem = Problem(lower_network(network), query.cases[0])
+    problem = Obligation(lower_network(network), query.cases[0])
     circuit, work = problem.within(None), new_workspace(len(problem.circuit.variables), np.zeros(1, bool))
-    assert tighten(circuit, problem.radii, work, effort) == OPEN
+    assert propagate_bounds(circuit, problem.radii, work, effort) == OPEN
     return circuit, work
 
 
@@ -130,9 +130,9 @@ def test_substitution_through_convolutions_matches_dense_matrices(seed):
         np.testing.assert_allclose(variables[name], np.concatenate([e[side] for e in expected]), atol=1e-7)
     # Rows that intervals decide may stay looser, and the others are gathered from several blocks.
     some = np.sort(tightened(network, 0.25)[0].variables, order="name")[444:764]
-    undecided = (some["lower"] < 0) & (some["upper"] > 0)
-    assert 20 < undecided.sum() < 200
-    np.testing.assert_allclose(some["lower"][undecided], expected[1][0][undecided], atol=1e-7)
+    unstable = (some["lower"] < 0) & (some["upper"] > 0)
+    assert 20 < unstable.sum() < 200
+    np.testing.assert_allclose(some["lower"][unstable], expected[1][0][unstable], atol=1e-7)
 
 
 @pytest.mark.parametrize("activation", [Relu(), Tanh()], ids=repr)
@@ -197,10 +197,10 @@ def test_lemmas_come_close_to_the_true_bounds_and_never_pass_them():
     weights, biases = random_layers(3, (20, 12, 5, 1))
     full, work = tightened(Network.dense(weights, biases))
     level = level_circuit(full, 1, work)
-    lemmas, before = lemmas_of(level, full), full.variables.copy()
-    assert len(lemmas) == 10
-    lemmas["worth"] = 1 / lemmas["width"]
-    Prover(level, full).prove(lemmas, 20_000, None, work)
+    targets, before = targets_of(level, full), full.variables.copy()
+    assert len(targets) == 10
+    targets["worth"] = 1 / targets["width"]
+    BranchingTightener(level, full).prove(targets, 20_000, None, work)
     for row in range(5):
         neuron, old = full.variables[32 + row], before[32 + row]
         low, high = (
@@ -223,7 +223,7 @@ def test_lemmas_narrow_as_much_while_other_threads_wait():
     def bounds(others_wait):
         full, work = tightened(random_network(3, (20, 40, 8, 1)))
         work.others_wait[0], level = others_wait, level_circuit(full, 1, work)
-        assert Prover(level, full).prove(lemmas_of(level, full), 4000, None, work)
+        assert BranchingTightener(level, full).prove(targets_of(level, full), 4000, None, work)
         return full.variables[["lower", "upper"]].tolist()
 
     assert bounds(True) == bounds(False)
@@ -233,6 +233,6 @@ def test_a_neuron_that_a_split_squeezes_to_a_point_keeps_the_slope_that_the_chec
     circuit, work = tightened(Network.dense([[[1]], [[1]]], [[-1], [0]]))
     neuron = circuit.variables[1]
     neuron["lower"], neuron["imposed"] = 0, True
-    assert tighten(circuit, circuit.weights[:0], work, UNDECIDED_ROWS) == OPEN
+    assert propagate_bounds(circuit, circuit.weights[:0], work, UNSTABLE_ROWS) == OPEN
     assert neuron["upper"] < 1e-12
     assert neuron["low_slope"] == neuron["high_slope"] == 1

@@ -13,22 +13,22 @@ from preshrunk.checker.checking import Flaw, check_proof
 from preshrunk.model.certificate import BOUNDS, COMBINE, ENTRY, LEAF, STEP, Proof
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
-from preshrunk.verifier import solve
-from preshrunk.verifier.circuits import hull
-from preshrunk.verifier.circuits.bounds import UNDECIDED_ROWS, tighten
-from preshrunk.verifier.circuits.duality import certify
-from preshrunk.verifier.circuits.jit import entry_point
+from preshrunk.verifier.bounds import convex_hull
+from preshrunk.verifier.bounds.lagrangian import lagrangian_bound
+from preshrunk.verifier.bounds.propagation import UNSTABLE_ROWS, propagate_bounds
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
-from preshrunk.verifier.problem import Problem
+from preshrunk.verifier.jit import entry_point
+from preshrunk.verifier.obligation import Obligation
+from preshrunk.verifier.solving import solve
 
 INPUTS, NEURONS = 4, 9
 
 
 @entry_point
 def both_bounds(circuit, aims, work):
-    plain = certify(circuit, aims, work)[0]
-    return plain, hull.with_hull(circuit, aims[0], plain, work)
+    plain = lagrangian_bound(circuit, aims, work)[0]
+    return plain, convex_hull.with_hull(circuit, aims[0], plain, work)
 
 
 def concave_problem(seed, scale):
@@ -46,9 +46,9 @@ def concave_problem(seed, scale):
 
 
 def tightened(network, box):
-    problem = Problem(lower_network(network), query_of(network, box, [[[1]]], 0).cases[0])
+    problem = Obligation(lower_network(network), query_of(network, box, [[[1]]], 0).cases[0])
     circuit, work = problem.within(None), new_workspace(len(problem.circuit.variables), np.zeros(1, bool))
-    tighten(circuit, problem.radii, work, UNDECIDED_ROWS)
+    propagate_bounds(circuit, problem.radii, work, UNSTABLE_ROWS)
     return circuit, work
 
 
@@ -75,7 +75,7 @@ def test_no_slopes_prove_more_than_the_minimum(seed, scale, spread):
     neurons, tilts = circuit.variables[INPUTS:-2], np.random.default_rng(seed).normal(size=NEURONS) * spread
     neurons["has_plane"] = True
     work.slopes[INPUTS : INPUTS + NEURONS], work.slopes[INPUTS + NEURONS] = neurons["high_slope"] + tilts, 1
-    work.pushes[INPUTS + NEURONS + 1] = 1
+    work.betas[INPUTS + NEURONS + 1] = 1
     plain, raised = both_bounds(circuit, (INPUTS + NEURONS + 1, INPUTS + NEURONS + 2), work)
     assert plain <= raised
     assert Fraction(raised) <= least
@@ -88,8 +88,8 @@ def test_a_plane_is_exact_at_a_corner_where_no_line_is():
     """The least of x - y / 2 - relu(x + y) is -1.5, at (-1, 1) and (1, 1). The chord gives -2.5."""
     weights = [np.array([[1.0, 1], [1, 0], [0, 1]]), np.array([[-1, 1, -0.5]])]
     circuit, work = tightened(Network.dense(weights, [np.array([0.0, 1, 1]), [-0.5]]), cube(2))
-    hull.choose_planes(circuit)
-    work.slopes[2:6], work.pushes[6] = [0.5, 1, 1, 1], 1
+    convex_hull.choose_planes(circuit)
+    work.slopes[2:6], work.betas[6] = [0.5, 1, 1, 1], 1
     plain, raised = both_bounds(circuit, (6, 7), work)
     assert (plain, raised) == pytest.approx((-2.5, -1.5))
     assert raised < -1.5
@@ -98,7 +98,7 @@ def test_a_plane_is_exact_at_a_corner_where_no_line_is():
 def test_a_relu_that_reads_mostly_one_input_gets_no_plane():
     network = Network.dense([[[1, 0], [1, 0.01], [1, 0.5]], [[1, 1, 1]]], [np.zeros(3), [-1]])
     circuit, _ = tightened(network, cube(2))
-    hull.choose_planes(circuit)
+    convex_hull.choose_planes(circuit)
     assert circuit.variables["has_plane"][2:5].tolist() == [False, False, True]
 
 
@@ -120,7 +120,7 @@ def test_planes_make_the_tree_much_smaller(monkeypatch):
     corners = np.random.default_rng(0).choice([-1, 1], (4000, 24))
     query = query_of(network, cube(24), [[[1]]], network(corners).min() - 1)
     with_planes = solve(network, query, threads=1, timeout=LIMIT)
-    monkeypatch.setattr(hull, "_MOST_IN_ONE_INPUT", 0.0)
+    monkeypatch.setattr(convex_hull, "MOST_IN_ONE_INPUT", 0.0)
     without = solve(network, query, threads=1, timeout=LIMIT)
     assert with_planes.verdict == without.verdict == "unsat"
     assert with_planes.branches < without.branches / 10

@@ -21,12 +21,12 @@ from preshrunk.model.activations import Sigmoid
 from preshrunk.model.network import Network
 from preshrunk.model.query import And, Case, Constraint, Query
 from preshrunk.model.verification import Verdict
-from preshrunk.verifier import solve
-from preshrunk.verifier.few_inputs.region import Region
 from preshrunk.verifier.findings import Findings
-from preshrunk.verifier.many_inputs import tree
-from preshrunk.verifier.many_inputs.campaign import Campaign
-from preshrunk.verifier.witness import Candidate
+from preshrunk.verifier.input_splitting.subdomain import Subdomain
+from preshrunk.verifier.neuron_splitting import tree
+from preshrunk.verifier.neuron_splitting.scheduling import NeuronSplitting
+from preshrunk.verifier.solving import solve
+from preshrunk.verifier.witness import Witness
 
 
 def hard(inputs):
@@ -63,8 +63,8 @@ def test_an_exception_in_a_thread_is_raised_and_never_a_verdict(problem, monkeyp
     def fail(*_):
         raise FloatingPointError
 
-    monkeypatch.setattr(Region, "advance", fail)
-    monkeypatch.setattr(Campaign, "advance", fail)
+    monkeypatch.setattr(Subdomain, "advance", fail)
+    monkeypatch.setattr(NeuronSplitting, "advance", fail)
     with pytest.raises(FloatingPointError):
         solve(*problem, threads=2)
 
@@ -111,7 +111,7 @@ def test_a_counterexample_on_an_equality_of_inputs_is_confirmed_on_a_smooth_netw
 
 
 def test_a_search_that_only_meets_dead_ends_says_so():
-    findings, near_miss = Findings(cases=1), Candidate(np.zeros(1), (), False, False, False)
+    findings, near_miss = Findings(cases=1), Witness(np.zeros(1), (), False, False, False)
     while not findings.are_final:
         findings.record(near_miss)
         assert findings.dead_ends < 20_000
@@ -144,8 +144,8 @@ def test_the_units_of_a_layer_do_not_matter(seed, unit):
 
 def test_preparing_loads_every_kernel_so_that_none_compiles_on_the_clock():
     code = """
-import gc, numba, preshrunk.verifier
-preshrunk.verifier.prepare(lambda news: None)
+import gc, numba, preshrunk.verifier.preparing
+preshrunk.verifier.preparing.prepare(lambda news: None)
 kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
 ours = [each for each in kernels if each.__module__.startswith("preshrunk.")]
 print(len(ours), *(each.__name__ for each in ours if not each.signatures))

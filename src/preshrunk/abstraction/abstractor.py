@@ -22,7 +22,7 @@ Method = Refit | LinearCombination | DeepAbstract | Bisimulation
 
 @contextmanager
 def in_range() -> Iterator[None]:
-    """Overflow is checked for, as NumPy's own flags miss other threads of the BLAS."""
+    """Runs a fit, and turns an overflow into an error. NumPy's own flags miss other threads of the BLAS."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -73,7 +73,7 @@ class Abstractor:
 
     @in_range()
     def stressing(self, counterexamples: Floats) -> "Abstractor":
-        """One that also fits the counterexamples, if the method refits at all."""
+        """An abstractor that also fits the counterexamples, if the method refits at all."""
         if not self.plan.refit:
             return self
         stressed = copy(self)

@@ -97,7 +97,7 @@ def readers(layers: Sequence[Layer], value: int) -> list[int]:
 
 
 def _exact(layer: Layer) -> Layer:
-    """Without the radii, which tie the weights to the original's file."""
+    """Drops the radii, which tie the weights to the original's file."""
     terms = tuple(Term(term.source, replace(term.map, radius=None)) for term in layer.terms)
     return Layer(terms, layer.bias, layer.activation)
 
@@ -115,18 +115,18 @@ def _prepares_input(layer: Layer) -> bool:
 
 def _shapes(layers: Sequence[Layer]) -> list[Shape]:
     """The spatial shape of each layer's argument. It is empty where that is no image."""
-    arguments: list[Shape] = []
+    preactivations: list[Shape] = []
     values: list[Shape] = [()]
     for layer in layers:
         if isinstance(layer.activation, MaxPool):
-            arguments.append(layer.activation.window.input_shape)
+            preactivations.append(layer.activation.window.input_shape)
             values.append(layer.activation.window.output_shape)
             continue
         known = [t.map.window.output_shape for t in layer.terms if isinstance(t.map, Convolution)]
         known += [values[t.source] for t in layer.terms if maps.is_diagonal(t.map)]
-        arguments.append(next(filter(None, known), ()))
-        values.append(arguments[-1])
-    return arguments
+        preactivations.append(next(filter(None, known), ()))
+        values.append(preactivations[-1])
+    return preactivations
 
 
 def _block_from(layers: Sequence[Layer], head: int, output_layer: int, units: int) -> Block:
@@ -145,7 +145,7 @@ def _block_from(layers: Sequence[Layer], head: int, output_layer: int, units: in
 
 
 def _with_mixable_maps(layers: Sequence[Layer], shapes: Sequence[Shape], block: Block) -> list[Layer] | None:
-    """None where a convolution splits the block's values into channels in another way."""
+    """Makes the block's readers mixable. None where a convolution splits its channels in another way."""
     rewritten = list(layers)
     for index in [block.layers[0], *readers(layers, block.value)]:
         is_head, terms = index == block.layers[0], list(layers[index].terms)

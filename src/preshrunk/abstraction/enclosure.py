@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.abstraction.trace import Trace, is_rising, steepness
+from preshrunk.abstraction.trace import Trace
 from preshrunk.model.activations import Clip, Relu
 from preshrunk.model.arrays import Floats, Indices, sum_error
 from preshrunk.model.assembly import Assembly
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Term
 
-Prover = Callable[[Network], tuple[Floats, Floats]]
+ErrorBounder = Callable[[Network], tuple[Floats, Floats]]
 """Gives proved lower and upper bounds on a network's outputs, over the region."""
 
 _NEAR = 0.05  # the RMS of b - c·a, as a share of b's standard deviation
@@ -75,12 +75,8 @@ class Merger:
             self.twins[index] = _twins(*self._likeness[index], self.twins[index].is_kept | (blame >= least))
 
 
-def enclose(network: Network, twins: Mapping[int, Twins], prove: Prover) -> Enclosure | None:
-    """None if some error was not bounded.
-
-    At each input of the region, some biases within their radii give every neuron exactly the original's
-    value. That holds layer after layer, so each layer's errors can be proved on the enclosure before it.
-    """
+def enclose(network: Network, twins: Mapping[int, Twins], prove: ErrorBounder) -> Enclosure | None:
+    """A small network whose radii enclose this one. None if some error was not bounded."""
     assembly, values, radii = Assembly(network), [0], {}
     for index, layer in enumerate(network.layers):
         if index not in twins or twins[index].is_kept.all():
@@ -92,8 +88,8 @@ def enclose(network: Network, twins: Mapping[int, Twins], prove: Prover) -> Encl
             return None
         bias, radii[index] = np.zeros((2, layer.size))
         lower, upper = np.minimum(lower, 0), np.maximum(upper, 0)
-        bias[~merged.is_kept] = steepness(layer.activation) * (lower + upper) / 2
-        radii[index][~merged.is_kept] = steepness(layer.activation) * (upper - lower) / 2 * (1 + sum_error(2))
+        bias[~merged.is_kept] = layer.activation.steepness * (lower + upper) / 2
+        radii[index][~merged.is_kept] = layer.activation.steepness * (upper - lower) / 2 * (1 + sum_error(2))
         kept = np.flatnonzero(merged.is_kept)
         small = assembly.copy(_only(layer, kept), values)
         spread = assembly.pick(small, np.searchsorted(kept, merged.partners), merged.factors)
@@ -103,9 +99,9 @@ def enclose(network: Network, twins: Mapping[int, Twins], prove: Prover) -> Encl
 
 def _apart(before: Assembly, layer: Layer, values: Sequence[int], twins: Twins) -> Network:
     """The network that gives b - c·a for each neuron that is not kept."""
-    arguments, removed = before.arguments(layer, values), np.flatnonzero(~twins.is_kept)
-    partners = before.pick(arguments, twins.partners[removed], -twins.factors[removed])
-    before.sum([before.pick(arguments, removed), partners])
+    preactivations, removed = before.preactivations(layer, values), np.flatnonzero(~twins.is_kept)
+    partners = before.pick(preactivations, twins.partners[removed], -twins.factors[removed])
+    before.sum([before.pick(preactivations, removed), partners])
     return before.network()
 
 
@@ -120,18 +116,18 @@ def _only(layer: Layer, rows: Indices) -> Layer:
 def _can_merge(layer: Layer) -> bool:
     """A Clip has other limits for each neuron."""
     is_dense = all(isinstance(term.map, Dense) for term in layer.terms) and layer.size <= _WIDEST_LAYER
-    return is_dense and is_rising(layer.activation) and not isinstance(layer.activation, Clip)
+    return is_dense and layer.activation.is_rising and not isinstance(layer.activation, Clip)
 
 
-def _likeness(layer: Layer, arguments: Floats) -> tuple[Floats, Floats]:
+def _likeness(layer: Layer, preactivations: Floats) -> tuple[Floats, Floats]:
     """For each pair [b, a] of neurons, the mean square of b - c·a over b's variance, and c."""
-    products = arguments.T @ arguments / len(arguments)
+    products = preactivations.T @ preactivations / len(preactivations)
     squares, factors = products.diagonal(), np.ones_like(products)
     with np.errstate(all="ignore"):
         if isinstance(layer.activation, Relu):
             factors = np.maximum(products / squares, 0)
         misses = squares[:, None] - factors * (2 * products - factors * squares)
-        misses /= arguments.var(axis=0)[:, None]
+        misses /= preactivations.var(axis=0)[:, None]
     return np.where(np.isfinite(misses), misses, np.inf), factors
 
 

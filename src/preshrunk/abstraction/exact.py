@@ -8,7 +8,8 @@ import numpy as np
 from preshrunk.abstraction.blocks import Block, Replacement, find_blocks, readers, replace_units
 from preshrunk.abstraction.maps import by_unit
 from preshrunk.abstraction.plan import inputs_used
-from preshrunk.abstraction.stability import Prover, Stability
+from preshrunk.abstraction.stability import Stability, StabilityProver
+from preshrunk.data.sampling import uniform
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.deadline import Deadline
@@ -16,7 +17,6 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box
-from preshrunk.training.sampling import uniform
 
 _DEPENDENT = 1e-12
 """A relative remainder that only float64's rounding explains."""
@@ -62,7 +62,7 @@ class ExactRemoval:
         progress: Progress = quiet,
     ) -> tuple[Network, StableNeurons]:
         samples = uniform(domain)(np.random.default_rng(seed), inputs_used(network))
-        prover = Prover(network, domain, samples, self.max_branches, Deadline(timeout), progress)
+        prover = StabilityProver(network, domain, samples, self.max_branches, Deadline(timeout), progress)
         small, blocks = find_blocks(network)
         found = [(block, stability) for block in blocks if (stability := prover.examine(block))]
         remaining = []
@@ -79,7 +79,7 @@ class ExactRemoval:
 
 
 def _simplify(network: Network, block: Block, found: Stability, point: Floats) -> tuple[Network, np.ndarray]:
-    """Without the units that are affine in the others. Also gives which of the rest are always on."""
+    """Removes the units that are affine in the others, and says which of the rest are always on."""
     head, values = network.layers[block.layers[0]], network.values(point)
     if block.is_neurons and found.linear.all():
         linear_layer = _mix_rows(head, np.diag(found.slope))

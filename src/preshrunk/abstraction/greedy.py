@@ -27,7 +27,7 @@ def gram(rows: Floats, ridge: float) -> Floats:
 
 
 class Gram:
-    """As `gram`, a part at a time. That of a wide layer is never formed, since it would fill the memory."""
+    """A Gram matrix, a part at a time. That of a wide layer is never formed, as it would fill the memory."""
 
     def __init__(self, rows: Floats, ridge: float, factor: float = 1.0) -> None:
         self._whole = gram(rows, ridge) * factor if rows.shape[1] <= MOST_UNITS else None
@@ -64,7 +64,7 @@ class Gram:
 
 
 def rank(products: Gram, weighting: Gram) -> tuple[Indices, Floats]:
-    """As `prune`. Of a wide layer, the units that matter least on their own go first, without its care."""
+    """The order of pruning, and its errors. In a wide layer, the units that matter least alone go first."""
     alone = products.diagonal * weighting.diagonal
     first, rest = np.split(np.argsort(alone, kind="stable"), [max(len(alone) - MOST_UNITS, 0)])
     rest = np.sort(rest)
@@ -77,7 +77,7 @@ def solve(products: Floats, right: Floats) -> Floats:
 
 
 def inverse(products: Floats) -> Floats:
-    """Of a positive definite matrix. It is several times faster than NumPy's, and needs no SciPy loaded."""
+    """Inverts a positive definite matrix, several times faster than NumPy does, and without SciPy."""
     factor = _inverse_factor(products)
     return factor.T @ factor
 

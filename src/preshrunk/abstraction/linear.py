@@ -82,7 +82,7 @@ class LinearProgram:
 
 
 Basis = GreedyPruning | GreedyAdding | Variance
-Coefficients = Projection | LinearProgram
+Fitting = Projection | LinearProgram
 Information = Literal["semantic", "syntactic"]
 
 
@@ -95,11 +95,11 @@ class LinearCombination:
     """
 
     basis: Basis = field(default_factory=GreedyPruning)
-    coefficients: Coefficients = field(default_factory=Projection)
+    coefficients: Fitting = field(default_factory=Projection)
     information: Information = "semantic"
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.basis, Basis) and isinstance(self.coefficients, Coefficients)):
+        if not (isinstance(self.basis, Basis) and isinstance(self.coefficients, Fitting)):
             raise InputError("give values, as in basis=Variance(), coefficients=LinearProgram().")
         if self.information not in ("semantic", "syntactic"):
             raise InputError(f"the information must be semantic or syntactic, not {self.information!r}.")

@@ -8,7 +8,7 @@ from preshrunk.abstraction.clusters import Bisimulation, DeepAbstract
 from preshrunk.abstraction.exact import ExactRemoval
 from preshrunk.abstraction.linear import (
     Basis,
-    Coefficients,
+    Fitting,
     GreedyAdding,
     GreedyPruning,
     Information,
@@ -28,7 +28,7 @@ _BASES: dict[str, Basis] = {
     "greedy-adding": GreedyAdding(),
     "variance": Variance(),
 }
-_COEFFICIENTS: dict[str, Coefficients] = {"": Projection(), "-lp": LinearProgram()}
+_COEFFICIENTS: dict[str, Fitting] = {"": Projection(), "-lp": LinearProgram()}
 _INFORMATION: dict[str, Information] = {"": "semantic", "-syntactic": "syntactic"}
 
 METHODS: Mapping[str, Method | ExactRemoval] = {

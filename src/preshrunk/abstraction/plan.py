@@ -9,6 +9,7 @@ import numpy as np
 from preshrunk.abstraction.blocks import Bases, Block, Replacement, find_blocks
 from preshrunk.abstraction.maps import by_unit, mix_inputs
 from preshrunk.abstraction.trace import Trace
+from preshrunk.data.splitting import row_kinds
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
@@ -46,7 +47,7 @@ class Subject:
         return Subject(*find_blocks(network), rows, decision, seed, rows[:0])
 
     def stressing(self, points: Floats) -> "Subject":
-        """With these counterexamples too. The oldest make room."""
+        """The subject with these counterexamples added. The oldest make room."""
         repeats = np.clip(_ROWS_PER_STRESS // len(points), 1, _MOST_REPEATS)
         rows = np.concatenate([points.repeat(repeats, axis=0), self.stressed])
         return replace(self, stressed=rows[: inputs_used(self.network) // 4])
@@ -110,12 +111,6 @@ class Subject:
         """The bases, from each block's order of removal and its prices."""
         counts = self.share(neurons, [prices for _, prices in rankings])
         return tuple(np.sort(order[-count:]) for (order, _), count in zip(rankings, counts, strict=True))
-
-
-def row_kinds(rows: np.ndarray) -> Indices:
-    """Numbers from 0, the same for equal rows."""
-    numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows + 0.0], np.int64)
 
 
 def even_prices(units: int) -> Floats:

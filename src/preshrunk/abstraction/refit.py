@@ -9,12 +9,12 @@ from preshrunk.abstraction import greedy, maps
 from preshrunk.abstraction.blocks import Replacement
 from preshrunk.abstraction.plan import Plan, Subject, inputs_used
 from preshrunk.abstraction.regression import RIDGE, Link, centred, fit_on_rows, fit_on_sources, free_units
-from preshrunk.abstraction.trace import Trace, cast, is_rising, steepness
+from preshrunk.abstraction.trace import Trace, cast
+from preshrunk.data.scales import own_scale
+from preshrunk.data.variations import variations
 from preshrunk.model.activations import Clip, Identity
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.network import Layer, Network
-from preshrunk.training.scales import own_scale
-from preshrunk.training.shifting import variations
 
 _ENOUGH_INPUTS = 2048  # fewer are filled up with variations
 _DAMPING = 0.1  # of the Newton step that moves the kept units' targets
@@ -96,28 +96,28 @@ class _Fit:
         self, place: int, layer: Layer, shrunk: tuple[int, Replacement] | None, values: list[Floats] | None
     ) -> Layer:
         """`shrunk` is its block if it lost units. `values` are the earlier ones, if what it reads changed."""
-        original, arguments = self.subject.network.layers[place], self.trace.arguments[place]
+        original, preactivations = self.subject.network.layers[place], self.trace.preactivations[place]
         units = free_units(layer)
         kept = shrunk[1].kept if shrunk else np.arange(units)
-        target = self._target(*shrunk) if shrunk else maps.by_unit(arguments, units)
+        target = self._target(*shrunk) if shrunk else maps.by_unit(preactivations, units)
         # Unlike the replaced bias, the original's is the same across a channel with padding.
         layer = replace(layer, bias=original.bias.reshape(-1, len(layer.bias) // units)[kept].ravel())
         link = self._link(layer, is_last=place == len(self.trace.layers) - 1)
         if values or free_units(original) > greedy.MOST_UNITS:
             return fit_on_sources(layer, values or self.trace.values, target, link)
-        return fit_on_rows(layer, original, arguments, kept, target, link)
+        return fit_on_rows(layer, original, preactivations, kept, target, link)
 
     def _target(self, index: int, replacement: Replacement) -> Floats:
-        """The kept units' arguments, moved so that they make up for what their replacement misses."""
+        """The kept units' preactivations, moved so that they make up for what their replacement misses."""
         block, kept = self.subject.blocks[index], replacement.kept
         head, coefficients = block.layers[0], replacement.coefficients.astype(np.float32)
-        target = maps.by_unit(self.trace.arguments[head], block.units).take(kept, axis=1)
+        target = maps.by_unit(self.trace.preactivations[head], block.units).take(kept, axis=1)
         activation = self.trace.layers[head].activation
-        if len(block.layers) == 1 and is_rising(activation) and len(kept) <= greedy.MOST_UNITS:
+        if len(block.layers) == 1 and activation.is_rising and len(kept) <= greedy.MOST_UNITS:
             weighed = self.weightings[index].weighed(coefficients)
             curvature = (coefficients.T @ weighed).astype(np.float64)
             curvature[np.diag_indices_from(curvature)] *= 1 + _DAMPING
-            move = weighed @ (greedy.inverse(curvature) / steepness(activation)).astype(np.float32)
+            move = weighed @ (greedy.inverse(curvature) / activation.steepness).astype(np.float32)
             move[kept] -= coefficients.T @ move
             rows = maps.by_unit(self.trace.values[block.value], block.units)
             target = target + (rows - self.means[index]) @ move
@@ -130,9 +130,9 @@ class _Fit:
             # Close calls count most. The linear part keeps the outputs' values.
             return lambda rows: 2 * scale * _softmax(rows / scale) + _VALUE_WEIGHT * rows
         by_position = isinstance(activation, Clip) and free_units(layer) != len(layer.bias)
-        if not is_rising(activation) or by_position:
+        if not activation.is_rising or by_position:
             return None
-        slope = steepness(activation)
+        slope = activation.steepness
         return activation.apply if slope == 1 else lambda rows: activation.apply(rows) / slope
 
     def _typical_margin(self) -> float:

@@ -58,14 +58,14 @@ def fit_on_sources(layer: Layer, values: Sequence[Floats], target: Floats, link:
 def fit_on_rows(
     layer: Layer,
     original: Layer,
-    arguments: Floats,
+    preactivations: Floats,
     kept: Indices,
     target: Floats,
     link: Link | None,
 ) -> Layer:
     """Mix the original's rows. They are far fewer than a first layer's inputs, and hold all that it saw."""
     units = free_units(original)
-    features = maps.by_unit(arguments, units)
+    features = maps.by_unit(preactivations, units)
     weights, intercepts = _regress(features, features.take(kept, axis=1), target, link)
     changes = [weights.T @ term.map.weight.reshape(units, -1) for term in original.terms]
     return _changed(layer, changes, weights.T @ original.bias.reshape(units, -1) + intercepts[:, None])

@@ -18,7 +18,7 @@ from preshrunk.model.verification import Verdict
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """Ranges of arguments on which the activation has one slope, as [units, positions]."""
+    """Ranges of preactivations on which the activation has one slope, as [units, positions]."""
 
     lower: Floats
     upper: Floats
@@ -36,13 +36,13 @@ class Pieces:
             parts = edges[piece, neurons], edges[piece + 1, neurons], 1.0 * (piece == 1)
         return Pieces(*(part.reshape(units, -1) for part in parts))
 
-    def contain(self, arguments: Floats) -> np.ndarray:
-        """Which units stay on their piece at all of the arguments."""
-        arguments = arguments.reshape(-1, *self.lower.shape)
-        return np.asarray(((arguments >= self.lower) & (arguments <= self.upper)).all(axis=(0, 2)))
+    def contain(self, preactivations: Floats) -> np.ndarray:
+        """Which units stay on their piece at all of the preactivations."""
+        preactivations = preactivations.reshape(-1, *self.lower.shape)
+        return np.asarray(((preactivations >= self.lower) & (preactivations <= self.upper)).all(axis=(0, 2)))
 
     def leaving(self, unit: int) -> Or:
-        """That some neuron of the unit is off its piece, where the outputs are the layer's arguments."""
+        """The condition on a layer's preactivations that some neuron of the unit is off its piece."""
         return Or(
             tuple(
                 Constraint((), ((neuron, Fraction(sign)),), sign * Fraction(edge), strict=True)
@@ -70,7 +70,7 @@ _SAMPLES_IN_A_HURRY = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Prover:
+class StabilityProver:
     network: Network
     domain: Sequence[Box]
     samples: Floats
@@ -80,8 +80,8 @@ class Prover:
     progress: Progress
 
     def examine(self, block: Block) -> Stability | None:
-        """None where the block's activation has no linear pieces."""
-        from preshrunk.verifier import solve
+        """Finds which of a block's units are stable. None where its activation has no linear pieces."""
+        from preshrunk.verifier.solving import solve
 
         layers = self.network.layers
         index = next((i for i in block.layers if isinstance(layers[i].activation, Relu | Clip)), None)
@@ -92,12 +92,14 @@ class Prover:
         prefix = Network(
             (*layers[:index], replace(layer, activation=Identity())),
             self.network.inputs,
-            (Tensor("arguments", (layer.size,)),),
+            (Tensor("preactivations", (layer.size,)),),
         )
-        arguments = prefix.logits(self.samples if self.deadline.left else self.samples[:_SAMPLES_IN_A_HURRY])
-        pieces = Pieces.around(layer.activation, arguments.mean(axis=0), block.units)
+        preactivations = prefix.logits(
+            self.samples if self.deadline.left else self.samples[:_SAMPLES_IN_A_HURRY]
+        )
+        pieces = Pieces.around(layer.activation, preactivations.mean(axis=0), block.units)
         is_flat = ~pieces.slope.any(axis=1)
-        hopeful = pieces.contain(arguments) & (is_flat | block.is_neurons)
+        hopeful = pieces.contain(preactivations) & (is_flat | block.is_neurons)
         proved = np.zeros(block.units, bool)
         for unit in range(block.units):
             if not hopeful[unit] or not self.deadline.left:

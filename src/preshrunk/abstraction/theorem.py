@@ -17,7 +17,6 @@ import numpy as np
 
 from preshrunk.abstraction import maps
 from preshrunk.abstraction.abstractor import Abstraction
-from preshrunk.abstraction.trace import steepness
 from preshrunk.model.arrays import Floats, sum_error
 from preshrunk.model.linear import LinearMap
 
@@ -59,7 +58,7 @@ def sampled_error_bound(abstraction: Abstraction) -> SampledErrorBound | None:
     if abstraction.abstractor.plan.refit or not len(subject.inputs):
         return None
     layers = subject.network.layers
-    lipschitz = max(steepness(layer.activation) for layer in layers)
+    lipschitz = max(layer.activation.steepness for layer in layers)
     if lipschitz == np.inf:  # a square has no Lipschitz constant
         return None
     true, small = subject.network.values(subject.inputs), abstraction.network.values(subject.inputs)

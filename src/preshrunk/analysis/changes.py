@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.analysis.binding import Problem
-from preshrunk.analysis.climbing import peaks
-from preshrunk.model.arrays import Floats
+from preshrunk.data.climbing import peaks
+from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.margins import margins_of
 from preshrunk.model.query import And, rewritten
-from preshrunk.training.sampling import inside
+from preshrunk.problem.binding import Problem
 
 _MOST_CASES = 64
 

@@ -15,8 +15,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from preshrunk.analysis.fidelity import Estimate
 from preshrunk.analysis.unsafe_set import Particles, UnsafeSet
+from preshrunk.data.fidelity import Estimate
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet

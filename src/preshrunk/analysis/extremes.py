@@ -13,18 +13,17 @@ from itertools import compress
 
 import numpy as np
 
-from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Runnable, run_on
-from preshrunk.analysis.climbing import peaks
-from preshrunk.analysis.regions import spread_over
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.data.climbing import peaks
+from preshrunk.data.regions import spread_over
+from preshrunk.formats.runnable import Runnable, run_on
+from preshrunk.model.arrays import Floats, Indices, in_chunks
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, Constraint, Formula, Query, any_of
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.training.sampling import in_chunks
+from preshrunk.verifier.allowance import Allowance
 
 DEFAULT_TOLERANCE = 1e-4
 """As a share of the attained range."""
@@ -87,7 +86,9 @@ def extremes(
     `tolerance` is in the outputs' units, and by default is that `share` of each attained range.
     """
     allowance = Allowance(timeout, max_branches, threads, seed, progress)
-    search = Tightening(network, boxes, spread_over(network, boxes, allowance.random), tolerance, share=share)
+    search = RangeTightening(
+        network, boxes, spread_over(network, boxes, allowance.random), tolerance, share=share
+    )
     search.start(allowance)
     while search.can_improve and not allowance.is_spent:
         allowance.report(f"tightening: the widest gap is {np.max(search.proved - search.levels):.3g}")
@@ -95,7 +96,7 @@ def extremes(
     return Extremes(search.ranges(), search.has_converged, allowance.branches)
 
 
-class Tightening:
+class RangeTightening:
     """Every end is kept as a maximum: first that of each output, then that of each negated output.
 
     A proof may also go through one of the `stand_ins`: networks whose radii cover all that `network` does.
@@ -117,7 +118,7 @@ class Tightening:
         self.floor = -math.inf
         """No end needs a proof that comes closer than to this value."""
         self._meet(points)
-        self._provers = [_Prover(each) for each in (*stand_ins, network)]
+        self._provers = [_Pace(each) for each in (*stand_ins, network)]
 
     @property
     def levels(self) -> Floats:
@@ -165,7 +166,7 @@ class Tightening:
 
     def _first_excess(self, network: Network, deadline: Deadline) -> Floats:
         """How far one pass of bounds leaves each end beyond its level."""
-        from preshrunk.verifier import OnePass
+        from preshrunk.verifier.one_pass import OnePass
 
         one_pass, excess = OnePass(network), np.zeros_like(self.attained)
         unsafe = _passing(self.levels, np.arange(len(excess)))
@@ -185,7 +186,7 @@ class Tightening:
 
     @property
     def _worst_gap(self) -> float:
-        """In multiples of the tolerance."""
+        """The widest gap between a proved and an attained end, in multiples of the tolerance."""
         with np.errstate(over="ignore"):
             return float(np.max((self.proved - self.levels) / self._units))
 
@@ -203,8 +204,8 @@ class Tightening:
 
 
 @dataclass(eq=False)
-class _Prover:
-    """By what factor to shrink the gap, and with how many branches: a few times those of the last proof."""
+class _Pace:
+    """Sets the next proof's aim: by what factor to shrink the gap, and with how many branches."""
 
     network: Network
     step: float = _FIRST_STEP

@@ -6,23 +6,24 @@ from itertools import islice
 
 import numpy as np
 
-from preshrunk.analysis.binding import network_of
 from preshrunk.analysis.extremes import extremes
-from preshrunk.analysis.reach import LoopProblem
-from preshrunk.analysis.regions import spread_over
-from preshrunk.analysis.verdicts import decide
+from preshrunk.data.regions import spread_over
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
-from preshrunk.model.loop import Horizon, start_and_state, unroll
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, all_of
-from preshrunk.model.verification import Verification
+from preshrunk.model.verification import Verdict, Verification
+from preshrunk.problem.closed_loop import LoopProblem
+from preshrunk.problem.unrolling import Horizon, start_and_state, unroll
+from preshrunk.verifier.verdicts.deciding import decide
 
 # Steps that are bounded together share their work. Several groups keep late steps from blurring the rest.
 _GROUPS = 4
 _GAP = 1e-3  # at each end, as a share of the range
+_BRANCHES_AT_THE_START = 10_000
 _PROBES = 64
 _ROUNDING = 1e-7
 
@@ -92,12 +93,22 @@ def sample_starts(problem: LoopProblem, count: int, seed: int) -> Floats:
     return np.reshape(list(islice(inside, count)), (-1, start.input_size))
 
 
+def starts_unsafe(problem: LoopProblem) -> bool | None:
+    """Whether the starting set meets the unsafe set. None where they come too close to tell."""
+    from preshrunk.verifier.solving import solve
+
+    size = problem.stated.input_size
+    standstill = Network.dense([np.eye(size)], [np.zeros(size)])
+    found = solve(standstill, problem.stated, threads=1, max_branches=_BRANCHES_AT_THE_START)
+    return {Verdict.SAT: True, Verdict.UNSAT: False}.get(found.verdict)
+
+
 def early_violation(problem: LoopProblem, deadline: Deadline, seed: int) -> Verification | None:
     """A counterexample at the first step at which a simulated run is unsafe.
 
     A loop that goes on to diverge is too large to bound as a whole, but its first steps are not.
     """
-    from preshrunk.verifier import solve
+    from preshrunk.verifier.solving import solve
 
     starts = sample_starts(problem, _PROBES, seed)
     steps = (problem.trajectory(start).unsafe_step for start in starts if deadline.left)

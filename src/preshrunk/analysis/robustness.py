@@ -7,10 +7,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Problem, Runnable, bind, network_of, notes_of, run_on
-from preshrunk.analysis.regions import ValidRange
-from preshrunk.analysis.rounding_search import RoundingSearch
+from preshrunk.data.regions import ValidRange
+from preshrunk.formats.runnable import Runnable, network_of, notes_of, run_on
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
@@ -20,6 +18,9 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.properties import always_decides
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict, Verification
+from preshrunk.problem.binding import Problem, bind
+from preshrunk.verifier.allowance import Allowance
+from preshrunk.verifier.verdicts.rounding_search import RoundingSearch
 
 _TOLERANCE = 0.01
 """The gap between a proved and a broken radius, as a share of the broken one."""
@@ -135,7 +136,7 @@ class _Classifier:
         arithmetic: Arithmetic | None,
         seed: int,
     ) -> None:
-        from preshrunk.verifier import OnePass
+        from preshrunk.verifier.one_pass import OnePass
 
         self._source, self._decision, self.valid = source, decision, valid
         self._network = network_of(source)
@@ -153,7 +154,7 @@ class _Classifier:
         return allowance.decide(self._problem(point, label, epsilon), branches)
 
     def _is_plainly_robust(self, like: Problem, point: Floats, epsilon: float, deadline: Deadline) -> bool:
-        """By one pass of bounds and a few runs, with no exact box. `like` is about the same label."""
+        """Whether one pass of bounds and a few runs show robustness. `like` is about the same label."""
         lower, upper = self.valid.outer(point, epsilon)
         if like.arithmetic != "real":
             return False

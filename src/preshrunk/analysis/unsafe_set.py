@@ -8,17 +8,18 @@ from operator import lt
 
 import numpy as np
 
-from preshrunk.analysis.binding import Problem, Runnable, check_units, names_of, network_of
-from preshrunk.analysis.fit import check_fit
-from preshrunk.analysis.side_by_side import side_by_side
-from preshrunk.analysis.softmax import on_logits
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.data.sampling import uniform
+from preshrunk.formats.runnable import Runnable, names_of, network_of
+from preshrunk.model.arrays import Floats, Indices, in_chunks, inside
 from preshrunk.model.errors import InputError
 from preshrunk.model.margins import margins_of
 from preshrunk.model.query import Query
-from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point
-from preshrunk.training.sampling import in_chunks, inside, uniform
+from preshrunk.problem.binding import Problem, check_units
+from preshrunk.problem.fit import check_fit
+from preshrunk.problem.side_by_side import side_by_side
+from preshrunk.problem.softmax import on_logits
+from preshrunk.problem.ties import merge_tied_inputs
 
 Run = Callable[[Floats], Floats]
 
@@ -91,7 +92,7 @@ class UnsafeSet:
 
 
 def unsafe_set(stated: Query, sources: Sequence[Runnable]) -> UnsafeSet:
-    """Of the files as they run."""
+    """The property's region and violations, with the files as they run."""
     networks = [network_of(source) for source in sources]
     check_fit(stated, networks, names_of(*sources))
     check_units(sources[0], [case.box for case in stated.cases] if len(sources) == 1 else [])

@@ -13,21 +13,21 @@ from preshrunk.abstraction.exact import StableNeurons
 from preshrunk.abstraction.holdout import FOLDS, Holdout
 from preshrunk.abstraction.names import METHODS, STRATEGIES, look_up
 from preshrunk.abstraction.refinement import Strategy, refine_until, restore
+from preshrunk.abstraction.refinement_goals import RefinementTargets
+from preshrunk.abstraction.sizing import Sizer
 from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
-from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.comparison import RegionDistance, distance_from, seconds_for_distance
-from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.api.abstract_goals import Goals
-from preshrunk.api.abstract_job import Job
-from preshrunk.api.checks import check_amounts, check_limits, check_outputs
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
-from preshrunk.api.methods import load_verifier
+from preshrunk.api.options import checked
+from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
-from preshrunk.api.verify import verify
+from preshrunk.data.fidelity import Fidelity
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import as_file, check_network_name, save_network
+from preshrunk.formats.runnable import network_of, notes_of
 from preshrunk.formats.samples import FRESH
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.clock import HIT_NOTE, Clock
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -35,7 +35,7 @@ from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Query
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verification
-from preshrunk.shrinking.clock import HIT_NOTE, Clock
+from preshrunk.verifier.methods import load_verifier
 
 _SHARE_FOR_PROOFS = 0.7  # of a time limit. Measuring and writing need the rest
 
@@ -67,7 +67,7 @@ class Abstracted(Readable):
     path: Path | None = None
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
-    _job: Job = field(repr=False)
+    _job: Sizer = field(repr=False)
     _abstraction: Abstraction | None = field(default=None, repr=False)
 
     @property
@@ -76,6 +76,7 @@ class Abstracted(Readable):
         return next(iter(self.measurements.values()), None)
 
 
+@checked
 def abstract(
     network: NetworkSource,
     output: PathLike | None = None,
@@ -113,8 +114,6 @@ def abstract(
     chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
     specs = [properties] if isinstance(properties, str | os.PathLike | Query) else list(properties)
     refines = agree_on is not None or bool(specs)
-    check_limits(timeout, threads, seed)
-    check_amounts(distance_timeout=distance_timeout)
     _check_size(chosen, reduce, neurons, min_agreement)
     _check_steps(chosen, domain is not None, distill, refines)
     check_outputs([output], [network, inputs, domain, test_inputs, agree_on, *specs])
@@ -128,7 +127,7 @@ def abstract(
         None if rows is None else open_samples(rows, source) for rows in (inputs, test_inputs, agree_on)
     )
     _check_agreeing(agree_within, to_agree is not None, rule is not None)
-    goals = Goals(
+    goals = RefinementTargets(
         original=source,
         decision=rule,
         agree_on=to_agree.inputs if to_agree else None,
@@ -137,14 +136,15 @@ def abstract(
             (str(path_of(spec) or f"property {number}"), open_problem(source, spec, arithmetic))
             for number, spec in enumerate(specs, 1)
         ],
-        verify=partial(verify, threads=threads, seed=seed, arithmetic=arithmetic, announce=announce),
+        threads=threads,
+        seed=seed,
         name=name,
         deadline=clock,
         progress=progress,
     )
     is_fitted = chosen.needs_inputs or distill
     holdout = Holdout(original, boxes, given, test=test, refined_on=to_agree, is_fitted=is_fitted, seed=seed)
-    job = Job(source, name, chosen, holdout, rule, seed, clock)
+    job = Sizer(source, name, chosen, holdout, rule, seed, clock)
     if specs or isinstance(chosen, ExactRemoval):
         with clock.paused():
             load_verifier(announce, inputs=original.input_size)
@@ -192,6 +192,7 @@ def abstract(
     )
 
 
+@checked
 def refine(
     abstracted: Abstracted,
     counterexamples: SampleSource,
@@ -203,8 +204,6 @@ def refine(
     started, job = time.monotonic(), replace(abstracted._job, clock=Clock(None))
     if abstracted._abstraction is None:
         raise InputError("a result of exact removal or of distillation has no neurons to restore.")
-    if neurons < 1:
-        raise InputError(f"restore at least 1 neuron, not {neurons}.")
     points = open_samples(counterexamples, job.original).inputs
     refined = restore(abstracted._abstraction, points, neurons, look_up(by, STRATEGIES))
     restored = abstracted.restored + refined.network.hidden_neurons - abstracted.network.hidden_neurons
@@ -220,10 +219,6 @@ def _check_size(
             raise InputError("exact removal takes out what it can prove, and no more. Leave out the size.")
     elif sizes != 1:
         raise InputError("give exactly one size: --reduce, --neurons or --min-agreement.")
-    if reduce is not None and not 0 <= reduce < 1:
-        raise InputError(f"--reduce is a share from 0 up to but not including 1, such as 0.8, not {reduce}.")
-    if min_agreement is not None and not 0 < min_agreement <= 1:
-        raise InputError(f"--min-agreement is a share above 0 and at most 1, not {min_agreement}.")
 
 
 def _check_steps(method: Method | ExactRemoval, has_domain: bool, distill: bool, refines: bool) -> None:
@@ -242,12 +237,12 @@ def _check_agreeing(agree_within: float | None, has_inputs: bool, has_decision: 
     if agree_within is None:
         if has_inputs and not has_decision:
             raise InputError("--agree-on needs a meaning of agreeing. Give --decision or --agree-within.")
-    elif not has_inputs or not 0 < agree_within < math.inf:
-        raise InputError("--agree-within is a positive number, and goes with --agree-on.")
+    elif not has_inputs:
+        raise InputError("--agree-within goes with --agree-on.")
 
 
 def _size(
-    job: Job, reduce: float | None, neurons: int | None, min_agreement: float | None, progress: Progress
+    job: Sizer, reduce: float | None, neurons: int | None, min_agreement: float | None, progress: Progress
 ) -> int:
     if not job.abstractor().subject.blocks:
         raise InputError("this network has no hidden layer from which neurons or channels can be removed.")
@@ -260,7 +255,9 @@ def _size(
     return neurons
 
 
-def _reduced(job: Job, size: int, goals: Goals | None, strategy: Strategy, folds: int) -> Abstracted:
+def _reduced(
+    job: Sizer, size: int, goals: RefinementTargets | None, strategy: Strategy, folds: int
+) -> Abstracted:
     first = job.abstraction(size)
     if goals is None:
         return _described(job, first, folds)
@@ -281,7 +278,7 @@ def _distilled(result: Abstracted, size: int, clock: Clock, progress: Progress) 
     return replace(_measured(job, tuned(None), tuned), kept=result.kept, distilled=True)
 
 
-def _described(job: Job, abstraction: Abstraction, folds: int = 1) -> Abstracted:
+def _described(job: Sizer, abstraction: Abstraction, folds: int = 1) -> Abstracted:
     small = abstraction.network
     return replace(
         _measured(job, small, job.of_size(small.hidden_neurons), folds),
@@ -291,7 +288,7 @@ def _described(job: Job, abstraction: Abstraction, folds: int = 1) -> Abstracted
     )
 
 
-def _measured(job: Job, small: Network, twins: Callable[[int], Network], folds: int = 1) -> Abstracted:
+def _measured(job: Sizer, small: Network, twins: Callable[[int], Network], folds: int = 1) -> Abstracted:
     measurements = job.measure(
         lambda fold: small if fold is None else twins(fold), job.holdout.measuring, folds
     )

@@ -11,9 +11,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from preshrunk.api.checks import check_limits, check_outputs
 from preshrunk.api.deciding import Answer
-from preshrunk.api.methods import DEFAULT_METHOD, Method, load_verifier, method_of
+from preshrunk.api.options import checked
+from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import files_of
 from preshrunk.api.verify import verify
 from preshrunk.formats.answers import answer_record
@@ -28,12 +28,13 @@ from preshrunk.model.errors import InputError, cause_of
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
+from preshrunk.verifier.methods import DEFAULT_METHOD, VerifyingMethod, load_verifier, method_of
 
 _Hasher = Callable[[Path], str | None]
 
 
 @dataclass(frozen=True)
-class Batch(Readable):
+class BatchResults(Readable):
     rows: tuple[Row, ...]
     """One for each instance, in the order of the list."""
     resumed: int
@@ -50,7 +51,7 @@ class _Job:
     instance: Instance
     timeout: float | None
     arithmetic: Arithmetic | None
-    method: Method
+    method: VerifyingMethod
 
     @property
     def cells(self) -> tuple[str, str]:
@@ -76,11 +77,12 @@ class _Job:
         }
 
 
+@checked
 def batch(
     instances: PathLike,
     output: PathLike,
     *,
-    method: Method | str = DEFAULT_METHOD,
+    method: VerifyingMethod | str = DEFAULT_METHOD,
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -88,14 +90,13 @@ def batch(
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
     on_row: Callable[[Row], None] | None = None,
-) -> Batch:
+) -> BatchResults:
     """Verify each instance of a VNN-COMP list, and add its row to the table `output` as it ends.
 
     `timeout` replaces the list's limits. An instance that fails gets the verdict "error". Rows that
     `output` already has are kept, unless they failed, their files have changed, or they ran out of time and
     now have more.
     """
-    check_limits(timeout, threads, seed)
     method = method_of(method)
     jobs = [
         _Job(instance, timeout or instance.timeout, arithmetic, method)
@@ -124,7 +125,7 @@ def batch(
         ordered = tuple(rows[index] for index in range(len(jobs)))
         if list(rows) != sorted(rows):
             results.replace([*unlisted, *ordered])
-    return Batch(ordered, resumed)
+    return BatchResults(ordered, resumed)
 
 
 def _resume(jobs: Sequence[_Job], results: ResultsFile) -> tuple[dict[int, Row], list[Row]]:
@@ -173,7 +174,7 @@ def _run(job: _Job, settle: Callable[..., Answer]) -> Row:
 
 
 def _spec_hash(path: Path) -> str | None:
-    """None for a file that cannot be read, which the instance's own error will explain."""
+    """The property's hash, or None if it cannot be read, which the instance's own error will explain."""
     try:
         return hashlib.sha256(read_bytes(path)).hexdigest() if path.is_file() else None
     except (InputError, OSError):
@@ -181,7 +182,7 @@ def _spec_hash(path: Path) -> str | None:
 
 
 def _network_hash(path: Path) -> str | None:
-    """It takes loading, because retraining may change only the weights in the network's external data."""
+    """The network's hash. That takes loading it, since retraining may change only its external data."""
     try:
         return load_network(path).sha256
     except InputError:

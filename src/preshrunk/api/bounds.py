@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.analysis.binding import network_of, notes_of
 from preshrunk.analysis.extremes import Range, extremes, of_outputs, rounding_notes
-from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
 from preshrunk.api.data_sources import DomainSource, open_domain
-from preshrunk.api.methods import load_verifier
+from preshrunk.api.options import DEFAULT_TIMEOUT, checked
 from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.formats.runnable import network_of, notes_of
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
+from preshrunk.verifier.methods import load_verifier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,7 @@ class Bounds(Readable):
     notes: tuple[str, ...]
 
 
+@checked
 def bounds(
     network: NetworkSource,
     domain: DomainSource,
@@ -44,8 +45,6 @@ def bounds(
     They are tightened until the timeout, or until they are within `tolerance` of each other, which by default
     is 1/10,000 of the attained range. Raises InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, threads, seed)
-    check_amounts(tolerance=tolerance)
     deadline = Deadline(timeout)
     source = open_network(network)
     opened, boxes = network_of(source), open_domain(domain, source)

@@ -3,27 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from preshrunk.analysis.binding import bind, claim, notes_of
-from preshrunk.analysis.evidence import judge
-from preshrunk.api.methods import load_numba
-from preshrunk.api.reach import Window, loop_if_any
+from preshrunk.api.options import checked
 from preshrunk.api.sources import (
     NetworkSource,
     NetworkSources,
     QuerySource,
+    WindowSource,
+    loop_if_any,
     open_network,
     open_networks,
     open_query,
     path_of,
 )
+from preshrunk.checker.evidence import judge
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
+from preshrunk.formats.runnable import notes_of
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
+from preshrunk.problem.binding import bind, claim
 
 _SMALLER = (
     "The proof covers the float32 values between the bounds, but not the nearest float32 of a bound where "
@@ -33,7 +35,7 @@ _SMALLER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Readable):
-    """It is true if the certificate stands."""
+    """The judgement of a certificate. It is true if the certificate stands."""
 
     claim: Verdict
     arithmetic: Arithmetic
@@ -61,6 +63,7 @@ class Check(Readable):
         return self.stands
 
 
+@checked
 def check(
     network: NetworkSources,
     spec: QuerySource,
@@ -68,7 +71,7 @@ def check(
     *,
     plant: NetworkSource | None = None,
     steps: int | None = None,
-    window: Window = None,
+    window: WindowSource = None,
     arithmetic: Arithmetic | None = None,
     progress: Progress = quiet,
 ) -> Check:
@@ -91,7 +94,6 @@ def check(
         covered = covered or (None if query.networks else "real")
         problem = loop.bind(query, open_network(network), arithmetic=covered, place=place)
     progress("Loading the checker, which is compiled on its first use", None)
-    load_numba()
     flaw, smaller_region = judge(evidence, problem, progress)
     if flaw and len(evidence.sha256) > len(problem.hashes) > 0 and loop is None:
         flaw = f"it was written for several networks, or for a closed loop (give --plant): {flaw}"

@@ -6,26 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import network_of, notes_of, run_on
 from preshrunk.analysis.comparison.agreement import Agreement, agreement
 from preshrunk.analysis.comparison.distance import Distance, distance, require_comparable
-from preshrunk.analysis.regions import Balls, Region, ValidRange
-from preshrunk.api.checks import DEFAULT_TIMEOUT, check_amounts, check_limits
-from preshrunk.api.data_sources import (
-    DomainSource,
-    SampleSource,
-    first_of,
-    open_domain,
-    open_samples,
-    open_valid_range,
-)
-from preshrunk.api.methods import load_verifier
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples, open_valid_range
+from preshrunk.api.options import DEFAULT_TIMEOUT, checked
 from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.data.regions import Balls, Region, ValidRange
+from preshrunk.formats.runnable import network_of, notes_of, run_on
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.verifier.allowance import Allowance
+from preshrunk.verifier.methods import load_verifier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +33,7 @@ class Comparison(Distance):
     notes: tuple[str, ...]
 
 
+@checked
 def compare(
     a: NetworkSource,
     b: NetworkSource,
@@ -63,8 +57,6 @@ def compare(
     `decision` or a final Softmax, half of the time or more goes to proving where the decisions agree. Raises
     InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, threads, seed)
-    check_amounts(epsilon=epsilon, tolerance=tolerance)
     sources = open_network(a), open_network(b)
     ours, theirs = map(network_of, sources)
     require_comparable(ours, theirs)
@@ -76,7 +68,7 @@ def compare(
     if inputs is not None and epsilon is not None:
         samples = open_samples(inputs, sources[0])
         valid = open_valid_range(valid_range, domain, samples.inputs)
-        region: Region = Balls(first_of(samples, first).inputs, epsilon, valid)
+        region: Region = Balls(samples.part(slice(first)).inputs, epsilon, valid)
     elif domain is not None and all(x is None for x in (inputs, epsilon, valid_range, first)):
         region, valid = open_domain(domain, sources[0]), None
     else:

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.binding import Runnable, check_units, network_of
-from preshrunk.analysis.regions import ValidRange
 from preshrunk.api.sources import path_of
+from preshrunk.data.regions import ValidRange
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.runnable import Runnable, network_of
 from preshrunk.formats.samples import Samples, checked_samples, read_samples
 from preshrunk.formats.vnnlib import read_domain
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
+from preshrunk.problem.binding import check_units
 
 SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 DomainSource = PathLike | Box | Sequence[Box]
@@ -79,9 +80,3 @@ def open_valid_range(
     if not (lower <= upper).all():
         raise InputError("the valid range is empty. Give the lower limit first.")
     return ValidRange(lower, upper).require(inputs)
-
-
-def first_of(samples: Samples, count: int | None) -> Samples:
-    if count is not None and count < 1:
-        raise InputError(f"take at least the first 1 input, not {count}.")
-    return samples.part(slice(count))

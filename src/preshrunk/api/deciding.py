@@ -5,10 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from preshrunk.analysis import verdicts
-from preshrunk.analysis.binding import Problem
-from preshrunk.analysis.evidence import certificate_for
-from preshrunk.api.methods import Method, load_verifier
+from preshrunk.checker.evidence import certificate_for
 from preshrunk.formats.certificate import encode_certificate
 from preshrunk.formats.files import write_atomically
 from preshrunk.model.certificate import MOST_ENTRIES, MOST_STEPS
@@ -16,6 +13,9 @@ from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.verification import Verdict, Verification
+from preshrunk.problem.binding import Problem
+from preshrunk.verifier.methods import VerifyingMethod
+from preshrunk.verifier.verdicts.deciding import as_run, decide
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
 AnyAnswer = TypeVar("AnyAnswer", bound=Verification)
@@ -35,8 +35,8 @@ class Answer(Verification):
     """The hash of each network file that was read, with its external data."""
 
 
-def decide(
-    open_it: Callable[[], tuple[AnyProblem, Method]],
+def read_and_decide(
+    open_it: Callable[[], tuple[AnyProblem, VerifyingMethod]],
     timeout: float | None,
     announce: Callable[[str], None],
     **settings: Any,
@@ -46,25 +46,20 @@ def decide(
     The settings are `threads`, `seed` and `progress`, and perhaps `via_abstraction`.
     """
 
-    def read() -> tuple[AnyProblem, Method, str | None]:
+    def read() -> tuple[AnyProblem, VerifyingMethod]:
         problem, method = open_it()
         method.check(problem.network)
-        return problem, method, problem.why_vacuous()
+        _ = problem.vacuous  # worked out here, where the time limit can stop it
+        return problem, method
 
     deadline = Deadline(timeout)
     opened = deadline.run(read)
     if opened is None:
         return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=deadline.seconds)
-    problem, method, vacuous = opened
-    if vacuous:
-        found = Verification(
-            verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=vacuous, notes=problem.notes
-        )
-    else:
-        # Only now, so that a bad file is refused without that wait.
-        with deadline.paused():
-            load_verifier(announce, method, problem.network.input_size)
-        found = _solve(problem, method, deadline, **settings)
+    problem, method = opened
+    with deadline.paused():  # only now, so that a bad file is refused without that wait
+        method.prepare(announce, problem.network.input_size)
+    found = _solve(problem, method, deadline, **settings)
     return problem, Answer(
         **vars(replace(found, seconds=deadline.seconds)),
         violation=problem.violation_at(found.counterexample) if found.counterexample else None,
@@ -74,22 +69,26 @@ def decide(
 
 
 def _solve(
-    problem: Problem, method: Method, deadline: Deadline, via_abstraction: bool = False, **settings: Any
+    problem: Problem,
+    method: VerifyingMethod,
+    deadline: Deadline,
+    via_abstraction: bool = False,
+    **settings: Any,
 ) -> Verification:
-    if not via_abstraction:
-        return verdicts.decide(problem, method.solve, deadline, **settings)
-    from preshrunk.api.via_abstraction import settle_via_abstraction
+    if not via_abstraction or problem.vacuous:
+        return decide(problem, method.solve, deadline, **settings)
+    from preshrunk.analysis.via_abstraction import settle_via_abstraction
 
     found, note = settle_via_abstraction(problem, deadline.timeout, **settings)
     if found:
-        found = verdicts.as_run(problem, found, settings["seed"])
+        found = as_run(problem, found, settings["seed"])
     else:
-        found = verdicts.decide(problem, method.solve, deadline, **settings)
+        found = decide(problem, method.solve, deadline, **settings)
     return replace(found, notes=(*found.notes, note))
 
 
 def save_certificate(path: Path, problem: Problem | None, answer: AnyAnswer) -> AnyAnswer:
-    """Gives the answer, with a note if it has no evidence to save."""
+    """Writes the answer's evidence, and gives the answer, with a note if there is none."""
     if certificate := problem and certificate_for(problem, answer):
         write_atomically(path, encode_certificate(certificate))
     elif answer.verdict is Verdict.UNSAT:

@@ -5,25 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from preshrunk.analysis.binding import network_of, notes_of
-from preshrunk.analysis.economy import Economy, measure_economy
-from preshrunk.analysis.fidelity import Fidelity
-from preshrunk.api.checks import check_limits, check_outputs, picture_format
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.options import checked
+from preshrunk.api.outputs import check_outputs, picture_format
 from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.data.economy import Economy, measure_economy
+from preshrunk.data.fidelity import Fidelity
+from preshrunk.data.original import Original
+from preshrunk.data.usage import usage_of
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.networks import as_file, check_network_name, save_network
+from preshrunk.formats.runnable import network_of, notes_of
+from preshrunk.model.clock import HIT_NOTE, Clock
 from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
-from preshrunk.shrinking.clock import HIT_NOTE, Clock
-from preshrunk.shrinking.distiller import Distiller
-from preshrunk.shrinking.usage import usage_of
-from preshrunk.training.curves import Score
-from preshrunk.training.drafts import size_of
-from preshrunk.training.recipe import Recipe
+from preshrunk.training.recipe import Recipe, Score
 
 _SECONDS_FOR_MEASURING = 1.0
 
@@ -47,10 +46,11 @@ class Distilled(Readable):
 
     @property
     def fidelity(self) -> Fidelity:
-        """On the held-out rows if inputs were given, and otherwise on the domain."""
+        """The main measurement: on the held-out rows if inputs were given, and otherwise on the domain."""
         return next(iter(self.measurements.values()))
 
 
+@checked
 def distill(
     network: NetworkSource,
     output: PathLike | None = None,
@@ -73,7 +73,6 @@ def distill(
     file for the learning curves. Raises InputError for a file or an option that cannot be used, and for a run
     that diverges. Nothing is written then.
     """
-    check_limits(timeout, seed=seed)
     clock = Clock(timeout and max(0.0, timeout - _SECONDS_FOR_MEASURING))
     check_outputs([output, curves], [network, domain, inputs])
     check_network_name(output or "")
@@ -83,13 +82,18 @@ def distill(
             "say where the network is used, with --domain D.vnnlib (bounds on every input) or --inputs FILE."
         )
     source = open_network(network)
-    teacher = network_of(source)
+    original, teacher = Original(source), network_of(source)
+
+    # These load JAX, for which neither `--help` nor a bad file should wait.
+    from preshrunk.training.distiller import Distiller
+    from preshrunk.training.drafts import size_of
+
     rule = decision_for(teacher, decision)
-    if not (size := size_of(teacher, neurons, hidden, channels)):
+    if not (size := size_of(original, neurons, hidden, channels)):
         raise InputError("give a size: --neurons N, or else --hidden A,B,... with perhaps --channels.")
     boxes = () if domain is None else open_domain(domain, source)
-    usage = usage_of(teacher, boxes, None if inputs is None else open_samples(inputs, source), seed)
-    distiller = Distiller(teacher, usage, rule, size, recipe or Recipe())
+    usage = usage_of(original, boxes, None if inputs is None else open_samples(inputs, source), seed)
+    distiller = Distiller(original, usage, rule, size, recipe or Recipe())
 
     student = distiller.train(seed, progress, clock)
     progress("Measuring", None)

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from preshrunk.analysis.binding import notes_of
 from preshrunk.analysis.estimation import DEFAULT_SAMPLES, Share, estimate_share
 from preshrunk.analysis.unsafe_set import unsafe_set
-from preshrunk.api.checks import DEFAULT_TIMEOUT, check_limits
+from preshrunk.api.options import DEFAULT_TIMEOUT, checked
 from preshrunk.api.sources import NetworkSources, QuerySource, open_networks, open_query, path_of
+from preshrunk.formats.runnable import notes_of
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.errors import InputError, about
+from preshrunk.model.errors import about
 from preshrunk.model.progress import Progress, quiet
 
 
@@ -18,6 +18,7 @@ class Estimation(Share):
     notes: tuple[str, ...]
 
 
+@checked
 def estimate(
     network: NetworkSources,
     spec: QuerySource,
@@ -32,9 +33,6 @@ def estimate(
 
     Raises InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, seed=seed)
-    if samples < 1 or not 0 < confidence < 1:
-        raise InputError("samples must be at least 1, and the confidence between 0 and 1, such as 0.95.")
     deadline = Deadline(timeout)
     query, place = open_query(spec), path_of(spec)
     sources = open_networks(network, query, place)

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from preshrunk.analysis.binding import Runnable, network_of, notes_of
-from preshrunk.analysis.vacuity import why_vacuous
-from preshrunk.analysis.wording import describe
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
 from preshrunk.formats.files import suffix_of
 from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.runnable import Runnable, network_of, notes_of
 from preshrunk.formats.samples import read_samples
 from preshrunk.model.activations import Identity, Relu
 from preshrunk.model.errors import InputError
@@ -17,6 +15,8 @@ from preshrunk.model.linear import Convolution, Dense
 from preshrunk.model.network import Layer, Network, Tensor
 from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.model.readable import Readable
+from preshrunk.problem.vacuity import why_vacuous
+from preshrunk.problem.wording import describe
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
-from preshrunk.analysis.binding import network_of
-from preshrunk.api.checks import check_limits
 from preshrunk.api.data_sources import DomainSource, open_domain
-from preshrunk.api.methods import Enumeration, load_verifier
+from preshrunk.api.options import checked
 from preshrunk.api.sources import NetworkSource, open_network
-from preshrunk.enumeration.stars import OutputSet
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.verifier.enumeration.stars import OutputSet
+from preshrunk.verifier.methods import Enumeration, load_verifier
 
 
+@checked
 def output_set(
     network: NetworkSource,
     domain: DomainSource,
@@ -25,12 +26,11 @@ def output_set(
     Raises TimeoutError in place of giving a part of it, and InputError for a file or an option that cannot be
     used.
     """
-    check_limits(timeout, threads)
     source, method = open_network(network), Enumeration()
     opened = network_of(source)
     method.check(opened)
     boxes = open_domain(domain, source)
     load_verifier(announce, method)
-    from preshrunk.enumeration.paths import enumerate_outputs
+    from preshrunk.verifier.enumeration.paths import enumerate_outputs
 
     return enumerate_outputs(opened, boxes, timeout=timeout, threads=threads, progress=progress)

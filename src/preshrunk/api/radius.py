@@ -4,27 +4,22 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.binding import check_arithmetic, network_of
 from preshrunk.analysis.robustness import Robustness, robustness
-from preshrunk.api.checks import check_amounts, check_limits
-from preshrunk.api.data_sources import (
-    DomainSource,
-    SampleSource,
-    first_of,
-    open_samples,
-    open_valid_range,
-)
-from preshrunk.api.methods import load_verifier
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_samples, open_valid_range
+from preshrunk.api.options import checked
 from preshrunk.api.sources import NetworkSource, open_network, path_of
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.decision import Decision, decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.verifier.methods import load_verifier
 
 DEFAULT_TIMEOUT_EACH = 5.0
 
 
+@checked
 def radius(
     network: NetworkSource,
     inputs: SampleSource,
@@ -49,9 +44,6 @@ def radius(
     `timeout` (for all) nor `timeout_each`, each input gets 5 s.
     Raises InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, threads, seed, timeout_each=timeout_each)
-    check_amounts(epsilon=epsilon)
-    check_arithmetic(arithmetic)
     deadline = Deadline(timeout)
     source = open_network(network)
     opened = network_of(source)
@@ -63,7 +55,7 @@ def radius(
     rule = decision_for(opened, decision) or Decision.ARGMAX
     samples = open_samples(inputs, source)
     valid = open_valid_range(valid_range, domain, samples.inputs)
-    samples = first_of(samples, first)
+    samples = samples.part(slice(first))
     with deadline.paused():
         load_verifier(announce, inputs=opened.input_size)
     return robustness(

@@ -4,26 +4,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from preshrunk.analysis.reach import Loop, LoopProblem, Trajectory
-from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets
-from preshrunk.api.checks import check_amounts, check_limits, check_outputs, picture_format
-from preshrunk.api.deciding import Answer, decide, save_certificate
-from preshrunk.api.methods import DEFAULT_METHOD, Method, WithCertificates, load_verifier
-from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
+from preshrunk.analysis.reach_sets import StepSet, early_violation, proved_sets, starts_unsafe
+from preshrunk.api.deciding import Answer, read_and_decide, save_certificate
+from preshrunk.api.options import checked
+from preshrunk.api.outputs import check_outputs, picture_format
+from preshrunk.api.sources import (
+    NetworkSource,
+    QuerySource,
+    WindowSource,
+    open_loop,
+    open_network,
+    open_query,
+    path_of,
+)
 from preshrunk.formats.files import PathLike, write_atomically
-from preshrunk.formats.networks import NetworkFile
-from preshrunk.formats.plants import load_plant
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.errors import InputError
-from preshrunk.model.loop import Horizon, start_and_state
-from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.verification import Verdict
+from preshrunk.problem.closed_loop import Loop, LoopProblem, Trajectory
+from preshrunk.problem.unrolling import Horizon, start_and_state
+from preshrunk.verifier.methods import DEFAULT_METHOD, VerifyingMethod, WithCertificates
 
 DEFAULT_SETS_TIMEOUT = 5.0
-
-Window = str | tuple[int, int] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +43,14 @@ class Reach(Answer):
     """Whether the starting set itself meets the unsafe set, if known. It is no part of the verdict."""
 
 
+@checked
 def reach(
     controller: NetworkSource,
     spec: QuerySource,
     *,
     plant: NetworkSource,
     steps: int,
-    window: Window = None,
+    window: WindowSource = None,
     timeout: float | None = None,
     sets_timeout: float = DEFAULT_SETS_TIMEOUT,
     picture: PathLike | None = None,
@@ -65,21 +69,18 @@ def reach(
     `picture` is a .png, .svg or .pdf file, and `certificate` is as in `verify`.
     Raises InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, threads, seed)
     horizon = Horizon.of(steps, window)
-    check_amounts(sets_timeout=sets_timeout)
     check_outputs([picture, certificate], [controller, spec, plant])
     kind = "" if picture is None else picture_format(picture)
 
-    def read() -> tuple[LoopProblem, Method]:
+    def read() -> tuple[LoopProblem, VerifyingMethod]:
         problem = bind_loop(open_loop(plant, horizon), controller, spec, arithmetic)
         return problem, DEFAULT_METHOD if certificate is None else WithCertificates()
 
-    problem, answer = decide(read, timeout, announce, threads=threads, seed=seed, progress=progress)
+    problem, answer = read_and_decide(read, timeout, announce, threads=threads, seed=seed, progress=progress)
     result = Reach(**vars(answer), horizon=horizon)
     if problem is None:
         return result
-    load_verifier(announce, inputs=problem.network.input_size)  # a vacuous property has not needed it yet
     deadline = Deadline(timeout and timeout - answer.seconds)
     if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline, seed)):
         assert early.counterexample
@@ -104,25 +105,11 @@ def reach(
     return result
 
 
-def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
-    return Loop.of(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
-
-
 def bind_loop(
     loop: Loop, controller: NetworkSource, spec: QuerySource, arithmetic: Arithmetic | None
 ) -> LoopProblem:
     network = open_network(controller)
     return loop.bind(open_query(spec), network, arithmetic=arithmetic, place=path_of(spec))
-
-
-def loop_if_any(plant: NetworkSource | None, steps: int | None, window: Window) -> Loop | None:
-    if plant is not None and steps is not None:
-        return open_loop(plant, Horizon.of(steps, window))
-    if plant is not None:
-        raise InputError("--plant needs --steps, the number of steps that the closed loop runs for.")
-    if steps is not None or window is not None:
-        raise InputError("--steps and --window are about a closed loop. Give --plant too.")
-    return None
 
 
 def _with_loop(result: Reach, problem: LoopProblem) -> Reach:
@@ -131,7 +118,7 @@ def _with_loop(result: Reach, problem: LoopProblem) -> Reach:
         state_names=problem.loop.state_names,
         control_names=problem.loop.control_names,
         trajectory=problem.trajectory(result.counterexample.inputs) if result.counterexample else None,
-        starts_unsafe=problem.starts_unsafe(),
+        starts_unsafe=starts_unsafe(problem),
     )
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from preshrunk.analysis.binding import Problem, Runnable, bind
 from preshrunk.formats.files import PathLike, suffix_of
 from preshrunk.formats.networks import NetworkFile, external_data_files, load_network
+from preshrunk.formats.plants import load_plant
+from preshrunk.formats.runnable import Runnable
 from preshrunk.formats.vnnlib import read_query
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import DeclaredNetwork, Query
+from preshrunk.problem.binding import Problem, bind
+from preshrunk.problem.closed_loop import Loop
+from preshrunk.problem.unrolling import Horizon
 
 NetworkSource = PathLike | NetworkFile | Network
 QuerySource = PathLike | Query
@@ -76,7 +80,7 @@ def open_problem(
 
 
 def open_networks(networks: NetworkSources, query: Query, place: Path | None) -> list[Runnable]:
-    """One for each network that the query speaks of, in order. `place` is the query's file."""
+    """Opens each network that the query speaks of, in order. `place` is the query's file."""
     if query.networks:
         sources = _sources_by_name(query, networks, place)
         return [open_network(sources[d.equal_to or d.name], d) for d in query.networks]
@@ -109,3 +113,20 @@ def _are_same(first: NetworkSource, second: NetworkSource) -> bool:
         return True
     ours, theirs = open_network(first), open_network(second)
     return isinstance(ours, NetworkFile) and isinstance(theirs, NetworkFile) and ours.sha256 == theirs.sha256
+
+
+WindowSource = str | tuple[int, int] | None
+
+
+def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
+    return Loop.of(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
+
+
+def loop_if_any(plant: NetworkSource | None, steps: int | None, window: WindowSource) -> Loop | None:
+    if plant is not None and steps is not None:
+        return open_loop(plant, Horizon.of(steps, window))
+    if plant is not None:
+        raise InputError("--plant needs --steps, the number of steps that the closed loop runs for.")
+    if steps is not None or window is not None:
+        raise InputError("--steps and --window are about a closed loop. Give --plant too.")
+    return None

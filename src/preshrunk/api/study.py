@@ -5,33 +5,33 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from preshrunk.api.checks import check_limits
-from preshrunk.api.demo import xor_teacher
-from preshrunk.api.methods import load_verifier, method_of
+from preshrunk.api.options import checked
 from preshrunk.api.sources import files_of
 from preshrunk.api.study_plan import Planner
 from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.formats.locks import lock
 from preshrunk.formats.networks import encode_network
 from preshrunk.formats.study_file import Sweep, read_study
-from preshrunk.formats.study_folder import Record, StudyFolder
+from preshrunk.formats.study_folder import CellRecord, StudyFolder
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import about
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.threads import available_cores
 from preshrunk.report.planes import Plane
-from preshrunk.studies.cells import ORIGINAL, Subject
+from preshrunk.studies.cells import ORIGINAL, StudySubject
 from preshrunk.studies.charts import charts
 from preshrunk.studies.regions import plane_of, regions_picture
 from preshrunk.studies.summary import Setting, grouped, settings_of, typical_student
 from preshrunk.studies.table import rows_of
 from preshrunk.studies.workers import Tasks, run_locally, run_on_cluster
+from preshrunk.training.xor import xor_teacher
+from preshrunk.verifier.methods import load_verifier, method_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Studied(Readable):
-    rows: tuple[Record, ...] = field(repr=False)
+    rows: tuple[CellRecord, ...] = field(repr=False)
     """The table: one for each cell and property."""
     settings: tuple[Setting, ...] = field(repr=False)
     """The students' rows, grouped over their seeds."""
@@ -45,6 +45,7 @@ class Studied(Readable):
     seconds: float
 
 
+@checked
 def study(
     file: PathLike,
     output: PathLike,
@@ -62,7 +63,6 @@ def study(
     raises nothing, and is a row with its reason.
     """
     clock = Deadline(None)
-    check_limits(threads=threads)
     check_writable(Path(output))
     stated = read_study(file)
     planner = Planner(Path(file), Path(files or Path(file).parent), lambda: _xor(Path(output), progress))
@@ -95,7 +95,7 @@ def study(
     )
 
 
-def _resume(folder: StudyFolder, tasks: Tasks, announce: Callable[[str], None]) -> dict[str, Record]:
+def _resume(folder: StudyFolder, tasks: Tasks, announce: Callable[[str], None]) -> dict[str, CellRecord]:
     records = {key: record for key in tasks if (record := folder.finished(key))}
     earlier = folder.begin(tasks)
     if earlier is not None and earlier != tasks.keys():
@@ -115,7 +115,7 @@ def _run(
     threads: int | None,
     progress: Progress,
     announce: Callable[[str], None],
-) -> dict[str, Record]:
+) -> dict[str, CellRecord]:
     if not tasks:
         return {}
     if not scheduler:
@@ -125,7 +125,7 @@ def _run(
     outcomes = (
         run_on_cluster(tasks, scheduler) if scheduler else run_locally(tasks, threads or available_cores())
     )
-    records: dict[str, Record] = {}
+    records: dict[str, CellRecord] = {}
     with closing(
         outcomes
     ):  # or the workers would outlive an interrupt at a prompt, which keeps its traceback
@@ -135,14 +135,17 @@ def _run(
     return records
 
 
-def _settings(sweep: Sweep, rows: Sequence[Record]) -> Sequence[Setting]:
+def _settings(sweep: Sweep, rows: Sequence[CellRecord]) -> Sequence[Setting]:
     varying = [key for key, values in sweep.axes.items() if len(values) > 1 and key != "seed"]
     students = (row for row in rows if row["sweep"] == sweep.name and row["method"] != ORIGINAL)
     return settings_of(sweep.name, varying, students)
 
 
 def _draw(
-    settings: Sequence[Setting], folder: StudyFolder, tasks: Tasks, planes: Mapping[Subject, Plane | None]
+    settings: Sequence[Setting],
+    folder: StudyFolder,
+    tasks: Tasks,
+    planes: Mapping[StudySubject, Plane | None],
 ) -> tuple[Path, ...]:
     figures = charts(settings)
     for sweep, own in grouped(settings, lambda setting: setting.sweep).items():

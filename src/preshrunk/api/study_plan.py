@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from preshrunk.analysis.binding import bind
 from preshrunk.api.data_sources import open_domain, open_samples
-from preshrunk.api.methods import method_of
 from preshrunk.api.sources import open_query
 from preshrunk.formats.networks import NetworkFile, load_network, self_contained
 from preshrunk.formats.study_file import Sweep
@@ -17,7 +15,9 @@ from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.properties import box
 from preshrunk.model.query import Box, Query
-from preshrunk.studies.cells import Cell, Subject
+from preshrunk.problem.binding import bind
+from preshrunk.studies.cells import Cell, StudySubject
+from preshrunk.verifier.methods import method_of
 
 XOR = "builtin:xor"
 
@@ -31,8 +31,8 @@ class Planner:
     inputs: list[Path] = field(default_factory=list)
     """The files that have been read."""
 
-    def cells(self, sweep: Sweep) -> list[tuple[Subject, Cell]]:
-        """Each network's original comes before its students."""
+    def cells(self, sweep: Sweep) -> list[tuple[StudySubject, Cell]]:
+        """The sweep's cells. Each network's original comes before its students."""
         try:
             return list(self._cells(sweep))
         except InputError as error:
@@ -40,7 +40,7 @@ class Planner:
                 raise
             raise InputError(f"{sweep.name}: {error.cause}", self.study) from error
 
-    def _cells(self, sweep: Sweep) -> Iterator[tuple[Subject, Cell]]:
+    def _cells(self, sweep: Sweep) -> Iterator[tuple[StudySubject, Cell]]:
         points = sweep.points
         for name in dict.fromkeys(sweep.axes["network"]):
             subject = self._subject(name, dict(sweep.shared))
@@ -49,14 +49,14 @@ class Planner:
                 raise InputError("the method exact proves neurons stable over a domain. Give one.")
             yield from ((subject, cell) for cell in (Cell(), *students))
 
-    def _subject(self, name: str, settings: dict[str, Any]) -> Subject:
+    def _subject(self, name: str, settings: dict[str, Any]) -> StudySubject:
         if not settings.keys() & {"domain", "inputs"}:
             raise InputError("say where the network is used, with a domain or with inputs.")
         file = load_network(self.xor() if name == XOR else self._path(name))
         size, inputs = file.network.input_size, settings.pop("inputs", None)
         if "verifier" in settings:
             method_of(settings["verifier"]).check(file.network)
-        return Subject(
+        return StudySubject(
             name=name,
             input_size=size,
             content=self_contained(file.path),

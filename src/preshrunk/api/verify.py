@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from preshrunk.analysis.binding import Problem
-from preshrunk.api.checks import check_limits, check_outputs
-from preshrunk.api.deciding import Answer, decide, save_certificate
-from preshrunk.api.methods import DEFAULT_METHOD, BranchAndBound, Method, WithCertificates, method_of
+from preshrunk.api.deciding import Answer, read_and_decide, save_certificate
+from preshrunk.api.options import checked
+from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import NetworkSources, QuerySource, open_problem
 from preshrunk.formats.answers import competition_answer, serialised_assignments
 from preshrunk.formats.certificate import read_certificate
@@ -15,13 +14,22 @@ from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.problem.binding import Problem
+from preshrunk.verifier.methods import (
+    DEFAULT_METHOD,
+    BranchAndBound,
+    VerifyingMethod,
+    WithCertificates,
+    method_of,
+)
 
 
+@checked
 def verify(
     network: NetworkSources,
     spec: QuerySource,
     *,
-    method: Method | str = DEFAULT_METHOD,
+    method: VerifyingMethod | str = DEFAULT_METHOD,
     timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
@@ -50,7 +58,6 @@ def verify(
 
     Raises InputError for a file or an option that cannot be used.
     """
-    check_limits(timeout, threads, seed)
     sources = [spec, reuse, *(network.values() if isinstance(network, Mapping) else [network])]
     check_outputs([result_file, certificate], sources)
     if serialise_assignments is not None:
@@ -61,14 +68,14 @@ def verify(
     if with_certificates and (via_abstraction or not isinstance(method, BranchAndBound)):
         raise InputError("only the default method has certificates, and not with --via-abstraction.")
 
-    def read() -> tuple[Problem, Method]:
+    def read() -> tuple[Problem, VerifyingMethod]:
         problem = open_problem(network, spec, arithmetic)
         earlier = None if reuse is None else read_certificate(reuse, outline=True).proof
         if reuse is not None and earlier is None:
             announce(f"{reuse} holds no proof, so the search starts afresh.")
         return problem, WithCertificates(certificate is not None, earlier) if with_certificates else method
 
-    problem, answer = decide(
+    problem, answer = read_and_decide(
         read,
         timeout,
         announce,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from preshrunk.checker.jit import compiled, inlined, uncounted
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
-from preshrunk.model.lowering import INPUT, RELU, SIGMOID, SIN, SQUARE
+from preshrunk.problem.lowering import INPUT, RELU, SIGMOID, SIN, SQUARE
 
 Records = NDArray[Any]
 
@@ -42,19 +42,21 @@ _SQUEEZED = 2048  # times the slack
 def _value(kind: int, z: float) -> float:
     if kind <= RELU:
         return max(z, 0.0) if kind == RELU else z
-    return 1 / (1 + math.exp(-z)) if kind == SIGMOID else math.sin(z) if kind == SIN else z * z
+    if kind == SIGMOID:
+        return 1 / (1 + math.exp(-z))
+    return math.sin(z) if kind == SIN else z * z if kind == SQUARE else math.nan
 
 
 @inlined
 def _at(kind: int, z: float, outer: float, inner: float) -> float:
-    """At most outer * f(z) - inner * z."""
+    """A lower bound on outer * f(z) - inner * z at one point."""
     gain, loss = outer * _value(kind, z), inner * z
     return gain - loss - EVALUATION * (abs(gain) + abs(loss))
 
 
 @inlined
 def lowest(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
-    """At most the minimum of outer * f(z) - inner * z over the range. That is at an end, a kink or a dip."""
+    """A lower bound on outer * f(z) - inner * z over the range. The minimum is at an end, a kink or a dip."""
     if not max(abs(outer), abs(inner), abs(lower), abs(upper)) < _LARGEST or math.isnan(outer + inner):
         return -math.inf
     ends = min(_at(kind, lower, outer, inner), _at(kind, upper, outer, inner))
@@ -150,23 +152,23 @@ def _add_row(system: System, row: Any, weight: float, sums: Sums) -> None:
 
 @uncounted
 def lowest_sum(
-    system: System, region: Records, slopes: Floats, pushes: Floats, first_push: int, sums: Sums
+    system: System, region: Records, slopes: Floats, betas: Floats, first_beta: int, sums: Sums
 ) -> float:
-    """A lower bound on the sum of push * z over the aims, which are the rows that have a push but no slope.
+    """A lower bound on the sum of beta * z over the aims, which are the rows that have a beta but no slope.
 
     Add each earlier row's `weights · values + bias - z`, which is 0, times a weight. What is left is terms in
-    one variable each. Going backwards, the weight is the row's push plus its value's coefficient times
-    `slopes[row, coefficient < 0]`. No row before `first_push` has a push. The coefficients stay in `sums`.
+    one variable each. Going backwards, the weight is the row's beta plus its value's coefficient times
+    `slopes[row, coefficient < 0]`. No row before `first_beta` has a beta. The coefficients stay in `sums`.
     """
     _clear(sums)
-    _mark(sums, first_push, len(pushes) - 1)
+    _mark(sums, first_beta, len(betas) - 1)
     bound = size = doubt = 0.0
-    for stretch in range((len(pushes) - 1) >> _STRETCH_BITS, -1, -1):
+    for stretch in range((len(betas) - 1) >> _STRETCH_BITS, -1, -1):
         if not sums.is_marked[stretch]:
             continue
-        end = min((stretch + 1) << _STRETCH_BITS, len(pushes))
+        end = min((stretch + 1) << _STRETCH_BITS, len(betas))
         for index in range(end - 1, (stretch << _STRETCH_BITS) - 1, -1):
-            coefficient, weight = sums.coefficients[np.uint64(index)], pushes[np.uint64(index)]
+            coefficient, weight = sums.coefficients[np.uint64(index)], betas[np.uint64(index)]
             if coefficient == 0 and weight == 0:
                 continue
             row, variable = system.rows[index], region[index]

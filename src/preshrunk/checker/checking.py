@@ -8,7 +8,7 @@ import numpy as np
 from preshrunk.checker.bounds import VARIABLE, Records
 from preshrunk.checker.exact import is_possible
 from preshrunk.checker.rules import combine, narrow_bounds
-from preshrunk.checker.system import Builder, System
+from preshrunk.checker.system import System, SystemBuilder
 from preshrunk.model.certificate import (
     BOUNDS,
     COMBINE,
@@ -21,11 +21,11 @@ from preshrunk.model.certificate import (
     SPLIT_BELOW,
     Proof,
 )
-from preshrunk.model.lowering import CONDITION, add_network, groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, Formula, Query, at_inputs
-from preshrunk.model.ties import merge_tied_inputs
+from preshrunk.problem.lowering import CONDITION, add_network, groups_of
+from preshrunk.problem.ties import merge_tied_inputs
 
 _MOST_PENDING_BYTES = 2**30
 _STEPS_AT_ONCE = 4096
@@ -70,7 +70,7 @@ def _steps_of(proof: Proof, progress: Progress) -> Iterator[_Step]:
 
 class _Lowered:
     def __init__(self, network: Network) -> None:
-        self.builder = Builder.of_inputs(network.input_size)
+        self.builder = SystemBuilder.of_inputs(network.input_size)
         self.outputs = add_network(self.builder, network)
 
     def is_possible(self, box: Box, formula: Formula) -> bool | None:

@@ -6,8 +6,8 @@ from fractions import Fraction
 
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Indices
-from preshrunk.model.lowering import RELU
 from preshrunk.model.query import And, Box, Constraint, Formula
+from preshrunk.problem.lowering import RELU
 
 _MOST_PRODUCTS = 2_000_000
 _ONE = -1
@@ -17,10 +17,7 @@ _Sum = dict[int, Fraction]
 
 
 def is_possible(network: System, outputs: Indices, box: Box, formula: Formula) -> bool | None:
-    """False if the formula holds nowhere in the box. True says that it holds only if the box is one point.
-
-    None for rows that are too many, inexact, or not piecewise linear.
-    """
+    """Whether the formula may hold in the box, in exact arithmetic. True is certain only on a point."""
     rows = network.rows
     if network.radii.any() or rows["error"].any() or rows["kind"].max() > RELU:
         return None

@@ -8,7 +8,7 @@ from preshrunk.checker.bounds import TINY, Records, lowest, rounding
 from preshrunk.checker.jit import compiled
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
-from preshrunk.model.lowering import INPUT, RELU
+from preshrunk.problem.lowering import INPUT, RELU
 
 
 @compiled

@@ -2,15 +2,15 @@
 
 from numba import njit
 
-from preshrunk.formats.kernel_cache import Function, cached_kernel
+from preshrunk.formats.kernel_cache import Kernel, cached_kernel
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Kernel) -> Kernel:
     return cached_kernel(function, "checker")
 
 
-def uncounted(function: Function) -> Function:
-    """For a function that allocates nothing. Counting references to arrays would cost more than its work."""
+def uncounted(function: Kernel) -> Kernel:
+    """Compiles a function that allocates nothing. Counting references would cost more than its work."""
     return cached_kernel(function, "checker", _nrt=False)
 
 

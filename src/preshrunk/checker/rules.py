@@ -22,7 +22,7 @@ from preshrunk.checker.jit import compiled, uncounted
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import STEEP_CHORD
-from preshrunk.model.lowering import CONDITION, INPUT, RELU
+from preshrunk.problem.lowering import CONDITION, INPUT, RELU
 
 _NARROW = 1e-6  # back-substitution is not worth its time on a range as narrow as this
 
@@ -37,16 +37,16 @@ def _narrow(
     scratch: tuple[Floats, Sums],
 ) -> None:
     """Try each rule's slopes on each side of a variable, until its bound is as good as the goal."""
-    variable, pushes, sums = region[index], scratch[0][: index + 1], scratch[1]
+    variable, betas, sums = region[index], scratch[0][: index + 1], scratch[1]
     for rule in range(len(rules)):
         slopes = rules[rule][:index]
         if variable.least < goals[0]:
-            pushes[index] = 1
-            variable.least = max(variable.least, lowest_sum(system, region, slopes, pushes, index, sums))
+            betas[index] = 1
+            variable.least = max(variable.least, lowest_sum(system, region, slopes, betas, index, sums))
         if variable.most > goals[1]:
-            pushes[index] = -1
-            variable.most = min(variable.most, -lowest_sum(system, region, slopes, pushes, index, sums))
-    pushes[index] = 0
+            betas[index] = -1
+            variable.most = min(variable.most, -lowest_sum(system, region, slopes, betas, index, sums))
+    betas[index] = 0
 
 
 @compiled
@@ -111,7 +111,7 @@ def combine(
     rows, neurons = system.rows, len(region)
     while rows[neurons - 1].kind == CONDITION:
         neurons -= 1
-    slopes, pushes, sums = np.empty((len(rows), 2)), np.zeros(len(rows)), new_sums(len(rows))
+    slopes, betas, sums = np.empty((len(rows), 2)), np.zeros(len(rows)), new_sums(len(rows))
     for index in range(len(rows)):
         slopes[index] = chord(rows[index].kind, region[index].lower, region[index].upper)
     for entry in entries:
@@ -119,16 +119,16 @@ def combine(
         slopes[entry.variable, 1] += entry.first
         # Only the group's own conditions are known to be at most 0.
         if entry.variable < neurons or (rows[entry.variable].group == group and entry.second > 0):
-            pushes[entry.variable] = entry.second
-    bound, coefficients = lowest_sum(system, region, slopes[:neurons], pushes, 0, sums), sums.coefficients
+            betas[entry.variable] = entry.second
+    bound, coefficients = lowest_sum(system, region, slopes[:neurons], betas, 0, sums), sums.coefficients
     is_refuted = bound > 0
     if not is_refuted:
         weights, tilted = np.zeros(len(rows)), entries["variable"][entries["first"] != 0]
-        weights[tilted] = pushes[tilted] + coefficients[tilted] * slopes[tilted, 1]
+        weights[tilted] = betas[tilted] + coefficients[tilted] * slopes[tilted, 1]
         is_refuted = with_hull(system, region, bound, coefficients, weights) > 0
     if not is_refuted and _hold_squeezed(system, region, entries, slopes):
         other = new_sums(len(rows))
-        held = lowest_sum(system, region, slopes[:neurons], pushes, 0, other)
+        held = lowest_sum(system, region, slopes[:neurons], betas, 0, other)
         is_refuted = held > 0
         if held > bound:
             bound = held

@@ -8,9 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.lowering import INPUT, Reading, add_conditions
 from preshrunk.model.query import And
+from preshrunk.problem.lowering import (
+    CONDITION,
+    IDENTITY,
+    INPUT,
+    RELU,
+    SIGMOID,
+    SIN,
+    SQUARE,
+    Reading,
+    add_conditions,
+)
 
+_KINDS = frozenset({IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE})
 NO_GROUP = -1
 ROW = np.dtype(
     [
@@ -36,18 +47,20 @@ class System(NamedTuple):
 
 
 @dataclass
-class Builder:
+class SystemBuilder:
     levels: list[System] = field(default_factory=list)
 
     @staticmethod
-    def of_inputs(inputs: int) -> "Builder":
+    def of_inputs(inputs: int) -> "SystemBuilder":
         rows = np.zeros(inputs, ROW)
         rows["kind"], rows["group"] = INPUT, NO_GROUP
-        return Builder([System(rows, np.zeros(0, np.int64), np.zeros(0), np.zeros(0))])
+        return SystemBuilder([System(rows, np.zeros(0, np.int64), np.zeros(0), np.zeros(0))])
 
     def add(
         self, kind: int, readings: Sequence[Reading], bias: Floats | float = 0.0, error: Floats | None = None
     ) -> Indices:
+        if kind not in _KINDS:
+            raise TypeError(f"the checker has no rule for variables of kind {kind}")
         size, parts = readings[0][0].outputs, []
         for linear, sources in readings:
             sparse = linear.to_sparse()
@@ -74,7 +87,7 @@ class Builder:
 
     def with_conditions(self, groups: Sequence[And], outputs: Indices) -> System:
         """These rows and then the conditions. A point is unsafe if all of some group have z <= 0."""
-        whole = Builder(list(self.levels))
+        whole = SystemBuilder(list(self.levels))
         numbers = add_conditions(whole, groups, outputs)
         system = whole.joined()
         system.rows["group"][-len(numbers) :] = numbers

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from preshrunk.abstraction.names import METHODS, STRATEGIES, name_of
+from preshrunk.abstraction.names import name_of
 from preshrunk.abstraction.theorem import SampledErrorBound
 from preshrunk.api.abstract import Abstracted, abstract
 from preshrunk.cli import options
@@ -17,40 +17,15 @@ from preshrunk.model.network import Network
 from preshrunk.report.bounds_in_words import distance_lines
 
 _GOAL_MISSED = 1
+_METHODS = (
+    "refit, which is the most faithful; greedy-pruning, greedy-adding or variance, each of which may end in "
+    "-lp, -syntactic or -lp-syntactic; deepabstract; bisimulation; or exact."
+)
 
 
 @click.command("abstract")
 @click.argument("network", type=options.PATH, metavar="NET")
 @options.output("OUT.onnx", "Where to write the small network.")
-@options.inputs
-@options.domain
-@click.option(
-    "--test-inputs", type=options.PATH, metavar="FILE", help="Inputs that are only measured on, never fitted."
-)
-@click.option(
-    "--reduce", type=float, metavar="R", help="Remove this share of the hidden neurons, such as 0.8."
-)
-@options.neurons
-@options.min_agreement
-@click.option(
-    "--method",
-    type=click.Choice(list(METHODS)),
-    default="refit",
-    metavar="M",
-    help="refit (the default, and the most faithful); greedy-pruning, greedy-adding or variance, each of "
-    "which may end in -lp, -syntactic or -lp-syntactic; deepabstract; bisimulation; or exact.",
-)
-@options.decision
-@click.option("--distill", is_flag=True, help="Then distill briefly, if held-out inputs say that it helps.")
-@click.option(
-    "--agree-on",
-    type=options.PATH,
-    metavar="FILE",
-    help="Then restore neurons until the result agrees with the original on all of these inputs.",
-)
-@click.option(
-    "--agree-within", type=float, metavar="T", help="For --agree-on: how far any output may differ."
-)
 @click.option(
     "--property",
     "properties",
@@ -59,17 +34,7 @@ _GOAL_MISSED = 1
     metavar="SPEC",
     help="Then restore neurons until this property is proved. Repeat it for several.",
 )
-@click.option(
-    "--refine-by",
-    type=click.Choice(list(STRATEGIES)),
-    default="gradient",
-    help="How to pick the neurons to restore.",
-)
-@options.arithmetic
-@options.timeout
-@options.distance_timeout
-@options.threads
-@options.seed
+@options.options_of(abstract, method={"help": _METHODS}, distance_timeout={"default": None})
 @options.as_json
 def command(network: Path, output: Path, as_json: bool, **settings: Any) -> None:
     """Remove hidden neurons from the network NET, with no training.

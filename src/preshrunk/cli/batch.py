@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from preshrunk.api.batch import Batch, batch
+from preshrunk.api.batch import BatchResults, batch
 from preshrunk.cli import options
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.results import ERROR, Row
 from preshrunk.model.verification import Verdict
@@ -22,16 +23,7 @@ _WARNINGS = {
 @click.command("batch")
 @click.argument("instances", type=options.PATH, metavar="INSTANCES.csv")
 @options.output("RESULTS.csv", "The table of results. One that exists is resumed.")
-@options.verifying_method
-@click.option(
-    "--timeout",
-    type=options.POSITIVE,
-    metavar="S",
-    help="Wall-clock limit in seconds. It is for each instance, in place of the list's.",
-)
-@options.threads
-@options.seed
-@options.arithmetic
+@options.options_of(batch, timeout={"help": " It is for each instance, in place of the list's."})
 @options.as_json
 def command(instances: Path, output: Path, as_json: bool, **settings: Any) -> None:
     """Verify every instance of a VNN-COMP list, whose rows are: network, property, seconds allowed.
@@ -43,13 +35,14 @@ def command(instances: Path, output: Path, as_json: bool, **settings: Any) -> No
     Example:
       preshrunk batch instances.csv -o results.csv --timeout 60
     """
+    load_numba()
     with progress() as report:
         result = batch(instances, output, progress=report, announce=notice, on_row=_log, **settings)
     summary = _summary(result)
     show(as_json, summary, _lines(result, summary))
 
 
-def _lines(result: Batch, summary: dict[str, Any]) -> Iterator[str]:
+def _lines(result: BatchResults, summary: dict[str, Any]) -> Iterator[str]:
     kept = f" ({result.resumed} kept from an earlier run)" if result.resumed else ""
     yield f"{len(result.rows)} instances in {summary['seconds']:.2f} s{kept}"
     for verdict, count in summary["verdicts"].items():
@@ -60,7 +53,7 @@ def _lines(result: Batch, summary: dict[str, Any]) -> Iterator[str]:
             yield f"{summary[key]:6}  of them: {warning}"
 
 
-def _summary(result: Batch) -> dict[str, Any]:
+def _summary(result: BatchResults) -> dict[str, Any]:
     counts = Counter(row.verdict for row in result.rows)
     return {
         "instances": len(result.rows),

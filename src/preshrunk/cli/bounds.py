@@ -9,31 +9,26 @@ import click
 
 from preshrunk.analysis.extremes import Range
 from preshrunk.api.bounds import Bounds, bounds
-from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.cli import options
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.report.bounds_in_words import at_least, at_most
 
 
-@click.command("bounds", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
+@click.command("bounds")
 @click.argument("network", type=options.PATH, metavar="NET")
-@options.domain
-@options.gap
-@options.timeout
-@options.threads
-@options.seed
+@options.options_of(bounds)
 @options.as_json
-def command(network: Path, domain: Path | None, as_json: bool, **settings: Any) -> None:
+def command(network: Path, domain: Path, as_json: bool, **settings: Any) -> None:
     """Prove the range of each output of the network NET over --domain, beside the range that is attained.
 
-    The two are tightened until they meet, or for 30 s unless --timeout says otherwise.
+    The two are tightened until they meet, or until --timeout.
 
     \b
     Example:
       preshrunk bounds net.onnx --domain domain.vnnlib --timeout 10
     """
-    if domain is None:
-        raise click.UsageError("Give --domain.")
+    load_numba()
     with progress() as report:
         result = bounds(network, domain, progress=report, announce=notice, **settings)
     show(as_json, {"arithmetic": "real", **asdict(result)}, _in_words(result), result.notes)

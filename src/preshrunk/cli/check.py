@@ -8,8 +8,9 @@ import click
 
 from preshrunk.api.check import check
 from preshrunk.cli import options
+from preshrunk.cli.options import given_networks, named_networks
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import notice, progress, show
-from preshrunk.cli.verify import given_networks, named_networks
 
 _DOES_NOT_STAND = 1
 
@@ -19,9 +20,7 @@ _DOES_NOT_STAND = 1
 @click.argument("spec", type=options.PATH)
 @click.argument("certificate", type=options.PATH)
 @named_networks
-@options.plant(required=False)
-@options.window
-@options.arithmetic
+@options.options_of(check, certificate=None)
 @options.as_json
 @options.expect
 def command(
@@ -38,6 +37,7 @@ def command(
       preshrunk check net.onnx property.vnnlib proof.cert
     """
     given = given_networks(files, networks, "SPEC CERTIFICATE")
+    load_numba()
     with progress() as report:
         result = check(given, progress=report, **settings)
     show(as_json, {"stands": result.stands, **asdict(result)}, [result.summary], result.notes)

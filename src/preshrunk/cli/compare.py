@@ -8,40 +8,32 @@ from typing import Any
 import click
 
 from preshrunk.analysis.comparison.agreement import Agreement
-from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.compare import Comparison, compare
 from preshrunk.cli import options
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import aligned, notice, progress, show
 from preshrunk.report.bounds_in_words import at_least, both_figures, values
 
 _DISAGREEMENTS_SHOWN = 8
 
 
-@click.command("compare", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
+@click.command("compare")
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
-@options.domain
-@options.inputs
-@options.first
-@options.epsilon
-@options.valid_range
-@options.decision
-@options.gap
-@options.timeout
-@options.threads
-@options.seed
+@options.options_of(compare)
 @options.as_json
 def command(a: Path, b: Path, as_json: bool, **settings: Any) -> None:
     """Find the largest difference between any output of the networks A and B, and prove a limit to it.
 
-    Give --domain, or --inputs with --epsilon. The two figures are tightened until they meet, or for 30 s
-    unless --timeout says otherwise. With --decision, also prove a share on which the decisions agree.
+    Give --domain, or --inputs with --epsilon. The two figures are tightened until they meet, or until
+    --timeout. With --decision, also prove a share on which the decisions agree.
     Beside --inputs, --domain is the box that the moved inputs keep to.
 
     \b
     Example:
       preshrunk compare net.onnx small.onnx --domain domain.vnnlib
     """
+    load_numba()
     with progress() as report:
         result = compare(a, b, progress=report, announce=notice, **settings)
     record = {**asdict(result), "valid_range": result.valid_range and result.valid_range.limits}

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from preshrunk.api.demo import demo
 from preshrunk.cli import options
 from preshrunk.cli.shrink import run_and_show
 
@@ -18,8 +19,7 @@ from preshrunk.cli.shrink import run_and_show
     metavar="DIR",
     help="The folder for the example, the small network and the report.",
 )
-@options.threads
-@options.seed
+@options.options_of(demo)
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
     """Train an oversized network on XOR, shrink it, and prove a property on the small one. Needs no files.
@@ -28,4 +28,4 @@ def command(as_json: bool, **settings: Any) -> None:
     Example:
       preshrunk demo -o out
     """
-    run_and_show("demo", as_json, settings)
+    run_and_show(demo, as_json, settings)

@@ -7,44 +7,25 @@ from typing import Any
 
 import click
 
-from preshrunk.analysis.estimation import DEFAULT_SAMPLES
-from preshrunk.api.checks import DEFAULT_TIMEOUT
 from preshrunk.api.estimate import Estimation, estimate
 from preshrunk.cli import options
+from preshrunk.cli.options import given_networks, named_networks
 from preshrunk.cli.terminal import progress, show
-from preshrunk.cli.verify import given_networks, named_networks
 from preshrunk.report.bounds_in_words import at_least, at_most, values
 
 
-@click.command("estimate", context_settings={"default_map": {"timeout": DEFAULT_TIMEOUT}})
+@click.command("estimate")
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="[NET] SPEC")
 @named_networks
-@click.option(
-    "--samples",
-    type=options.COUNT,
-    default=DEFAULT_SAMPLES,
-    show_default=True,
-    metavar="N",
-    help="How many uniform samples to draw.",
-)
-@click.option(
-    "--confidence",
-    type=options.FiniteRange(0, 1, min_open=True, max_open=True),
-    default=0.95,
-    show_default=True,
-    metavar="C",
-    help="How often the interval is to hold the true share.",
-)
-@options.timeout
-@options.threads
-@options.seed
+@options.options_of(estimate)
+@options.option("threads")
 @options.as_json
 def command(
     files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, threads: int | None, **settings: Any
 ) -> None:
     """Measure the share of SPEC's region on which the network NET violates it, by sampling.
 
-    Rare violations are reached by multilevel splitting. It stops after 30 s unless --timeout says otherwise.
+    Rare violations are reached by multilevel splitting.
     Finding no violation does not show that there is none: for that, use verify.
 
     \b

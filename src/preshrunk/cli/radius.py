@@ -9,25 +9,16 @@ import click
 from preshrunk.analysis.robustness import Robustness
 from preshrunk.api.radius import radius
 from preshrunk.cli import options
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.report.bounds_in_words import at_least, at_most
 
 
 @click.command("radius")
 @click.argument("network", type=options.PATH, metavar="NET")
-@options.inputs
-@options.first
-@options.epsilon
-@options.valid_range
-@options.domain
-@options.decision
-@options.timeout
-@options.timeout_each("It is 5 unless --timeout is given.")
-@options.threads
-@options.seed
-@options.arithmetic
+@options.options_of(radius, timeout_each={"help": " It is 5 unless --timeout is given."})
 @options.as_json
-def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) -> None:
+def command(network: Path, inputs: Path, as_json: bool, **settings: Any) -> None:
     """For each of --inputs, find the largest L-infinity radius proved and the smallest broken.
 
     Within a proved radius the network NET keeps the input's label, or its own decision (argmax by default)
@@ -38,8 +29,7 @@ def command(network: Path, inputs: Path | None, as_json: bool, **settings: Any) 
     Example:
       preshrunk radius net.onnx --inputs images.npz --first 20
     """
-    if inputs is None:
-        raise click.UsageError("Give --inputs.")
+    load_numba()
     with progress() as report:
         result = radius(network, inputs, progress=report, announce=notice, **settings)
     show(as_json, _record(result), _in_words(result), result.notes)

@@ -7,39 +7,20 @@ from typing import Any
 
 import click
 
-from preshrunk.analysis.reach import Trajectory
-from preshrunk.api.reach import DEFAULT_SETS_TIMEOUT, Reach, reach
+from preshrunk.api.reach import Reach, reach
 from preshrunk.cli import options
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import aligned, notice, progress, show
 from preshrunk.cli.verify import conclude
 from preshrunk.formats.answers import answer_record
+from preshrunk.problem.closed_loop import Trajectory
 from preshrunk.report.bounds_in_words import at_least, at_most
 
 
 @click.command("reach")
 @click.argument("controller", type=options.PATH)
 @click.argument("spec", type=options.PATH)
-@options.plant(required=True)
-@options.window
-@click.option(
-    "--picture",
-    type=options.PATH,
-    metavar="FILE",
-    help="Draw the proved sets, simulated runs and the unsafe set, as .png, .svg or .pdf.",
-)
-@options.timeout
-@click.option(
-    "--sets-timeout",
-    type=options.FiniteRange(min=0),
-    default=DEFAULT_SETS_TIMEOUT,
-    show_default=True,
-    metavar="S",
-    help="The most seconds to spend, after the verdict, on a proved box for each step. 0 skips them.",
-)
-@options.threads
-@options.seed
-@options.arithmetic
-@options.certificate
+@options.options_of(reach)
 @options.as_json
 @options.expect
 def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **settings: Any) -> None:
@@ -53,6 +34,7 @@ def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **s
     Example:
       preshrunk reach controller.onnx in_lane.vnnlib --plant car.toml --steps 30
     """
+    load_numba()
     with progress() as report:
         result = reach(controller, spec, progress=report, announce=notice, **settings)
     show(as_json, _record(result), _lines(result))
@@ -87,7 +69,7 @@ def _lines(result: Reach) -> Iterator[str]:
 
 
 def _run(trajectory: Trajectory) -> list[list[str]]:
-    """Up to the unsafe state, and in full, so that it can be replayed."""
+    """The rows of a run up to its unsafe state, with every digit, so that it can be replayed."""
     end = trajectory.unsafe_step or len(trajectory.controls)
     controls = [*trajectory.controls[:end], ("",) * len(trajectory.controls[0])]
     return [list(map(str, (step, *trajectory.states[step], *controls[step]))) for step in range(end + 1)]

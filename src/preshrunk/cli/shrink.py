@@ -1,16 +1,15 @@
 """`preshrunk shrink`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import click
 
-import preshrunk
+from preshrunk.api.shrink import shrink
 from preshrunk.cli import options
 from preshrunk.cli.terminal import aligned, notice, progress, show
-
-if TYPE_CHECKING:
-    from preshrunk.shrinking.result import Shrunk
+from preshrunk.shrinking.record import result_record
+from preshrunk.shrinking.result import Shrunk
 
 _NOT_ACHIEVED = 1
 
@@ -19,36 +18,9 @@ _NOT_ACHIEVED = 1
 @click.argument("network", type=options.PATH, metavar="NET")
 @click.argument("specs", nargs=-1, type=options.PATH, metavar="SPEC...")
 @options.output("DIR", "The folder for model.onnx, its certificates, result.json and report.html.")
-@options.domain
-@options.inputs
-@options.decision
-@options.neurons
-@options.hidden
-@options.channels
-@options.min_agreement
-@click.option(
-    "--robust-on",
-    type=options.PATH,
-    metavar="FILE",
-    help="Train to be provably robust within --epsilon of inputs like these. SPEC is then optional.",
+@options.options_of(
+    shrink, timeout_each={"help": " Used by --robust-on for both networks, and 0.25 by default."}
 )
-@options.epsilon
-@options.valid_range
-@options.timeout_each("Used by --robust-on for both networks, and 0.25 by default.")
-@options.training_steps
-@options.plant(required=False)
-@options.window
-@options.timeout
-@click.option(
-    "--original-timeout",
-    type=options.POSITIVE,
-    metavar="S",
-    help="Seconds for verifying each property on the original.",
-)
-@options.distance_timeout
-@options.threads
-@options.seed
-@options.arithmetic
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
     """Make a small network that follows NET, and prove that it meets every SPEC.
@@ -63,21 +35,19 @@ def command(as_json: bool, **settings: Any) -> None:
           --decision argmin --neurons 100 -o out
       preshrunk shrink net.onnx --robust-on images.npz --epsilon 0.03 -o out
     """
-    run_and_show("shrink", as_json, settings)
+    run_and_show(shrink, as_json, settings)
 
 
-def run_and_show(function: str, as_json: bool, settings: dict[str, Any]) -> None:
-    """Call `shrink` or `demo`. They are imported only now, because `--help` should not wait for JAX."""
-    from preshrunk.shrinking.record import result_record
-
+def run_and_show(function: Callable[..., Shrunk], as_json: bool, settings: dict[str, Any]) -> None:
+    """Call `shrink` or a function like it, print its result, and exit with 1 unless it succeeded."""
     with progress() as report:
-        result = getattr(preshrunk, function)(progress=report, announce=notice, **settings)
+        result = function(progress=report, announce=notice, **settings)
     show(as_json, result_record(result), _lines(result))
     if not result.outcome.is_success:
         raise click.exceptions.Exit(_NOT_ACHIEVED)
 
 
-def _lines(result: "Shrunk") -> Iterator[str]:
+def _lines(result: Shrunk) -> Iterator[str]:
     from preshrunk.formats.run_folder import REPORT
     from preshrunk.report import tables
     from preshrunk.report.bounds_in_words import distance_lines

@@ -19,13 +19,9 @@ if TYPE_CHECKING:
 @click.command("study")
 @click.argument("file", type=options.PATH, metavar="STUDY.toml")
 @options.output("DIR", "The folder for the table, the networks and the figures. A run resumes from it.")
-@click.option(
-    "--files", type=options.PATH, metavar="DIR", help="Where the study's paths start. By default, beside it."
-)
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Run the cells on this Dask cluster, as tcp://HOST:PORT."
-)
-@options.threads
+@options.option("files")
+@options.option("scheduler")
+@options.option("threads")
 @options.as_json
 def command(file: Path, as_json: bool, **settings: Any) -> None:
     """Shrink and verify over the grid of settings in STUDY.toml.

@@ -29,7 +29,7 @@ def printable(text: str) -> str:
 
 
 def _fitted(text: str, stream: TextIO | None) -> str:
-    """On a terminal, sentences break between words. A table's rows, which have wider gaps, stay whole."""
+    """Wraps text to a terminal's width. A table's rows, which have wider gaps, stay whole."""
     if not (stream and stream.isatty()):
         return text
     wrapper = textwrap.TextWrapper(

@@ -7,81 +7,24 @@ from typing import Any
 import click
 
 from preshrunk.api.deciding import Answer
-from preshrunk.api.sources import NetworkSources
 from preshrunk.api.verify import verify
 from preshrunk.cli import options
+from preshrunk.cli.options import given_networks, named_networks
+from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import notice, progress, show
 from preshrunk.formats.answers import answer_record, standard_answer
-from preshrunk.formats.instances import parse_networks
 from preshrunk.model.verification import Point
 
 _UNEXPECTED_VERDICT = 1
 _VALUES_SHOWN = 16
 
 
-def _named_files(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for pair in pairs:
-        name, _, path = pair.partition("=")
-        if not name or not path:
-            raise click.BadParameter(f"{pair!r} is not of the form NAME=FILE.")
-        if name in files:
-            raise click.BadParameter(f"{name} is given twice.")
-        files[name] = Path(path)
-    return files
-
-
-named_networks = click.option(
-    "--network",
-    "networks",
-    multiple=True,
-    callback=_named_files,
-    metavar="NAME=FILE",
-    help="In place of NET: the file of a network that SPEC declares. Give one for each.",
-)
-
-
-def given_networks(files: tuple[Path, ...], named: dict[str, Path], rest: str) -> NetworkSources:
-    """From the arguments that come before `rest`."""
-    if len(files) != (0 if named else 1):
-        many = " It takes one property; `batch` verifies many." if rest == "SPEC" and len(files) > 1 else ""
-        raise click.UsageError(f"Give NET {rest}, or {rest} with --network NAME=FILE.{many}")
-    if named:
-        return named
-    # VNN-COMP passes several networks as one argument, written as in its instance lists.
-    return parse_networks(str(files[0]), Path()) if str(files[0]).startswith("[(") else files[0]
-
-
 @click.command("verify")
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="[NET] SPEC")
 @named_networks
-@options.verifying_method
-@options.timeout
-@options.threads
-@options.seed
-@options.arithmetic
-@click.option(
-    "--via-abstraction", is_flag=True, help="First try small networks that enclose NET. It is usually slower."
-)
-@options.certificate
-@click.option(
-    "--reuse",
-    type=options.PATH,
-    metavar="CERTIFICATE",
-    help="Start from the proof of an earlier network of the same shape.",
-)
+@options.options_of(verify)
 @options.as_json
 @options.expect
-@click.option(
-    "--serialise-assignments",
-    "--assignments",
-    type=options.PATH,
-    metavar="DIR",
-    help="Write a counterexample to DIR as one ONNX tensor for each variable, in place of printing it.",
-)
-@click.option(
-    "--result-file", type=options.PATH, metavar="FILE", help="Also write the answer as VNN-COMP reads it."
-)
 def command(
     files: tuple[Path, ...], networks: dict[str, Path], as_json: bool, expect: str | None, **settings: Any
 ) -> None:
@@ -95,6 +38,7 @@ def command(
       preshrunk verify net.onnx property.vnnlib --timeout 60
     """
     given = given_networks(files[:-1], networks, "SPEC")
+    load_numba()
     with progress() as report:
         answer = verify(given, files[-1], progress=report, announce=notice, **settings)
     lines = standard_answer(answer, answer.declared).splitlines()

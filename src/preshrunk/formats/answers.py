@@ -73,7 +73,7 @@ def serialised_assignments(point: Point, declared: Sequence[DeclaredNetwork]) ->
 
 
 def tensor_shape(tensor: Tensor) -> str:
-    """As VNN-LIB writes it."""
+    """A tensor's shape as VNN-LIB writes it."""
     return f"[{','.join(map(str, tensor.shape))}]"
 
 

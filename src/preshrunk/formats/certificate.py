@@ -108,7 +108,7 @@ def _proof(step_count: int, entry_count: int, tables: "_Tables", outline: bool) 
 
 
 def _in_outline(steps: NDArray[Any]) -> NDArray[np.bool_]:
-    """For each entry."""
+    """Which entries belong to the steps that a new search can follow."""
     return np.repeat(steps["kind"] == COMBINE, steps["count"])
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from preshrunk.model.activations import Sigmoid, Sin, Tanh
+from preshrunk.model.activations import Sin
 from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
@@ -86,7 +86,7 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
         if isinstance(layer.activation, Sin):  # or a long shift could come round to the same value
             noise *= np.maximum(size, 1)
         # Runtimes approximate these with an absolute error.
-        values.append(value + noise if isinstance(layer.activation, Sigmoid | Tanh | Sin) else value)
+        values.append(value + noise if layer.activation.is_approximated else value)
     return network.after_softmax(values[-1])
 
 

@@ -63,7 +63,7 @@ def _refuse_null(path: PathLike) -> None:
 
 
 def suffix_of(path: PathLike) -> str:
-    """In lower case, and from before any .gz."""
+    """A file's suffix, in lower case, and from before any .gz."""
     return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]  # noqa: PTH122 (far quicker)
 
 
@@ -89,7 +89,7 @@ def check_writable(folder: Path) -> None:
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
-    """Afterwards the file is either whole or as it was."""
+    """Writes a file so that it ends up either whole or as it was."""
     check_file_name(path)
     target = Path(os.path.realpath(path) if Path(path).is_symlink() else path)  # a link stays a link
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")

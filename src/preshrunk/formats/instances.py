@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from preshrunk.formats.files import PathLike, read_text
-from preshrunk.formats.tables import Row, Table, column_names, is_number, parse_table
+from preshrunk.formats.tables import CsvRow, CsvTable, column_names, is_number, parse_table
 from preshrunk.model.errors import InputError, about
 
 MAX_LIST_BYTES = 2**26
@@ -57,7 +57,7 @@ def _is_instance(cells: list[str]) -> bool:
     return has_timeout or len(files) > 1 or any(" " not in cell for cell in files)
 
 
-def _layout(above: Sequence[Row]) -> tuple[Sequence[int | None], int]:
+def _layout(above: Sequence[CsvRow]) -> tuple[Sequence[int | None], int]:
     """The columns of the network, the property and the timeout, and how many columns there are."""
     for names in map(column_names, above):
         columns = [next((n for n, name in enumerate(names) if re.match(word, name)), None) for word in _NAMES]
@@ -66,7 +66,9 @@ def _layout(above: Sequence[Row]) -> tuple[Sequence[int | None], int]:
     return range(3), 3
 
 
-def _instance(row: Row, table: Table, columns: Sequence[int | None], width: int, path: Path) -> Instance:
+def _instance(
+    row: CsvRow, table: CsvTable, columns: Sequence[int | None], width: int, path: Path
+) -> Instance:
     if len(row.cells) > width:
         cause = f"has {len(row.cells)} cells. {_LAYOUT} Any other column needs a name in a header."
         raise InputError(cause, path, row.line)
@@ -81,7 +83,7 @@ def _instance(row: Row, table: Table, columns: Sequence[int | None], width: int,
     return Instance(onnx=onnx, vnnlib=vnnlib, network=network, spec=spec, timeout=seconds, line=row.line)
 
 
-def _seconds(cell: str, table: Table) -> float:
+def _seconds(cell: str, table: CsvTable) -> float:
     if table.may_have_thousands(cell):
         raise InputError(f"the timeout {cell} could have decimals or thousands. Write whole seconds.")
     seconds = float(cell.replace(",", ".")) if is_number(cell) else math.nan

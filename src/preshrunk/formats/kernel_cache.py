@@ -15,13 +15,13 @@ from numba.core.caching import FunctionCache
 from preshrunk.formats.files import write_atomically
 from preshrunk.model.errors import InputError
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Kernel = TypeVar("Kernel", bound=Callable[..., object])
 
 _PACKAGE = Path(__file__).parents[1]
-_CONSTANTS = ("model/arrays.py", "model/certificate.py", "model/lowering.py")
+_CONSTANTS = ("model/arrays.py", "model/certificate.py", "problem/lowering.py", "verifier/tuning.py")
 
 
-def cached_kernel(function: Function, sources: str, **options: Any) -> Function:
+def cached_kernel(function: Kernel, sources: str, **options: Any) -> Kernel:
     """`numba.njit` with a cache that notices edits to any kernel in the package `sources`.
 
     Numba's own notices only those to the function's file, and fails on a damaged entry.
@@ -34,7 +34,7 @@ def cached_kernel(function: Function, sources: str, **options: Any) -> Function:
 
 @cache
 def _fingerprint(sources: str) -> bytes:
-    """Of the compiler, of every file that has kernels, and of the constants that they are compiled with."""
+    """A hash of the compiler, of every file that has kernels, and of the constants compiled into them."""
     texts = (path.read_bytes() for path in sorted((_PACKAGE / sources).rglob("*.py")))
     kernels = [text for text in texts if b"jit import" in text or b"numba" in text]
     constants = [(_PACKAGE / name).read_bytes() for name in _CONSTANTS]
@@ -43,7 +43,7 @@ def _fingerprint(sources: str) -> bytes:
 
 
 class _Cache(FunctionCache):
-    """One file for each signature and processor. It starts with a hash of the sources and of the rest."""
+    """Keeps one file for each signature and processor, which starts with a hash of the sources and itself."""
 
     def __init__(self, function: Callable[..., object], fingerprint: bytes) -> None:
         super().__init__(function)

@@ -119,7 +119,7 @@ def self_contained(path: Path) -> bytes:
 
 
 def decode_network(content: bytes, path: PathLike, declared: DeclaredNetwork | None = None) -> NetworkFile:
-    """As `load_network`, given what `path` holds."""
+    """Reads a network from the bytes that `path` holds."""
     read = _load_nnet if suffix_of(path) == ".nnet" else _load_onnx
     try:
         for start, cause in _OTHER_FORMATS.items():

@@ -16,7 +16,7 @@ from preshrunk.formats.csv_columns import (
     is_known_name,
 )
 from preshrunk.formats.files import PathLike
-from preshrunk.formats.tables import Row, Table, column_names, is_number, parse_table
+from preshrunk.formats.tables import CsvRow, CsvTable, column_names, is_number, parse_table
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network, Tensor
@@ -65,7 +65,7 @@ def _counts_up(cells: list[str], start: int) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, start))
 
 
-def _header(head: Sequence[Row], above: Sequence[Row], tensors: Sequence[Tensor]) -> list[str]:
+def _header(head: Sequence[CsvRow], above: Sequence[CsvRow], tensors: Sequence[Tensor]) -> list[str]:
     """The name of each column of the first sample, or no names."""
     first, width = head[0].cells, len(head[0].cells)
     headers = [names[:width] for names in map(column_names, above) if len(names) >= width]
@@ -87,12 +87,12 @@ def _header(head: Sequence[Row], above: Sequence[Row], tensors: Sequence[Tensor]
 class _Numbers:
     """Reads the chosen columns of each row, and keeps track of what points and commas can mean."""
 
-    def __init__(self, table: Table, path: PathLike, width: int, columns: list[int]) -> None:
+    def __init__(self, table: CsvTable, path: PathLike, width: int, columns: list[int]) -> None:
         self._table, self._path, self._width, self._columns = table, path, width, columns
         self._first_use: dict[str, tuple[int, str]] = {}
         self._decimal_marks: set[str] = set()
 
-    def read(self, row: Row) -> Floats:
+    def read(self, row: CsvRow) -> Floats:
         if row.cells[0].lower() in _SUMMARY_NAMES:
             raise InputError(f"the row {row.cells[0]!r} is no sample. Remove it.", self._path, row.line)
         if len(row.cells) != self._width:

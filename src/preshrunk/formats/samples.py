@@ -81,7 +81,7 @@ def _checked_inputs(array: np.ndarray, network: Network) -> Floats:
 
 
 def _checked_labels(array: np.ndarray, samples: int, outputs: int) -> Indices | None:
-    """None for the targets of a regression, which have a value for each output."""
+    """The labels as indices, or None for the targets of a regression, which have a value for each output."""
     if outputs == 1:
         return None
     if array.shape == (samples, outputs):

@@ -82,7 +82,7 @@ _limits = _list_of(_number, 2)
 
 
 def _unmarked(text: str) -> str:
-    """Without the accents and vowel signs that stand apart from their letters."""
+    """The text without the accents and vowel signs that stand apart from their letters."""
     return "".join(letter for letter in text if not unicodedata.category(letter).startswith("M"))
 
 

@@ -16,7 +16,7 @@ from preshrunk.model.errors import InputError
 FORMAT_VERSION = 1
 TABLE = "results.csv"
 
-Record = Mapping[str, Any]
+CellRecord = Mapping[str, Any]
 
 _INDEX = "cells/index.json"
 
@@ -37,12 +37,12 @@ class StudyFolder:
         self.write(_INDEX, json_line({"format_version": FORMAT_VERSION, "cells": list(keys)}).encode())
         return None if earlier is None else set(earlier.get("cells", ()))
 
-    def finished(self, key: str) -> Record | None:
+    def finished(self, key: str) -> CellRecord | None:
         record = self._read(f"cells/{key}.json")
         is_whole = record and (not record.get("file") or (self.path / record["file"]).is_file())
         return record if is_whole else None
 
-    def store(self, key: str, record: Record, network: bytes | None) -> Record:
+    def store(self, key: str, record: CellRecord, network: bytes | None) -> CellRecord:
         """The record comes last, so that it never stands without its network."""
         file = network and f"networks/{key}.onnx"
         if file and network:
@@ -51,7 +51,7 @@ class StudyFolder:
         self.write(f"cells/{key}.json", content.encode())
         return json.loads(content)
 
-    def write_table(self, rows: Sequence[Record]) -> Path:
+    def write_table(self, rows: Sequence[CellRecord]) -> Path:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
         table.writerow([*rows[0], "format_version"])
@@ -63,7 +63,7 @@ class StudyFolder:
         write_atomically(self.path / name, content)
         return self.path / name
 
-    def _read(self, name: str) -> Record | None:
+    def _read(self, name: str) -> CellRecord | None:
         if not (path := self.path / name).exists():
             return None
         try:

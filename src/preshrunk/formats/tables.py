@@ -15,7 +15,7 @@ _ROWS_TO_COMPARE = 20
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:e[+-]?[0-9]++)?|nan|inf)", re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     """The cells have no spaces around them, and the last one is not empty."""
 
     line: int
@@ -23,11 +23,11 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """`above` has the rows before the data, such as a title and a header. `rows` can be read once."""
 
-    above: tuple[Row, ...]
-    rows: Iterator[Row]
+    above: tuple[CsvRow, ...]
+    rows: Iterator[CsvRow]
     separator: str
 
     def may_have_thousands(self, cell: str) -> bool:
@@ -36,7 +36,7 @@ class Table:
         return re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}[{marks}][0-9]{{3}}", cell) is not None
 
 
-def parse_table(text: str, path: PathLike, is_data: Callable[[list[str]], bool]) -> Table:
+def parse_table(text: str, path: PathLike, is_data: Callable[[list[str]], bool]) -> CsvTable:
     """The data start at the first row that `is_data` accepts. Rows that start with # are never data."""
     lines = text.split("\n")
 
@@ -47,13 +47,13 @@ def parse_table(text: str, path: PathLike, is_data: Callable[[list[str]], bool])
     counts = {separator: data_rows_with(separator) for separator in _SEPARATORS}
     separator = max(counts, key=counts.__getitem__) if any(counts.values()) else ","
     rows = _rows(lines, separator, path)
-    above: list[Row] = []
+    above: list[CsvRow] = []
     for row in rows:
         if not _is_comment(row) and is_data(row.cells):
             data = chain([row], (later for later in rows if not _is_comment(later)))
-            return Table(tuple(above), data, separator)
+            return CsvTable(tuple(above), data, separator)
         above.append(row)
-    return Table(tuple(above), iter(()), separator)
+    return CsvTable(tuple(above), iter(()), separator)
 
 
 def is_number(cell: str) -> bool:
@@ -61,16 +61,16 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def column_names(header: Row) -> list[str]:
+def column_names(header: CsvRow) -> list[str]:
     """The header's cells in lower case, without a leading #."""
     return [cell.lstrip("# ").lower() for cell in header.cells]
 
 
-def _is_comment(row: Row) -> bool:
+def _is_comment(row: CsvRow) -> bool:
     return row.cells[0].startswith("#") and not re.fullmatch(r"#N/A|#[A-Z/0]+[!?]|##+", row.cells[0])
 
 
-def _rows(lines: Iterable[str], separator: str, path: PathLike, strict: bool = True) -> Iterator[Row]:
+def _rows(lines: Iterable[str], separator: str, path: PathLike, strict: bool = True) -> Iterator[CsvRow]:
     for number, line in enumerate(lines, start=1):
         try:  # one line at a time, so that a stray quote can't swallow the rows after it
             reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
@@ -82,4 +82,4 @@ def _rows(lines: Iterable[str], separator: str, path: PathLike, strict: bool = T
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(number, cells)
+            yield CsvRow(number, cells)

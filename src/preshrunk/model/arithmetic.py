@@ -28,7 +28,7 @@ LOG_SOFTMAX_ERROR = 2.0**-22
 
 @dataclass(frozen=True, eq=False)
 class Float32Network:
-    """Short of overflow, a float32 runtime computes `network` with some weights within its radii.
+    """A network whose radii hold what a float32 runtime computes, short of overflow.
 
     No intermediate result of layer k exceeds `gains[k]` times the largest value that it reads, or 1.
     """
@@ -37,7 +37,7 @@ class Float32Network:
     gains: tuple[float, ...]
 
     def may_overflow(self, largest_inputs: Floats) -> bool:
-        """False proves that nothing overflows on inputs of at most these magnitudes."""
+        """Whether float32 may overflow on inputs of at most these magnitudes. False is a proof."""
         bounds = [largest_inputs[None]]
         with np.errstate(all="ignore"):
             for layer, gain in zip(self.network.layers, self.gains, strict=True):

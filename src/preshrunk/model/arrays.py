@@ -1,6 +1,7 @@
 """Array types, and rounding between exact numbers and floats."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -47,3 +48,18 @@ def nearest_float32(value: Fraction) -> Fraction:
     if abs(mantissa).bit_length() + exponent > 128:
         return value
     return Fraction(mantissa << exponent) if exponent >= 0 else Fraction(mantissa, 1 << -exponent)
+
+
+_ROWS_AT_ONCE, _IMAGES_AT_ONCE = 2048, 128
+_SMALLEST_IMAGE = 256
+
+
+def inside(points: Floats, lower: Floats, upper: Floats) -> np.ndarray:
+    """Which of the points lie in the closed box."""
+    return np.all((points >= lower) & (points <= upper), axis=1)
+
+
+def in_chunks(function: Callable[[Floats], Floats], inputs: np.ndarray) -> Floats:
+    """`function(inputs)` a few rows at a time, so that a network's hidden values stay small and in cache."""
+    rows = _IMAGES_AT_ONCE if inputs.shape[-1] >= _SMALLEST_IMAGE else _ROWS_AT_ONCE
+    return np.concatenate([function(inputs[start : start + rows]) for start in range(0, len(inputs), rows)])

@@ -11,6 +11,19 @@ from preshrunk.model.linear import Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
 
 
+def append_network(layers: list[Layer], network: Network, source: int) -> int:
+    """Add a network's layers to the list, with value `source` as its input. Gives the value of its output."""
+    values = [source]
+    for layer in network.layers:
+        layers.append(_rewired(layer, values))
+        values.append(len(layers))
+    return values[-1]
+
+
+def _rewired(layer: Layer, values: Sequence[int]) -> Layer:
+    return replace(layer, terms=tuple(Term(values[term.source], term.map) for term in layer.terms))
+
+
 class Assembly:
     """A list of layers on the inputs of `like`. Values are numbered as in a Network."""
 
@@ -33,10 +46,10 @@ class Assembly:
 
     def copy(self, layer: Layer, values: Sequence[int]) -> int:
         """Add another network's layer. `values` says where each of that network's values is here."""
-        return self.add(replace(layer, terms=tuple(Term(values[t.source], t.map) for t in layer.terms)))
+        return self.add(_rewired(layer, values))
 
-    def arguments(self, layer: Layer, values: Sequence[int]) -> int:
-        """The same, short of the layer's activation."""
+    def preactivations(self, layer: Layer, values: Sequence[int]) -> int:
+        """Add another network's layer without its activation."""
         return self.copy(replace(layer, activation=Identity()), values)
 
     def sum(self, terms: Sequence[Term], activation: Activation | None = None) -> int:
@@ -62,6 +75,6 @@ class Assembly:
         return Term(value, Sparse(weight * ones, entries, starts, self.size(value), radii))
 
     def network(self) -> Network:
-        """Its output is the last value."""
+        """The network so far, whose output is the last value."""
         layers = tuple(self._layers)
         return Network(layers, self._like.inputs, (Tensor("output", (layers[-1].size,)),))

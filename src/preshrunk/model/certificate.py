@@ -22,7 +22,10 @@ MOST_STEPS, MOST_ENTRIES = 2**23, 2**26
 
 @dataclass(frozen=True, eq=False)
 class Proof:
-    """One tree for each case, with each step before its subtrees. A step owns the next `count` entries."""
+    """The steps that show a property. Each case has a tree, with each step before its subtrees.
+
+    A step owns the next `count` entries.
+    """
 
     steps: NDArray[Any]
     entries: NDArray[Any]
@@ -30,7 +33,7 @@ class Proof:
 
 @dataclass(frozen=True)
 class Certificate:
-    """With neither a proof nor a counterexample, it claims that the property is vacuous."""
+    """The evidence for a verdict. With no proof and no counterexample, it calls the property vacuous."""
 
     arithmetic: Arithmetic
     proof: Proof | None = None

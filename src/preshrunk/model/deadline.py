@@ -24,7 +24,7 @@ class Deadline:
 
     @property
     def seconds(self) -> float:
-        """Since the start."""
+        """The time since the start."""
         return time.monotonic() - self._started
 
     @property
@@ -75,4 +75,4 @@ class Deadline:
 
 
 class _OutOfTime(BaseException):
-    """No handler of errors catches it."""
+    """Stops work that has outlasted its deadline. No handler of errors catches it."""

@@ -12,12 +12,6 @@ from preshrunk.model.network import Layer, Network, Term
 
 Squash = Identity | Sigmoid | Tanh
 
-_RANGES: dict[Squash, tuple[float, float]] = {
-    Identity(): (-np.inf, np.inf),
-    Sigmoid(): (0, 1),
-    Tanh(): (-1, 1),
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Ending:
@@ -50,7 +44,7 @@ class Ending:
         return set(self.squashes) != {Identity()}
 
     def in_units_of(self, centres: Floats, spreads: Floats) -> "Ending":
-        """With the scores of plain outputs in these units, so that all scores are of a size."""
+        """This ending with the scores of plain outputs in these units, so that all scores are of a size."""
         is_plain = np.array([squash == Identity() for squash in self.squashes])[self.reads]
         scales, offsets = np.where(is_plain, spreads, self.scales), np.where(is_plain, centres, self.offsets)
         return replace(self, scales=scales, offsets=offsets)
@@ -84,7 +78,7 @@ class Ending:
 
 
 def kept_in_range(network: Network) -> Network:
-    """With a Clip after a final sigmoid or tanh, which a runtime can take past 1 by a last digit."""
+    """The network with a Clip after a final sigmoid or tanh, which a runtime can take past 1."""
     ending, size = Ending.of(network), network.output_size
     if not ending.is_squashed or isinstance(network.layers[-1].activation, Clip):
         return network
@@ -100,7 +94,7 @@ def _traced(network: Network, output: int) -> tuple[Squash, tuple[int, int], flo
         if isinstance(activation := layer.activation, Clip):
             ends = activation.lower[entry], activation.upper[entry]
         elif isinstance(activation, Identity | Sigmoid | Tanh):
-            ends = _RANGES[activation]
+            ends = activation.asymptotes or (-np.inf, np.inf)
         else:
             break
         low, high = sorted(scale * end + offset for end in ends)

@@ -9,7 +9,7 @@ _SMALLEST = float(np.finfo(np.float64).tiny)
 
 
 def margins_of(formula: Formula, inputs: Floats, outputs: Floats) -> Floats:
-    """For each row: at most 0 where the formula holds, and infinite where the inputs alone rule it out."""
+    """Each row's margin: at most 0 where the formula holds, and infinite where its inputs rule that out."""
     if not isinstance(formula, Constraint):
         pick, neutral = (np.maximum, -np.inf) if isinstance(formula, And) else (np.minimum, np.inf)
         margins = np.full(len(inputs), neutral)

@@ -57,7 +57,7 @@ class Term:
 
 
 class Readings(NamedTuple):
-    """For each row of a layer. The first three mean something only where it has one weight."""
+    """What each row of a layer reads. The first three fields mean something only where it has one weight."""
 
     source: Indices
     entry: Indices
@@ -116,14 +116,49 @@ class Layer:
         return total
 
 
-@dataclass(frozen=True, eq=False)
-class Network(Readable):
-    """Layers in the order of evaluation.
+class Signature:
+    """What a model takes and gives. A drop-in replacement has the same.
 
-    The input is all of `inputs`, flattened row-major and joined. The last layer's output is all of `outputs`,
-    joined likewise, before any Softmax. `softmax` lists the groups of flat outputs that a final Softmax
-    normalises. With `log_softmax` it is a LogSoftmax, so those outputs are logarithms of probabilities.
+    The flat input is all of `inputs`, flattened row-major and joined, and the flat output likewise. `softmax`
+    lists the groups of flat outputs that a final Softmax normalises. With `log_softmax` it is a LogSoftmax,
+    so those outputs are logarithms of probabilities.
     """
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    softmax: tuple[tuple[int, ...], ...]
+    log_softmax: bool
+
+    @cached_property
+    def input_size(self) -> int:
+        return sum(tensor.size for tensor in self.inputs)
+
+    @property
+    def output_size(self) -> int:
+        return sum(tensor.size for tensor in self.outputs)
+
+    @property
+    def dtype(self) -> str:
+        """The type that a file of this model computes in: the widest among its inputs."""
+        return "float64" if any(tensor.dtype == "float64" for tensor in self.inputs) else "float32"
+
+    def with_layers(self, layers: Sequence[Layer]) -> "Network":
+        """The network with this signature whose last layer gives the outputs, before any Softmax."""
+        return Network(tuple(layers), self.inputs, self.outputs, self.softmax, self.log_softmax)
+
+    def as_rows(self, inputs: ArrayLike) -> Floats:
+        """The inputs as [batch, input_size]. No input may straddle two rows of what is given."""
+        array = np.asarray(inputs, np.float64)
+        if array.ndim > 1 and self.input_size not in accumulate(reversed(array.shape), mul, initial=1):
+            raise InputError(
+                f"the inputs have the shape {list(array.shape)}, not [batch, {self.input_size}]."
+            )
+        return array.reshape(-1, self.input_size)
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Signature, Readable):
+    """Layers in the order of evaluation. The last one gives the flat output, before any Softmax."""
 
     layers: tuple[Layer, ...] = field(repr=False)
     inputs: tuple[Tensor, ...]
@@ -159,19 +194,6 @@ class Network(Readable):
             (Tensor("input", ("batch", maps[0].inputs)),),
             (Tensor("output", ("batch", maps[-1].outputs)),),
         )
-
-    @cached_property
-    def input_size(self) -> int:
-        return sum(tensor.size for tensor in self.inputs)
-
-    @property
-    def output_size(self) -> int:
-        return sum(tensor.size for tensor in self.outputs)
-
-    @property
-    def dtype(self) -> str:
-        """The type that a file of this network computes in: the widest among its inputs."""
-        return "float64" if any(tensor.dtype == "float64" for tensor in self.inputs) else "float32"
 
     @cached_property
     def output_layer(self) -> int:
@@ -210,15 +232,6 @@ class Network(Readable):
             f"{self.input_size} inputs, hidden widths {list(self.hidden_widths)}, {self.output_size} outputs"
         )
 
-    def as_rows(self, inputs: ArrayLike) -> Floats:
-        """The inputs as [batch, input_size]. No input may straddle two rows of what is given."""
-        array = np.asarray(inputs, np.float64)
-        if array.ndim > 1 and self.input_size not in accumulate(reversed(array.shape), mul, initial=1):
-            raise InputError(
-                f"the inputs have the shape {list(array.shape)}, not [batch, {self.input_size}]."
-            )
-        return array.reshape(-1, self.input_size)
-
     def values(self, inputs: ArrayLike) -> list[Floats]:
         """The input and every layer's output in float64, each as [batch, size]."""
         values = [self.as_rows(inputs)]
@@ -246,7 +259,7 @@ class Network(Readable):
 
 
 def _check_chain(weights: list[tuple[int, ...]], biases: list[tuple[int, ...]]) -> None:
-    """Given the shapes."""
+    """Raise InputError unless weights and biases of these shapes make a chain."""
     if not weights or len(weights) != len(biases):
         raise InputError(
             f"there are {len(weights)} matrices and {len(biases)} biases. Each layer needs both."

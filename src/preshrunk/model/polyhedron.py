@@ -22,7 +22,7 @@ class OutOfEffort(Exception):
 
 
 @dataclass
-class Effort:
+class PivotBudget:
     """An allowance of elementary steps. Unlike a clock, it gives the same answer on every run."""
 
     steps: int
@@ -37,7 +37,7 @@ class Polyhedron:
     """The real inputs and outputs that meet all of the constraints. `watched` inputs have an `extreme`."""
 
     def __init__(
-        self, constraints: Iterable[Constraint], effort: Effort, watched: Collection[int] = ()
+        self, constraints: Iterable[Constraint], effort: PivotBudget, watched: Collection[int] = ()
     ) -> None:
         self._effort = effort
         self._rows: dict[_Column, dict[_Column, Fraction]] = {}

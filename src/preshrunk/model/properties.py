@@ -17,7 +17,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import And, Box, Case, Constraint, Formula, Query, all_of, any_of, output_bound
 
-Region = Box | Sequence[Box]
+Boxes = Box | Sequence[Box]
 """A box of inputs, or a union of boxes."""
 
 
@@ -51,7 +51,7 @@ def ball(point: ArrayLike, epsilon: ArrayLike, valid_range: tuple[ArrayLike, Arr
 
 
 def outputs_within(
-    region: Region, *, outputs: int, lower: ArrayLike = -math.inf, upper: ArrayLike = math.inf
+    region: Boxes, *, outputs: int, lower: ArrayLike = -math.inf, upper: ArrayLike = math.inf
 ) -> Query:
     """Throughout the region, lower <= output <= upper for each of the network's `outputs`."""
     limits = zip(_floats(lower, outputs, "lower"), _floats(upper, outputs, "upper"), strict=True)
@@ -68,13 +68,13 @@ def outputs_within(
     return _query(region, outputs, any_of(breaches))
 
 
-def never_decides(region: Region, choice: int, *, outputs: int, decision: str = "argmax") -> Query:
+def never_decides(region: Boxes, choice: int, *, outputs: int, decision: str = "argmax") -> Query:
     """Nowhere in the region does output `choice` win. A tie for first place counts as winning."""
     wins = [_scores_at_least(choice, rival, decision) for rival in _rivals(choice, outputs)]
     return _query(region, outputs, all_of(wins))
 
 
-def always_decides(region: Region, choice: int, *, outputs: int, decision: str = "argmax") -> Query:
+def always_decides(region: Boxes, choice: int, *, outputs: int, decision: str = "argmax") -> Query:
     """Throughout the region, output `choice` wins. A tie for first place counts as losing."""
     losses = [_scores_at_least(rival, choice, decision) for rival in _rivals(choice, outputs)]
     return _query(region, outputs, any_of(losses))
@@ -93,12 +93,12 @@ def robust_around(
     return always_decides(ball(point, epsilon, valid_range), label, outputs=outputs, decision=decision)
 
 
-def domain_query(region: Region) -> Query:
+def domain_query(region: Boxes) -> Query:
     """The query that only bounds the inputs, as a domain's file does."""
     return _query(region, 0, And(()))
 
 
-def _query(region: Region, outputs: int, unsafe: Formula) -> Query:
+def _query(region: Boxes, outputs: int, unsafe: Formula) -> Query:
     boxes = region if isinstance(region, Sequence) else [region]
     if not all(isinstance(each, Box) for each in boxes) or len({len(each.lower) for each in boxes}) != 1:
         raise InputError("a region is box(lower, upper), or a list of such boxes over the same inputs.")

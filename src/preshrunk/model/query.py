@@ -138,7 +138,7 @@ class Box(Readable):
         return np.array([round_down(v) for v in self.lower]), np.array([round_up(v) for v in self.upper])
 
     def closed(self) -> tuple[Floats, Floats]:
-        """As `outer`, less the faces that strict bounds leave out."""
+        """The corners of `outer`, less the faces that strict bounds leave out."""
         lower, upper = (end.copy() for end in self.outer)
         for end, strict, inward in ((lower, self.open_lower, np.inf), (upper, self.open_upper, -np.inf)):
             for index in strict:

@@ -68,6 +68,11 @@ class Verification(Readable):
     seconds: float = 0.0
 
     @property
+    def is_proved(self) -> bool:
+        """A proof over the reals does not count where a run was seen to violate the property."""
+        return self.verdict is Verdict.UNSAT and self.runtime_violation is None
+
+    @property
     def summary(self) -> str:
         if self.vacuous:
             return f"property holds, but it is VACUOUS, and no evidence about this network: {self.vacuous}"

@@ -7,7 +7,7 @@ _LAYERS = re.compile(r"(?:([1-9][0-9]?) *[x×] *)?([1-9][0-9]{0,8})")
 
 
 def parse_widths(text: str) -> tuple[int, ...] | None:
-    """None if the text is anything else."""
+    """The widths that a text such as 30,20 or 4x50 stands for, or None if it is anything else."""
     widths: list[int] = []
     for part in text.split(","):
         if not (layers := _LAYERS.fullmatch(part.strip())):

@@ -22,7 +22,7 @@ class Window:
 
     @property
     def spans(self) -> Indices:
-        """From the window's first tap to its last."""
+        """The window's reach along each axis, from its first tap to its last."""
         return np.multiply(np.subtract(self.kernel_shape, 1), self.dilations) + 1
 
     @cached_property

@@ -10,13 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from preshrunk.model.arrays import Floats
+from preshrunk.data.original import Original
+from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.report.planes import Plane, liveliest_plane
-from preshrunk.training.costs import work_of
-from preshrunk.training.sampling import in_chunks
 
 TITLES = ("Original", "Small network")
 
@@ -28,8 +27,8 @@ _MOST_OUTLINES = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
-    original: Network
+class SideBySide:
+    original: Original
     small: Network
     inputs: Floats
     """Typical ones, which say where to look."""
@@ -45,7 +44,7 @@ class Comparison:
             return figure, "The outputs of both networks."
         plane = plane or liveliest_plane(self.original, self.inputs, self.decision)
         points = plane.points(self._pixels())
-        before, after = (in_chunks(network, points) for network in (self.original, self.small))
+        before, after = (in_chunks(network, points) for network in (self.original.graph, self.small))
         panels = figure.subplots(1, 3, sharex=True, sharey=True)
         if self.decision:
             _draw_decisions(figure, plane, self.decision.of(before), self.decision.of(after))
@@ -63,15 +62,15 @@ class Comparison:
         return figure, " ".join(filter(None, (subject, outlined, plane.caption)))
 
     def _pixels(self) -> int:
-        """On a side. A large original gets fewer."""
+        """The pixels on a side of the picture. A large original gets fewer."""
         points = min(
-            _MOST_WORK / work_of(self.original), _MOST_HIDDEN_VALUES / (self.original.hidden_neurons + 1)
+            _MOST_WORK / self.original.work, _MOST_HIDDEN_VALUES / (self.original.graph.hidden_neurons + 1)
         )
         return min(_MOST_PIXELS, max(math.ceil(math.sqrt(points)), _FEWEST_PIXELS))
 
     def _draw_curves(self, figure: Figure, axis: int) -> None:
         line = np.linspace(self.inputs.min(axis=0), self.inputs.max(axis=0), 1000)
-        before, after = self.original(line)[:, :_MOST_CURVES], self.small(line)[:, :_MOST_CURVES]
+        before, after = self.original.graph(line)[:, :_MOST_CURVES], self.small(line)[:, :_MOST_CURVES]
         values, errors = figure.subplots(1, 2)
         for output in range(before.shape[1]):
             values.plot(line[:, axis], before[:, output], color=f"C{output}", lw=4, alpha=0.35)

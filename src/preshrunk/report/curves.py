@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from preshrunk.report.figures import encode_figure
-from preshrunk.training.curves import Score
+from preshrunk.training.recipe import Score
 
 
 def learning_curves(curve: Sequence[Score], kind: str) -> bytes:

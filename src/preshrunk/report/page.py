@@ -10,10 +10,9 @@ from pathlib import Path
 import jinja2
 
 from preshrunk import __version__
-from preshrunk.analysis.economy import parameters_of
+from preshrunk.data.economy import parameters_of
 from preshrunk.report import tables
 from preshrunk.report.bounds_in_words import at_most
-from preshrunk.shrinking.closed_loop import LoopJob
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 
@@ -33,13 +32,13 @@ def report_page(result: Shrunk, job: Job) -> str:
     environment.globals.update(tables=tables, parameters_of=parameters_of, version=__version__)
     return environment.get_template("report.html").render(
         result=result,
-        original=job.teacher,
+        original=job.original.graph,
         original_name=Path(_file_of(result, "network") or "a network given in Python").name,
         today=date.today(),
         checks=list(_check_commands(result)),
         networks=result.network and pictures.both_networks(job, result),
-        closed_loop=job.loop if isinstance(job, LoopJob) else None,
-        runs=pictures.both_loops(job, result) if isinstance(job, LoopJob) and result.network else (),
+        closed_loop=(loop := pictures.loop_of(job)),
+        runs=pictures.both_loops(job, loop, result) if loop and result.network else (),
         sizes=len(result.trials) > 1 and pictures.size_against_closeness(result),
         settings={name: value for name, value in asdict(result.settings).items() if value is not None},
     )

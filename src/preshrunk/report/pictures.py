@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from preshrunk.report.comparison import TITLES, Comparison
+from preshrunk.problem.closed_loop import Loop
+from preshrunk.report.comparison import TITLES, SideBySide
 from preshrunk.report.figures import encode_figure
 from preshrunk.report.trajectories import runs_side_by_side
-from preshrunk.shrinking.closed_loop import LoopJob
+from preshrunk.shrinking.goals.closed_loop import LoopSafetyGoal
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 
@@ -32,21 +33,25 @@ class Picture:
 def both_networks(job: Job, result: Shrunk) -> Picture:
     assert result.network
     # A closed loop's property bounds where runs start, and applies wherever they go.
-    numbered = enumerate(() if isinstance(job, LoopJob) else job.properties, 1)
+    numbered = enumerate(() if loop_of(job) else job.properties, 1)
     regions = {str(number): [case.box for case in item.query.cases] for number, item in numbered}
-    comparison = Comparison(job.teacher, result.network, job.usage.choosing, job.decision)
+    comparison = SideBySide(job.original, result.network, job.usage.choosing, job.decision)
     return Picture.of(*comparison.draw(regions=regions))
 
 
-def both_loops(job: LoopJob, result: Shrunk) -> list[Picture]:
+def loop_of(job: Job) -> Loop | None:
+    return next((goal.loop for goal in job.goals if isinstance(goal, LoopSafetyGoal)), None)
+
+
+def both_loops(job: Job, loop: Loop, result: Shrunk) -> list[Picture]:
     """For each property, the runs of the two controllers."""
     assert result.network
     shown = [pair for pair in zip(job.properties, result.properties, strict=True) if not pair[0].vacuous]
     pictures = []
     for item, verdicts in shown[:_MOST_LOOPS]:
         before, after = (
-            job.loop.bind(item.problem.stated, network, arithmetic="real")
-            for network in (job.teacher, result.network)
+            loop.bind(item.problem.stated, network, arithmetic="real")
+            for network in (job.original.graph, result.network)
         )
         columns = zip(TITLES, [(before, verdicts.original), (after, verdicts.small)], strict=True)
         caption = f"{item.name}: simulated runs of both controllers, from the same starting states."

@@ -6,11 +6,11 @@ from itertools import combinations, islice
 
 import numpy as np
 
+from preshrunk.data.costs import affordable_probes
+from preshrunk.data.original import Original
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
-from preshrunk.model.network import Network
 from preshrunk.model.query import Box
-from preshrunk.training.costs import affordable_probes
 
 _MOST_INPUTS_FOR_AXES = 16
 _PLANES_TRIED = 60
@@ -63,17 +63,17 @@ class AxisPlane(Plane):
 
 
 class PolarPlane(Plane):
-    """Its directions are those of a distance and of a bearing in radians."""
+    """A plane whose directions are those of a distance and of a bearing in radians."""
 
     def _steps(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
         return np.hypot(a, b), np.arctan2(b, a)
 
 
-def liveliest_plane(original: Network, inputs: Floats, decision: Decision | None) -> Plane:
+def liveliest_plane(original: Original, inputs: Floats, decision: Decision | None) -> Plane:
     """The one on which the original's decisions or outputs vary most. The small network has no say."""
 
     def variety(plane: Plane) -> float:
-        outputs = original(plane.points(_TRIAL_PIXELS))
+        outputs = original.graph(plane.points(_TRIAL_PIXELS))
         if decision is None:
             return float(outputs.std(axis=0).mean())
         return float(np.sqrt(np.bincount(decision.of(outputs))).sum())  # the roots favour rare decisions

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from preshrunk.analysis.changes import Change
-from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.data.fidelity import Fidelity
 
 if TYPE_CHECKING:  # they load JAX, which `abstract` does without
     from preshrunk.shrinking.result import Shrunk
-    from preshrunk.shrinking.robust import RobustComparison
+    from preshrunk.shrinking.robustness import RobustComparison
 
-Row = tuple[str, ...]
+Cells = tuple[str, ...]
 
 _NUMBERS_SHOWN = 16
 _OUTPUTS_SHOWN = 8
 
 
-def verdicts(result: "Shrunk") -> list[Row]:
-    """With a header."""
+def verdicts(result: "Shrunk") -> list[Cells]:
+    """Each property's verdicts before and after, under a header."""
     return [
         ("Property", "Original", "Small network", "Largest change seen in its region"),
         *((p.name, p.before, p.after, change(p.largest_change)) for p in result.properties),
@@ -28,8 +28,8 @@ def change(seen: Change | None) -> str:
     return f"{seen.size:.3g} (Y_{seen.output} from {seen.before:.7g} to {seen.after:.7g})" if seen else ""
 
 
-def robustness(compared: "RobustComparison") -> list[Row]:
-    """With a header."""
+def robustness(compared: "RobustComparison") -> list[Cells]:
+    """Both networks' shares of robust inputs, under a header."""
     rows = (
         ("Accuracy", "accuracy", ".0%"),
         ("Proved robust", "proved", ".0%"),
@@ -48,14 +48,14 @@ def robustness(compared: "RobustComparison") -> list[Row]:
     ]
 
 
-def measurements(by_inputs: Mapping[str, Fidelity]) -> Iterator[list[Row]]:
+def measurements(by_inputs: Mapping[str, Fidelity]) -> Iterator[list[Cells]]:
     """A table for each, with a header."""
     for on, fidelity in by_inputs.items():
         heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
         yield [heading, *figures(fidelity), *recalls(fidelity)]
 
 
-def figures(fidelity: Fidelity) -> list[Row]:
+def figures(fidelity: Fidelity) -> list[Cells]:
     rows = (
         ("Agreement", fidelity.agreement, ".2%"),
         ("Accuracy on the labels", fidelity.accuracy, ".2%"),
@@ -76,8 +76,8 @@ def _worst_outputs(fidelity: Fidelity) -> list[tuple[int, float]]:
     return sorted(errors, key=lambda pair: -pair[1])[:_OUTPUTS_SHOWN]
 
 
-def recalls(fidelity: Fidelity) -> list[Row]:
-    """Of the decisions that the original took."""
+def recalls(fidelity: Fidelity) -> list[Cells]:
+    """The recall of each decision that the original took."""
     return [
         (f"Recall of decision {kept.decision} (taken on {kept.share:.2%})", f"{kept.recall:.1%}")
         for kept in fidelity.recalls
@@ -85,10 +85,10 @@ def recalls(fidelity: Fidelity) -> list[Row]:
     ]
 
 
-def trials(result: "Shrunk") -> list[Row]:
+def trials(result: "Shrunk") -> list[Cells]:
     """Size against closeness, with a header."""
     measure = "Agreement" if result.settings.decision else "RMS error"
-    header: Row = ("Neurons", "Widths", measure, "Proved", "Start", "Refinements", "")
+    header: Cells = ("Neurons", "Widths", measure, "Proved", "Start", "Refinements", "")
     return [header] + [
         (
             str(sum(trial.widths)),

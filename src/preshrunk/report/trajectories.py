@@ -13,11 +13,11 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from preshrunk.analysis.reach import LoopProblem
 from preshrunk.analysis.reach_sets import StepSet, sample_starts
 from preshrunk.model.arrays import Floats
 from preshrunk.model.query import Constraint, constraints_of
 from preshrunk.model.verification import Verification
+from preshrunk.problem.closed_loop import LoopProblem
 from preshrunk.report.figures import encode_figure
 
 _RUNS = 60
@@ -97,7 +97,7 @@ def runs_side_by_side(loops: dict[str, tuple[LoopProblem, Verification | None]],
 
 
 def _states_shown(problem: LoopProblem) -> list[int]:
-    """Those that the unsafe set speaks of come first."""
+    """The states to draw. Those that the unsafe set speaks of come first."""
     return list(dict.fromkeys([*_states_named(problem), *range(problem.stated.output_size)]))[:_MOST_STATES]
 
 
@@ -141,7 +141,7 @@ def _draw_steps(panel: Axes, scene: _Scene, state: int, limits: tuple[float, flo
 
 
 def _draw_plane(panel: Axes, scene: _Scene, across: int, up: int) -> None:
-    """Of the window's steps alone, since runs may pass through the unsafe set at any other."""
+    """Draws two states at the window's steps alone, since runs may pass the unsafe set at any other."""
     problem, runs = scene.problem, scene.runs
     horizon, names = problem.loop.horizon, problem.loop.state_names
     steps = slice(horizon.first, horizon.last + 1)

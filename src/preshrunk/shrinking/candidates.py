@@ -1,28 +1,26 @@
 """The ways to get a student of one size: fresh, or from an abstraction of the original."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import partial
 
 import numpy as np
 
 from preshrunk.abstraction import abstract_network
-from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.data.costs import BATCH, affordable_steps
+from preshrunk.data.fidelity import Fidelity
+from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.model.ending import kept_in_range
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.shrinking.job import Job
-from preshrunk.training.convolutional import Layout
-from preshrunk.training.costs import BATCH, SMALL_BATCH, affordable_steps
-from preshrunk.training.drafts import Draft, Size, dense_student, fresh_draft
+from preshrunk.shrinking.result import Start
+from preshrunk.training.drafts import Draft, Size, fresh_draft
 from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
-from preshrunk.training.losses import COOL, loss_for, targets_for
-from preshrunk.training.provability import shallow_widths
+from preshrunk.training.losses import loss_for, targets_for
 from preshrunk.training.pruning import Pruner
-from preshrunk.training.safety import Safety
 from preshrunk.training.students import trainer_for, tuning_rate
 
 ABSTRACTION_ROWS = 8192
@@ -33,18 +31,13 @@ _TUNING_SHARE = 0.1  # of the steps
 _WORTH_TUNING = 2  # times the fresh student's error, which is about what a short training makes up
 
 
-class Start(StrEnum):
-    FRESH = "fresh student"
-    ABSTRACTION = "abstraction"
-    TUNED_ABSTRACTION = "trained abstraction"
-
-
 @dataclass(frozen=True, eq=False)
 class Training:
     """A student that can be trained further."""
 
     student: Pruner
-    safety: Safety | None
+    objectives: Sequence[Objective | None]
+    """One for each goal."""
     steps: int
     rate: float
 
@@ -75,13 +68,13 @@ def candidates(
 
 
 def abstraction_of(job: Job, neurons: Size, clock: Clock) -> Candidate | None:
-    """None for a fixed shape. Where robustness is wanted, one would be closer but no more robust."""
-    if job.robust or not isinstance(neurons, int):
+    """An abstraction of the original with that many neurons. None for a fixed shape, or if a goal objects."""
+    if not (isinstance(neurons, int) and all(goal.suits_abstraction for goal in job.goals)):
         return None
     job.progress(f"Abstracting to {neurons} neurons", None)
     inputs = job.sample(np.random.default_rng([job.seed, 3]), ABSTRACTION_ROWS).astype(float)
     abstract = partial(
-        abstract_network, job.teacher, inputs, neurons=neurons, decision=job.decision, seed=job.seed
+        abstract_network, job.original.graph, inputs, neurons=neurons, decision=job.decision, seed=job.seed
     )
     clock = clock.part(_ABSTRACTION_SHARE, _SHORTEST_ABSTRACTION)
     try:
@@ -96,12 +89,8 @@ def abstraction_of(job: Job, neurons: Size, clock: Clock) -> Candidate | None:
 
 
 def _draft(job: Job, size: Size) -> Draft:
-    """Pruning goes by the loss at points, so it would undo what is learnt about balls."""
-    if job.robust and isinstance(size, int):
-        size = Layout.within(job.teacher, size) or shallow_widths(size, job.teacher.input_size)
-    if job.robust and isinstance(size, tuple):
-        return Draft(dense_student(job.teacher, size, job.transfer, job.seed))
-    return fresh_draft(job.teacher, size, job.transfer, job.seed)
+    demanded = filter(None, (goal.draft(size, job.transfer, job.seed) for goal in job.goals))
+    return next(demanded, None) or fresh_draft(job.original, size, job.transfer, job.seed)
 
 
 def _trained(job: Job, start: Start, draft: Draft, steps: int, clock: Clock) -> Candidate:
@@ -110,18 +99,19 @@ def _trained(job: Job, start: Start, draft: Draft, steps: int, clock: Clock) -> 
         f"Training {'a fresh student' if start is Start.FRESH else 'an abstraction'} of {neurons} neurons"
     )
     job.progress(activity, 0)
-    safety, steps = job.safety(), affordable_steps(draft.network, steps)
-    also: list[Objective] = [safety] if safety else []
-    batch, targets = BATCH, targets_for(job.teacher)
-    if job.robust:
-        also.append(job.robust.objective(job.transfer, steps))
-        batch, targets = SMALL_BATCH, COOL
+    steps = affordable_steps(draft.network, steps)
+    objectives = [goal.objective(job.transfer, steps) for goal in job.goals]
+    demanded = filter(None, (goal.imitation for goal in job.goals))
+    batch, targets = next(demanded, (BATCH, targets_for(job.original)))
     loss = loss_for(job.transfer.sample()[1], job.decision, targets)
     trainer = trainer_for(
-        draft.network, Imitation(job.transfer, loss, batch, favour_recall=True), job.seed, also
+        draft.network,
+        Imitation(job.transfer, loss, batch, favour_recall=True),
+        job.seed,
+        list(filter(None, objectives)),
     )
     student = Pruner(trainer, draft.narrowing)
     for done in student.train(steps, draft.rate, clock.pace()):
         job.progress(activity, done)
     network = student.network()
-    return Candidate(start, network, job.fidelity(network), Training(student, safety, steps, draft.rate))
+    return Candidate(start, network, job.fidelity(network), Training(student, objectives, steps, draft.rate))

@@ -7,16 +7,16 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from preshrunk.analysis.binding import Problem, bind
-from preshrunk.analysis.evidence import certificate_for, flaw_in
+from preshrunk.checker.evidence import certificate_for, flaw_in
 from preshrunk.formats.certificate import decode_certificate, encode_certificate
 from preshrunk.formats.run_folder import CERTIFICATES
+from preshrunk.model.clock import Clock
 from preshrunk.model.network import Network
 from preshrunk.model.properties import box, never_decides
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.shrinking.clock import Clock
+from preshrunk.problem.binding import Problem, bind
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.proving import Proof, settle
+from preshrunk.shrinking.proving import VerifiedStudent, settle
 
 # A search that records takes another path, so it gets more than the branches that the first one needed.
 _GROWTH, _SPARE_BRANCHES = 5, 20_000
@@ -33,7 +33,7 @@ class _UncertifiedError(Exception):
     """Why a proof has no certificate."""
 
 
-def certify(job: Job, proof: Proof) -> tuple[Proof, dict[int, CertificateFile]]:
+def certify(job: Job, proof: VerifiedStudent) -> tuple[VerifiedStudent, dict[int, CertificateFile]]:
     """The certificates by their property's number. A property that gets none is no longer proved."""
     verifications, files, clock = list(proof.verifications), {}, job.clock.part(1, _GRACE_SECONDS)
     for number, (item, found, path) in enumerate(
@@ -42,7 +42,7 @@ def certify(job: Job, proof: Proof) -> tuple[Proof, dict[int, CertificateFile]]:
         job.progress("Writing and checking certificates", number / len(job.properties))
         try:
             files[number] = CertificateFile(
-                path, _checked(job.bind(item, proof.file), found, job.seed, clock)
+                path, _checked(item.problem.of(proof.file), found, job.seed, clock)
             )
         except _UncertifiedError as flaw:
             verifications[number] = replace(found, verdict=Verdict.UNKNOWN, reason=f"no certificate: {flaw}")
@@ -74,7 +74,7 @@ def _checked(problem: Problem, found: Verification, seed: int, clock: Clock) -> 
 
 
 def _paths(job: Job) -> Iterator[Path]:
-    """They differ even where the file system ignores case."""
+    """A path for each certificate. They differ even where the file system ignores case."""
     taken: set[str] = set()
     for item in job.properties:
         stem = Path(item.path.name.removesuffix(".gz")).stem if item.path else item.name.replace(" ", "_")

@@ -1,16 +1,15 @@
 """Properties that no network can meet together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from preshrunk.analysis.vacuity import why_vacuous
 from preshrunk.model.arrays import Floats
 from preshrunk.model.query import And, Box, Case, Query, negation
 from preshrunk.model.verification import Verification
-from preshrunk.shrinking.job import Job
+from preshrunk.problem.vacuity import why_vacuous
 
 _MOST_OVERLAPS_TRIED = 200
 
@@ -19,7 +18,7 @@ ExactPoint = tuple[Fraction, ...]
 
 @dataclass(frozen=True)
 class Contradiction:
-    """At `inputs`, every possible output violates one of `properties`. This is proved in exact arithmetic."""
+    """An input at which every possible output violates one of `properties`, as shown in exact arithmetic."""
 
     properties: tuple[str, ...]
     inputs: tuple[float, ...]
@@ -28,15 +27,10 @@ class Contradiction:
 class Contradictions:
     """Looks for one at chosen points. Finding none proves nothing."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._cases = [
-            (index, case)
-            for index, item in enumerate(job.properties)
-            if not item.vacuous
-            for case in item.query.cases
-        ]
-        shape = (len(self._cases), job.properties[0].query.input_size if job.properties else 0)
+    def __init__(self, queries: Mapping[str, Query]) -> None:
+        self._names, self._queries = list(queries), list(queries.values())
+        self._cases = [(index, case) for index, query in enumerate(self._queries) for case in query.cases]
+        shape = (len(self._cases), self._queries[0].input_size if queries else 0)
         self._lower = np.reshape([case.box.outer[0] for _, case in self._cases], shape)
         self._upper = np.reshape([case.box.outer[1] for _, case in self._cases], shape)
 
@@ -51,17 +45,17 @@ class Contradictions:
         point, rounded = tuple(Fraction(x) for x in inputs), np.array(inputs, np.float64)
         here = [self._cases[row] for row in self._meeting(rounded, rounded)]
         here = [(index, case) for index, case in here if case.box.contains(point)]
-        if not self._no_safe_output(point, here):
+        if not (here and self._no_safe_output(point, here)):
             return None
         for spared in sorted({index for index, _ in here}):
             rest = [(index, case) for index, case in here if index != spared]
             here = rest if self._no_safe_output(point, rest) else here
-        names = (self._job.properties[index].name for index in sorted({index for index, _ in here}))
+        names = (self._names[index] for index in sorted({index for index, _ in here}))
         return Contradiction(tuple(names), tuple(rounded.tolist()))
 
     def _no_safe_output(self, point: ExactPoint, cases: Sequence[tuple[int, Case]]) -> bool:
         safe = Case(Box(point, point), And(tuple(negation(case.unsafe) for _, case in cases)))
-        outputs = self._job.properties[0].query.output_size
+        outputs = self._queries[0].output_size
         return why_vacuous(Query(len(point), outputs, (safe,))) is not None
 
     def _overlaps(self) -> Iterator[ExactPoint]:

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from preshrunk.analysis.binding import Problem, notes_of
-from preshrunk.analysis.verdicts import decide
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
+from preshrunk.formats.runnable import notes_of
+from preshrunk.model.clock import Clock
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
-from preshrunk.model.verification import Verdict, Verification
-from preshrunk.shrinking.clock import Clock
-from preshrunk.shrinking.job import Job, Property
-from preshrunk.verifier import solve
+from preshrunk.model.verification import Verification
+from preshrunk.problem.binding import Problem
+from preshrunk.shrinking.goals.goal import Property
+from preshrunk.shrinking.job import Job
+from preshrunk.verifier.solving import solve
+from preshrunk.verifier.verdicts.deciding import decide
 
 _SHARE_OF_THE_TIME = 0.3  # of what is left: certifying a proof takes several times as long as finding it
 _GRACE_SECONDS = 0.5  # the training is wasted unless a proof is at least tried
@@ -20,7 +22,7 @@ _BRANCHES_FOR_A_CASE = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Proof:
+class VerifiedStudent:
     """A student as the bytes of an ONNX file, as read back from them, and each property's verdict on that."""
 
     content: bytes
@@ -29,16 +31,11 @@ class Proof:
 
     @property
     def unproved(self) -> list[int]:
-        return [index for index, found in enumerate(self.verifications) if not is_proved(found)]
+        return [index for index, found in enumerate(self.verifications) if not found.is_proved]
 
     @property
     def branches(self) -> int:
         return sum(found.branches for found in self.verifications)
-
-
-def is_proved(found: Verification) -> bool:
-    """A proof over the reals is not enough where the file was seen to violate the property when it is run."""
-    return found.verdict is Verdict.UNSAT and found.runtime_violation is None
 
 
 def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verification, ...]:
@@ -51,20 +48,20 @@ def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verifi
     return _each(job, "Verifying the original", verify)
 
 
-def prove(job: Job, student: Network, branches: int, clock: Clock) -> Proof:
-    """One thread and a budget of branches for each property make the counterexamples repeatable."""
+def prove(job: Job, student: Network, branches: int, clock: Clock) -> VerifiedStudent:
+    """Verifies a student's file. One thread and a budget of branches make the counterexamples repeatable."""
     content = encode_network(student)
     file = decode_network(content, "student.onnx")
     clock = clock.part(_SHARE_OF_THE_TIME, _GRACE_SECONDS)
 
     def verify(item: Property) -> Verification:
-        problem = job.bind(item, file)
+        problem = item.problem.of(file)
         budget = branches + _BRANCHES_FOR_A_CASE * len(problem.query.cases)
         return settle(problem, job.seed, clock.left, 1, budget)
 
     verifications = _each(job, f"Proving {student.hidden_neurons} neurons", verify)
     clock.is_up()  # on record, because a proof may have been cut short
-    return Proof(content, file, verifications)
+    return VerifiedStudent(content, file, verifications)
 
 
 def settle(
@@ -83,17 +80,11 @@ def settle(
 
 
 def _each(job: Job, activity: str, verify: Callable[[Property], Verification]) -> tuple[Verification, ...]:
-    def answer(item: Property) -> Verification:
-        if item.vacuous:
-            return Verification(
-                verdict=Verdict.UNSAT, vacuous=item.vacuous, arithmetic=item.problem.arithmetic
-            )
-        return verify(item)
 
     found: list[Verification] = []
     job.progress(activity, 0)
     with ThreadPoolExecutor(job.threads) as pool:
-        for verification in pool.map(answer, job.properties):
+        for verification in pool.map(verify, job.properties):
             found.append(verification)
             job.progress(activity, len(found) / len(job.properties))
     return tuple(found)

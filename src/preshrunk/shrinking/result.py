@@ -6,15 +6,19 @@ from pathlib import Path
 
 from preshrunk.analysis.changes import Change
 from preshrunk.analysis.comparison import RegionDistance
-from preshrunk.analysis.fidelity import Fidelity
+from preshrunk.data.fidelity import Fidelity
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.shrinking.candidates import Start
 from preshrunk.shrinking.contradiction import Contradiction
-from preshrunk.shrinking.proving import is_proved
-from preshrunk.shrinking.robust import RobustComparison
+from preshrunk.shrinking.robustness import RobustComparison
+
+
+class Start(StrEnum):
+    FRESH = "fresh student"
+    ABSTRACTION = "abstraction"
+    TUNED_ABSTRACTION = "trained abstraction"
 
 
 class Outcome(StrEnum):
@@ -72,7 +76,7 @@ class PropertyResult:
 
     @property
     def proved(self) -> bool:
-        return self.small is not None and is_proved(self.small)
+        return self.small is not None and self.small.is_proved
 
     @property
     def repaired(self) -> bool:
@@ -140,7 +144,7 @@ class Shrunk(Readable):
 
     @property
     def fidelity(self) -> Fidelity | None:
-        """On the held-out rows if inputs were given, and otherwise on the domain."""
+        """The main measurement: on the held-out rows if inputs were given, and otherwise on the domain."""
         return next(iter(self.measurements.values()), None)
 
     @property

@@ -6,26 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from preshrunk.analysis.binding import notes_of
 from preshrunk.analysis.changes import Change, largest_change
 from preshrunk.analysis.comparison import RegionDistance, distance_from
-from preshrunk.analysis.wording import describe
+from preshrunk.data.original import Original
 from preshrunk.formats import run_folder
 from preshrunk.formats.networks import NetworkFile
-from preshrunk.formats.samples import FRESH, HELD_OUT
+from preshrunk.formats.runnable import notes_of
+from preshrunk.formats.samples import FRESH
+from preshrunk.model.clock import HIT_NOTE
+from preshrunk.model.errors import InputError
 from preshrunk.model.verification import Verification
+from preshrunk.problem.wording import describe
 from preshrunk.shrinking.certifying import certify
-from preshrunk.shrinking.clock import HIT_NOTE
-from preshrunk.shrinking.contradiction import Contradictions
-from preshrunk.shrinking.job import Job, Property
+from preshrunk.shrinking.counterexample_loop import Attempt
+from preshrunk.shrinking.goals.goal import Property
+from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import verify_original
-from preshrunk.shrinking.refinement import Attempt
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
-from preshrunk.shrinking.robust import RobustComparison
-from preshrunk.shrinking.sizes import Search, one_size, reaches, sensible_size, smallest_size
+from preshrunk.shrinking.sizes import SizeSearch, one_size, reaches, sensible_size, smallest_size
 from preshrunk.training.drafts import size_of
 
-_ORIGINALS_SHARE, _SEARCH_SHARE, _ROBUST_SEARCH_SHARE = 0.15, 0.9, 0.75  # of the time that is left
+_ORIGINALS_SHARE = 0.15  # of the time that is left
 _SAMPLES_FOR_CHANGES = 2**15  # for all properties together
 _NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
 
@@ -38,40 +39,46 @@ def run(
         PropertyResult(name=item.name, path=item.path, meaning=describe(item.problem.stated))
         for item in job.properties
     )
-    contradictions = Contradictions(job)
     result = Shrunk(
         outcome=Outcome.CONTRADICTORY,
         folder=folder,
-        original_widths=job.teacher.hidden_widths,
+        original_widths=job.original.graph.hidden_widths,
         properties=properties,
         settings=settings,
         files=files,
-        contradiction=contradictions.where_regions_overlap(),
+        contradiction=job.contradiction(),
     )
     if result.contradiction:
         return result, {}
     before = verify_original(job, settings.original_timeout, job.clock.part(_ORIGINALS_SHARE))
     properties = tuple(replace(item, original=found) for item, found in zip(properties, before, strict=True))
-    result = replace(result, properties=properties, contradiction=contradictions.at_counterexamples(before))
+    result = replace(result, properties=properties, contradiction=job.contradiction(before))
     if result.contradiction:
         return result, {}
     best, tried = _search(job, settings)
     if best.contradiction:
         return replace(result, contradiction=best.contradiction), {}
     result, contents = _with_student(result, job, best)
-    result = replace(
-        result,
-        trials=tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons)),
-        robustness=_robustness(job, best.proof.file),
-        distance=_distance(job, best.proof.file, result),
-    )
-    sources = job.properties[0].problem.sources if job.properties else [job.original]
+    trials = tuple(_trial(done, done is best) for done in sorted(tried, key=lambda done: done.neurons))
+    for goal in job.goals:
+        result = goal.measured(result, best.proof.file, job)
+    result = replace(result, trials=trials, distance=_distance(job, best.proof.file, result))
+    sources = job.properties[0].problem.sources if job.properties else [job.original.source]
     return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
 
 
-def _search(job: Job, settings: Settings) -> Search:
-    clock = job.clock.part(_ROBUST_SEARCH_SHARE if job.robust else _SEARCH_SHARE)
-    if size := size_of(job.teacher, settings.neurons, settings.hidden, settings.channels):
+def check_size(settings: Settings, original: Original) -> None:
+    """Raise InputError unless the settings ask for a size in one way."""
+    size = size_of(original, settings.neurons, settings.hidden, settings.channels)
+    if settings.min_agreement and size:
+        raise InputError("--min-agreement searches for a size, and another is set. Give one of them.")
+    if settings.min_agreement and settings.decision is None:
+        raise InputError("--min-agreement is about decisions. Give --decision, or a size with --neurons.")
+
+
+def _search(job: Job, settings: Settings) -> SizeSearch:
+    clock = job.clock.part(1 - max(goal.share_for_measuring for goal in job.goals))
+    if size := size_of(job.original, settings.neurons, settings.hidden, settings.channels):
         return one_size(job, size, clock)
     if settings.min_agreement:
         return smallest_size(job, settings.min_agreement, clock)
@@ -104,7 +111,7 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         network=file.network,
         path=path,
         sha256=file.sha256,
-        measurements=job.usage.measure(job.original, file, job.decision, job.clock.timeout),
+        measurements=job.usage.measure(job.original.source, file, job.decision, job.clock.timeout),
         hit_time_limit=job.clock.hit,
     ), contents | {path: proof.content}
 
@@ -117,22 +124,23 @@ def _largest_change(
     point = original and original.counterexample
     starts = np.reshape([point.inputs] if point else [], (-1, item.query.input_size))
     samples = _SAMPLES_FOR_CHANGES // max(len(job.properties), 4) // (1 if job.clock.left else 8)
-    return largest_change(item.problem, job.bind(item, small), starts, max(samples, 16), job.seed)
-
-
-def _robustness(job: Job, small: NetworkFile) -> RobustComparison | None:
-    if not job.robust:
-        return None
-    held_out = job.usage.measuring[HELD_OUT]
-    return job.robust.compare(small, held_out, job.clock, job.threads, job.seed, job.progress)
+    return largest_change(item.problem, item.problem.of(small), starts, max(samples, 16), job.seed)
 
 
 def _distance(job: Job, small: NetworkFile, result: Shrunk) -> RegionDistance | None:
-    """It starts from the worst sample, so that it never observes less than the measurements saw."""
+    """The distance from the original. It starts from the worst sample, so that it never observes less."""
     usage, seconds = job.usage, min(result.settings.distance_timeout, job.clock.left)
     worst = usage.measuring[FRESH].inputs[[result.measurements[FRESH].worst_sample]] if usage.domain else None
     return distance_from(
-        job.original, small, usage.domain, usage.training, seconds, job.threads, job.seed, job.progress, worst
+        job.original.source,
+        small,
+        usage.domain,
+        usage.training,
+        seconds,
+        job.threads,
+        job.seed,
+        job.progress,
+        worst,
     )
 
 

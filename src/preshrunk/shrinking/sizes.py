@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from preshrunk.shrinking.clock import SECONDS_TO_COMPILE, Clock
+from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
+from preshrunk.shrinking.counterexample_loop import Attempt, attempt
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.refinement import Attempt, attempt
-from preshrunk.training.convolutional import Image
 from preshrunk.training.drafts import Size
 
-Search = tuple[Attempt, Sequence[Attempt]]
+SizeSearch = tuple[Attempt, Sequence[Attempt]]
 
 _SEARCH_EFFORT = 0.5
 _SHARE_OF_THE_TIME = 0.6  # of what is left, for the next size
@@ -19,18 +18,18 @@ _SIZE_PRECISION = 0.1
 _PLENTY_OF_SAMPLES = 10_000
 
 
-def one_size(job: Job, size: Size, clock: Clock) -> Search:
+def one_size(job: Job, size: Size, clock: Clock) -> SizeSearch:
     only = attempt(job, size, 1, clock)
     return only, [only]
 
 
-def sensible_size(job: Job, clock: Clock) -> Search:
+def sensible_size(job: Job, clock: Clock) -> SizeSearch:
     """Of a third, a sixth and a twelfth of the original, the smallest that is nearly as close as the best.
 
     If the first cannot be proved, it is larger ones that are tried.
     """
-    original = job.teacher.hidden_neurons
-    most = _LARGEST_CONVOLUTIONAL_DEFAULT if Image.of(job.teacher) else _LARGEST_DEFAULT
+    original = job.original.graph.hidden_neurons
+    most = _LARGEST_CONVOLUTIONAL_DEFAULT if job.original.image else _LARGEST_DEFAULT
     largest = max(original - 1, 1)
     first = min(max(original // 3, _FEWEST_NEURONS), most, largest)
     tried = [_try(job, first, clock)]
@@ -52,9 +51,9 @@ def sensible_size(job: Job, clock: Clock) -> Search:
     return min(good, key=lambda done: done.neurons, default=best), tried
 
 
-def smallest_size(job: Job, agreement: float, clock: Clock) -> Search:
+def smallest_size(job: Job, agreement: float, clock: Clock) -> SizeSearch:
     """Double the size until it is enough or is the original's, then bisect to within a tenth."""
-    largest = max(job.teacher.hidden_neurons, 1)
+    largest = max(job.original.graph.hidden_neurons, 1)
     size, too_small = min(max(largest // 8, _FEWEST_NEURONS), _LARGEST_DEFAULT // 2, largest), 0
     tried: list[Attempt] = []
     enough: Attempt | None = None

@@ -24,7 +24,7 @@ _RECIPE_KEYS = tuple(field.name for field in fields(Recipe) if field.name != "pr
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Subject:
+class StudySubject:
     """A network, where it is used, and what to verify."""
 
     name: str
@@ -40,7 +40,7 @@ class Subject:
 
     @cached_property
     def key(self) -> str:
-        """It follows from what the files hold, and not from where they are."""
+        """A hash of what the files hold, and not of where they are."""
         arrays = (self.inputs.inputs, self.inputs.labels) if self.inputs else ()
         contents = [self.content, *(array.tobytes() for array in arrays if array is not None)]
         return _digest(
@@ -56,7 +56,7 @@ class Subject:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Subject) and self.key == other.key
+        return isinstance(other, StudySubject) and self.key == other.key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ class Cell:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """By the keys of a study file. None where one does not apply."""
+        """The cell by the keys of a study file, with None where one does not apply."""
         recipe = asdict(self.recipe) if self.recipe else {}
         if self.method not in _DISTILLING:
             recipe = {key: recipe.get(key) for key in ("training_steps", "samples")}
@@ -105,7 +105,7 @@ class Cell:
             "seed": self.seed,
         }
 
-    def key(self, subject: Subject) -> str:
+    def key(self, subject: StudySubject) -> str:
         return _digest([subject.key, {key: value for key, value in self.settings.items() if value}])
 
 

@@ -23,7 +23,7 @@ _FOR_EACH_PROPERTY = (
 
 @matplotlib.rc_context({"text.parse_math": False})  # a file's name may hold a $
 def charts(settings: Sequence[Setting]) -> dict[str, bytes]:
-    """By file name."""
+    """The study's figures, by file name."""
     panels = list(grouped(settings, lambda each: (each.sweep, each.values[:-1])).values())[:_MOST_PANELS]
     # A property keeps its colour in every panel, since they share a legend.
     properties = list(dict.fromkeys(name for setting in settings for name in setting.seconds))
@@ -52,7 +52,7 @@ def _chart(panels: Sequence[Sequence[Setting]], draw: Callable[[Axes, Sequence[S
 
 
 def _draw_closeness(panel: Axes, settings: Sequence[Setting]) -> None:
-    """One measure for the whole panel, which may hold networks that decide and networks that do not."""
+    """Draws one measure for the whole panel, which may hold networks that decide and networks that do not."""
     decides = all(setting.measure == "agreement" for setting in settings if setting.cells)
     values = [setting.values_of("agreement" if decides else "rms_error") for setting in settings]
     panel.boxplot(values, positions=range(len(settings)), widths=0.5)

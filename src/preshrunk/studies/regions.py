@@ -4,17 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
+from preshrunk.data.original import Original
 from preshrunk.formats.networks import decode_network, load_network
 from preshrunk.formats.study_file import PlaneSettings
 from preshrunk.model.errors import InputError
-from preshrunk.report.comparison import Comparison
+from preshrunk.report.comparison import SideBySide
 from preshrunk.report.figures import encode_figure
 from preshrunk.report.planes import AxisPlane, Plane, PolarPlane
-from preshrunk.studies.cells import Subject
+from preshrunk.studies.cells import StudySubject
 from preshrunk.studies.running import bench_of
 
 
-def plane_of(settings: PlaneSettings | None, subject: Subject) -> Plane | None:
+def plane_of(settings: PlaneSettings | None, subject: StudySubject) -> Plane | None:
     if settings is None:
         return None
     size, limits = decode_network(subject.content, subject.name).network.input_size, np.array(settings.limits)
@@ -38,10 +39,10 @@ def _as_polar(plane: Plane) -> Plane:
     )
 
 
-def regions_picture(subject: Subject, student: Path, plane: Plane | None) -> bytes:
+def regions_picture(subject: StudySubject, student: Path, plane: Plane | None) -> bytes:
     bench, small = bench_of(subject), load_network(student).network
-    figure, caption = Comparison(bench.original.network, small, bench.usage.choosing, subject.decision).draw(
-        plane
-    )
+    figure, caption = SideBySide(
+        Original(bench.original), small, bench.usage.choosing, subject.decision
+    ).draw(plane)
     figure.suptitle(f"{caption} The student is {student.name}.", fontsize="small", wrap=True)
     return encode_figure(figure)

@@ -9,43 +9,45 @@ import numpy as np
 
 from preshrunk.abstraction import ExactRemoval, abstract_network
 from preshrunk.abstraction.names import METHODS
-from preshrunk.analysis.binding import bind
-from preshrunk.analysis.economy import parameters_of
-from preshrunk.analysis.fidelity import compare_outputs
-from preshrunk.enumeration.paths import call_kernels, solve_by_enumeration
+from preshrunk.data.costs import DEFAULT_STEPS
+from preshrunk.data.economy import parameters_of
+from preshrunk.data.fidelity import compare_outputs
+from preshrunk.data.original import Original
+from preshrunk.data.usage import Usage, usage_of
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
+from preshrunk.model.clock import Clock
 from preshrunk.model.errors import InputError, cause_of
 from preshrunk.model.progress import quiet
 from preshrunk.model.query import Query
-from preshrunk.model.verification import Verdict, Verification
+from preshrunk.problem.binding import bind
 from preshrunk.shrinking.candidates import ABSTRACTION_ROWS
-from preshrunk.shrinking.clock import Clock
-from preshrunk.shrinking.distiller import Distiller, Student
-from preshrunk.shrinking.job import Job, Property
+from preshrunk.shrinking.counterexample_loop import attempt
+from preshrunk.shrinking.goals.safety import OutputSafety, output_property
+from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import settle
-from preshrunk.shrinking.refinement import attempt
-from preshrunk.shrinking.usage import Usage, usage_of
-from preshrunk.studies.cells import ORIGINAL, Cell, Subject
-from preshrunk.training.costs import DEFAULT_STEPS
+from preshrunk.studies.cells import ORIGINAL, Cell, StudySubject
+from preshrunk.training.distiller import Distiller, Student
 from preshrunk.training.drafts import Size
 from preshrunk.training.recipe import Recipe
-from preshrunk.verifier import kernels_for, prepare, solve
+from preshrunk.verifier.methods import method_of
 
 _MEASURING_ROWS = 50_000
 
 
-class Outcome(NamedTuple):
+class CellResult(NamedTuple):
     record: dict[str, Any]
     network: bytes | None = None
     is_final: bool = True
     """False after an accident, such as a lack of memory. The next run then tries the cell again."""
 
     @staticmethod
-    def of(error: BaseException) -> "Outcome":
-        return Outcome({"status": "failed", "reason": cause_of(error)}, None, isinstance(error, InputError))
+    def of(error: BaseException) -> "CellResult":
+        return CellResult(
+            {"status": "failed", "reason": cause_of(error)}, None, isinstance(error, InputError)
+        )
 
 
 class Bench(NamedTuple):
@@ -58,27 +60,25 @@ class Bench(NamedTuple):
 
 
 @lru_cache(maxsize=2)
-def bench_of(subject: Subject) -> Bench:
+def bench_of(subject: StudySubject) -> Bench:
     original = decode_network(subject.content, subject.name)
-    usage = usage_of(original.network, subject.domain, subject.inputs, seed=0)
+    usage = usage_of(Original(original), subject.domain, subject.inputs, seed=0)
     measuring = next(iter(usage.measuring.values()))
     if not subject.inputs:
         measuring = Samples(measuring.inputs[:_MEASURING_ROWS])
     return Bench(original, usage, measuring, original.run(measuring.inputs))
 
 
-def run_cell(subject: Subject, cell: Cell) -> Outcome:
+def run_cell(subject: StudySubject, cell: Cell) -> CellResult:
     try:
         return _run(subject, cell)
     except Exception as error:
-        return Outcome.of(error)
+        return CellResult.of(error)
 
 
-def _run(subject: Subject, cell: Cell) -> Outcome:
+def _run(subject: StudySubject, cell: Cell) -> CellResult:
     bench = bench_of(subject)
-    prepare(lambda news: None, kernels_for(subject.input_size))
-    if subject.verifier == "enumerate":
-        prepare(lambda news: None, call_kernels)
+    method_of(subject.verifier).prepare(lambda news: None, subject.input_size)
     file, content, record = bench.original, None, {}
     if cell.method != ORIGINAL:
         started = time.perf_counter()
@@ -102,10 +102,10 @@ def _run(subject: Subject, cell: Cell) -> Outcome:
         "properties": {name: _verified(subject, file, query) for name, query in subject.properties.items()},
         **record,
     }
-    return Outcome(record, content)
+    return CellResult(record, content)
 
 
-def _shrunk(subject: Subject, bench: Bench, cell: Cell) -> Student:
+def _shrunk(subject: StudySubject, bench: Bench, cell: Cell) -> Student:
     teacher, seed, method = bench.original.network, cell.seed or 0, METHODS.get(cell.method)
     if isinstance(method, ExactRemoval):
         small, _ = method.apply(teacher, subject.domain, timeout=subject.timeout, seed=seed, progress=quiet)
@@ -126,35 +126,25 @@ def _shrunk(subject: Subject, bench: Bench, cell: Cell) -> Student:
 
 
 @lru_cache(maxsize=4)
-def _distiller(subject: Subject, size: Size, recipe: Recipe) -> Distiller:
+def _distiller(subject: StudySubject, size: Size, recipe: Recipe) -> Distiller:
     bench = bench_of(subject)
-    return Distiller(bench.original.network, bench.usage, subject.decision, size, recipe)
+    return Distiller(Original(bench.original), bench.usage, subject.decision, size, recipe)
 
 
-def _job(subject: Subject, bench: Bench, steps: int, seed: int) -> Job:
-    problems = {
-        name: bind(query, bench.original, arithmetic="real") for name, query in subject.properties.items()
-    }
+def _job(subject: StudySubject, bench: Bench, steps: int, seed: int) -> Job:
+    original = Original(bench.original)
+    properties = tuple(
+        output_property(name, bind(query, bench.original, arithmetic="real"), original)
+        for name, query in subject.properties.items()
+    )
+    goal = OutputSafety(properties=properties, original=original, usage=bench.usage, seed=seed)
     return Job(
-        original=bench.original,
-        properties=tuple(
-            Property(name, p, p.posed.unsaturated, p.why_vacuous()) for name, p in problems.items()
-        ),
-        usage=bench.usage,
-        decision=subject.decision,
-        steps=steps,
-        seed=seed,
-        threads=1,
-        progress=quiet,
+        original=original, goals=(goal,), usage=bench.usage, decision=subject.decision, steps=steps, seed=seed
     )
 
 
-def _verified(subject: Subject, file: NetworkFile, query: Query) -> dict[str, Any]:
+def _verified(subject: StudySubject, file: NetworkFile, query: Query) -> dict[str, Any]:
     started = time.perf_counter()
-    problem = bind(query, file, arithmetic="real")
-    if vacuous := problem.why_vacuous():
-        found = Verification(verdict=Verdict.UNSAT, vacuous=vacuous)
-    else:
-        solver = solve_by_enumeration if subject.verifier == "enumerate" else solve
-        found = settle(problem, 0, subject.timeout, 1, subject.branches, solver=solver)
+    problem, method = bind(query, file, arithmetic="real"), method_of(subject.verifier)
+    found = settle(problem, 0, subject.timeout, 1, subject.branches, solver=method.solve)
     return answer_record(found) | {"wall_seconds": time.perf_counter() - started}

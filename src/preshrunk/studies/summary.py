@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import mean, median
 from typing import Any, TypeVar
 
-from preshrunk.formats.study_folder import Record
+from preshrunk.formats.study_folder import CellRecord
 
 T = TypeVar("T")
 
@@ -18,14 +18,14 @@ class Setting:
     sweep: str
     values: tuple[tuple[str, Any], ...]
     """Of the keys that vary in the sweep."""
-    rows: tuple[Record, ...]
+    rows: tuple[CellRecord, ...]
 
     @property
     def label(self) -> str:
         return label_of(self.values)
 
     @property
-    def cells(self) -> list[Record]:
+    def cells(self) -> list[CellRecord]:
         """One row of each that did not fail."""
         return list({row["cell"]: row for row in self.rows if row["status"] == "done"}.values())
 
@@ -38,11 +38,11 @@ class Setting:
         return "rms_error" if all(row["agreement"] is None for row in self.rows) else "agreement"
 
     def values_of(self, column: str) -> list[float]:
-        """For each cell that has one."""
+        """A column's value for each cell that has one."""
         return [row[column] for row in self.cells if row[column] is not None]
 
     def totals(self, column: str) -> list[float]:
-        """For each cell, over all properties."""
+        """A column's sum over all properties, for each cell."""
         return [sum(row[column] or 0 for row in rows) for rows in self._verified_by("cell").values()]
 
     @property
@@ -52,7 +52,7 @@ class Setting:
 
     @property
     def relative_seconds(self) -> dict[str, float]:
-        """The same, in percent of the original's."""
+        """Each cell's time to verify, in percent of the original's."""
         return self._each_property(
             median,
             lambda row: 100 * row["seconds"] / row["original_seconds"] if row["original_seconds"] else None,
@@ -65,26 +65,28 @@ class Setting:
             mean, lambda row: float(row["verdict"] != "unsat") if row["original_verdict"] == "unsat" else None
         )
 
-    def _each_property(self, average: Callable, value: Callable[[Record], float | None]) -> dict[str, float]:
+    def _each_property(
+        self, average: Callable, value: Callable[[CellRecord], float | None]
+    ) -> dict[str, float]:
         found = {
             name: [number for number in map(value, rows) if number is not None]
             for name, rows in self._verified_by("property").items()
         }
         return {name: average(values) for name, values in found.items() if values}
 
-    def _verified_by(self, key: str) -> dict[str, list[Record]]:
+    def _verified_by(self, key: str) -> dict[str, list[CellRecord]]:
         return grouped((row for row in self.rows if row["verdict"]), lambda row: row[key])
 
 
-def settings_of(sweep: str, varying: Sequence[str], rows: Iterable[Record]) -> list[Setting]:
+def settings_of(sweep: str, varying: Sequence[str], rows: Iterable[CellRecord]) -> list[Setting]:
     groups = grouped(rows, lambda row: tuple((key, row[key]) for key in varying))
     return [Setting(sweep, values, tuple(own)) for values, own in groups.items()]
 
 
-def typical_student(settings: Iterable[Setting]) -> Record | None:
+def typical_student(settings: Iterable[Setting]) -> CellRecord | None:
     """The median one of the closest setting."""
 
-    def distance(row: Record) -> float:
+    def distance(row: CellRecord) -> float:
         return -row["agreement"] if row["agreement"] is not None else row["rms_error"] or 0
 
     middles = [sorted(cells, key=distance)[len(cells) // 2] for each in settings if (cells := each.cells)]

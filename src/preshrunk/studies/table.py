@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from preshrunk.formats.study_folder import Record
+from preshrunk.formats.study_folder import CellRecord
 from preshrunk.model.widths import widths_in_words
-from preshrunk.studies.cells import Cell, Subject
+from preshrunk.studies.cells import Cell, StudySubject
 
 _MEASURES = ("parameters", "agreement", "accuracy", "rms_error", "training_seconds")
 _SCORES = ("steps", "training_loss", "validation_loss", "training_accuracy", "validation_accuracy")
@@ -13,7 +13,7 @@ _ANSWERS = ("verdict", "branches", "stars", "seconds", "wall_seconds")
 
 
 def rows_of(
-    sweep: str, subject: Subject, cell: Cell, records: Mapping[str, Record]
+    sweep: str, subject: StudySubject, cell: Cell, records: Mapping[str, CellRecord]
 ) -> Iterator[dict[str, Any]]:
     """A failed cell has one row, and so has one without properties."""
     record, original = records[cell.key(subject)], records[Cell().key(subject)]

@@ -11,18 +11,18 @@ from typing import Any
 
 from preshrunk.model.errors import InputError
 from preshrunk.model.threads import thread_limits
-from preshrunk.studies.cells import Cell, Subject
-from preshrunk.studies.running import Outcome, run_cell
+from preshrunk.studies.cells import Cell, StudySubject
+from preshrunk.studies.running import CellResult, run_cell
 
-Tasks = Mapping[str, tuple[Subject, Cell]]
-Outcomes = Generator[tuple[str, Outcome], None, None]
+Tasks = Mapping[str, tuple[StudySubject, Cell]]
+Outcomes = Generator[tuple[str, CellResult], None, None]
 
 _ONE_THREAD = thread_limits(1) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # workers may share a GPU
 _SECONDS_TO_CONNECT = 10
 
 
 def run_locally(tasks: Tasks, cores: int) -> Outcomes:
-    """Each process has a pool to itself, so that one that dies takes only its own cell with it."""
+    """Runs cells in processes. Each has a pool to itself, so that one that dies takes only its own cell."""
     if min(cores, len(tasks)) <= 1:
         yield from ((key, run_cell(*task)) for key, task in tasks.items())
         return
@@ -54,7 +54,7 @@ def run_locally(tasks: Tasks, cores: int) -> Outcomes:
                 key, pool = running.pop(future)
                 idle.append(pool)
                 error = future.exception()
-                yield key, Outcome.of(error) if error else future.result()
+                yield key, CellResult.of(error) if error else future.result()
 
 
 def _end_with(lifeline: Any) -> None:
@@ -93,14 +93,14 @@ def run_on_cluster(tasks: Tasks, scheduler: str) -> Outcomes:
             try:
                 outcome = future.result()
             except Exception as error:
-                outcome = Outcome.of(error)
+                outcome = CellResult.of(error)
             yield keys.pop(future), outcome
 
 
-def _same(subject: Subject) -> Subject:
+def _same(subject: StudySubject) -> StudySubject:
     return subject
 
 
-def _run_on_one_thread(subject: Subject, cell: Cell) -> Outcome:
+def _run_on_one_thread(subject: StudySubject, cell: Cell) -> CellResult:
     os.environ.update(_ONE_THREAD)
     return run_cell(subject, cell)

@@ -6,21 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from preshrunk.data.scales import own_scale
 from preshrunk.model.arrays import Floats
-from preshrunk.model.loop import Horizon
 from preshrunk.model.network import Network
+from preshrunk.problem.unrolling import Horizon
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
-from preshrunk.training.regions import Regions
+from preshrunk.training.regions import SafetyRegions
 from preshrunk.training.safety import Safety
-from preshrunk.training.scales import own_scale
+from preshrunk.training.tuning import LOOP_EASING
 
 _FARTHEST = 10  # standard deviations beyond the teacher's states
-_EASING = 1.5
 
 
 class LoopSafety(Safety):
-    """Its points are starting states, and its regions speak of the states at the window's steps.
+    """The safety objective for a loop: its points are starting states, and its regions speak of later ones.
 
     `visited` is a sample of the states that the teacher's runs pass through. The student reads the states
     through the `sensor`, if there is one.
@@ -30,7 +30,7 @@ class LoopSafety(Safety):
 
     def __init__(
         self,
-        regions: Regions,
+        regions: SafetyRegions,
         margins: Floats,
         *,
         plant: Network,
@@ -45,7 +45,7 @@ class LoopSafety(Safety):
 
     def ease(self, query: int) -> None:
         """Interval bounds blow up around a loop, so it is wider margins that make its proof quicker."""
-        self._margins[self._regions.query_of == query] *= _EASING
+        self._margins[self._regions.query_of == query] *= LOOP_EASING
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         starts, demands, picks = super().lesson(trainer, steps)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,20 +9,10 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Trainer
+from preshrunk.training.recipe import Score
 
 _SCORES = 50
 _DIVERGENCE = 3  # times the loss of the start, and of a constant answer
-
-
-@dataclass(frozen=True)
-class Score:
-    """The student after some steps. Accuracy is agreement with the teacher's decision."""
-
-    steps: int
-    training_loss: float
-    validation_loss: float
-    training_accuracy: float | None
-    validation_accuracy: float | None
 
 
 class Curve:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ _LEAST_SLOPE = 0.05
 
 
 class Intervals(NamedTuple):
-    arguments: list[tuple[jax.Array, jax.Array]]
+    preactivations: list[tuple[jax.Array, jax.Array]]
     """For each layer, the least and the greatest argument of its activation."""
     centres: list[jax.Array]
     """Of the input and of each layer's output."""
@@ -57,7 +57,7 @@ class Differentiable:
 
     def intervals(self, lower: jax.Array, upper: jax.Array) -> Intervals:
         """Bounds on each row's box, with no care for rounding."""
-        arguments, centres, radii = [], [(upper + lower) / 2], [(upper - lower) / 2]
+        preactivations, centres, radii = [], [(upper + lower) / 2], [(upper - lower) / 2]
         for index in range(len(self.graph.layers)):
             centre = self._affine(index, centres)
             radius = sum(_apply(t.map, abs(weight), radii[t.source]) for t, weight in self._terms(index))
@@ -65,10 +65,10 @@ class Differentiable:
             turns = _turning_points(self.graph.layers[index].activation, low)
             places = (low, high, *(jnp.clip(turn, low, high) for turn in turns))
             ends = jnp.stack([self._activated(index, at) for at in places])
-            arguments.append((low, high))
+            preactivations.append((low, high))
             centres.append((ends.max(axis=0) + ends.min(axis=0)) / 2)
             radii.append((ends.max(axis=0) - ends.min(axis=0)) / 2)
-        return Intervals(arguments, centres, radii)
+        return Intervals(preactivations, centres, radii)
 
     def lowest(
         self, directions: jax.Array, lower: jax.Array, upper: jax.Array, through_relus: bool = False
@@ -78,7 +78,7 @@ class Differentiable:
         Each activation is enclosed in a band, so the network is linear in where each value lies within its
         band. The bands are level, or `through_relus` they follow a ReLU's chord, as a verifier's do.
         """
-        arguments, centres, radii = self.intervals(lower, upper)
+        preactivations, centres, radii = self.intervals(lower, upper)
 
         def enclosed(places: list[jax.Array]) -> jax.Array:
             values = [centres[0] + places[0] * radii[0]]
@@ -86,7 +86,7 @@ class Differentiable:
                 if layer.activation == Identity():
                     values.append(self._affine(index, values))
                 elif layer.activation == Relu() and through_relus:
-                    off, on = jax.nn.relu(-arguments[index][0]), jax.nn.relu(arguments[index][1])
+                    off, on = jax.nn.relu(-preactivations[index][0]), jax.nn.relu(preactivations[index][1])
                     slope = on / (on + off + 1e-12)
                     values.append(slope * (self._affine(index, values) + off * (1 + places[index + 1]) / 2))
                 else:
@@ -160,3 +160,4 @@ def _activate(activation: Activation, values: jax.Array) -> jax.Array:
             images = values.reshape(len(values), -1, window.input_positions)
             padded = jnp.pad(images, ((0, 0), (0, 0), (0, 1)), constant_values=-jnp.inf)
             return padded[:, :, window.taps].max(axis=3).reshape(len(values), -1)
+    assert_never(activation)

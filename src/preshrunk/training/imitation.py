@@ -8,24 +8,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.data.original import Original
+from preshrunk.data.sampling import Sampler
+from preshrunk.model.arrays import Floats, Indices, in_chunks
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
 from preshrunk.training.compiling import compiled
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.losses import DecisionLoss, Loss
-from preshrunk.training.sampling import Sampler, in_chunks
+from preshrunk.training.tuning import (
+    EASY_ROW_CHANCE,
+    MOST_EMPHASIS,
+    RARE_SHARE,
+    RARITY_POWER,
+    TOLERATED_MISSES,
+)
 
 _DRAWN_AT_ONCE, _SAMPLE_ROWS = 8192, 2048
 _SHORT_INPUTS, _FEWEST_ROWS = 128, 256
 _LESSON_ROWS = 2**18
-_RARE_SHARE = 0.01  # a decision that is rarer still counts no more
-_RARITY_POWER = 0.15
-_EASY_ROW_CHANCE = 0.4  # against that of a row of average steepness
 _TICKETS_PER_ROW = 4
-_TOLERATED_MISSES, _MOST_EMPHASIS = 0.16, 4  # the first as a share of one decision's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +41,25 @@ class TransferSet:
 
     @staticmethod
     def draw(
-        teacher: Network,
+        teacher: Original,
         sampler: Sampler,
         rows: int,
         decision: Decision | None,
         random: np.random.Generator,
         time_is_up: Callable[[], bool] = lambda: False,
     ) -> "TransferSet":
-        """At least that many rows, if there is time."""
-        label = compiled(Differentiable.of(teacher).logits)
-        at_once = _rows(_DRAWN_AT_ONCE, teacher.input_size)
+        """Has the teacher label at least that many rows, if there is time."""
+        label = compiled(Differentiable.of(teacher.graph).logits)
+        at_once = _rows(_DRAWN_AT_ONCE, teacher.signature.input_size)
         batches = math.ceil(rows / at_once)
-        inputs, logits = np.empty((batches, at_once, teacher.input_size), np.float32), []
+        inputs, logits = np.empty((batches, at_once, teacher.signature.input_size), np.float32), []
         for batch in inputs:
             batch[:] = sampler(random, at_once)
             logits.append(in_chunks(label, batch))
             if len(logits) < batches and time_is_up():
                 break
         return TransferSet.of(
-            inputs[: len(logits)].reshape(-1, teacher.input_size), np.vstack(logits), decision
+            inputs[: len(logits)].reshape(-1, teacher.signature.input_size), np.vstack(logits), decision
         )
 
     @staticmethod
@@ -69,8 +72,8 @@ class TransferSet:
         weights = np.ones(len(inputs))
         if decision is not None:
             choices = decision.of(logits)
-            shares = np.maximum(np.bincount(choices) / len(choices), _RARE_SHARE)
-            weights = (shares**-_RARITY_POWER)[choices]
+            shares = np.maximum(np.bincount(choices) / len(choices), RARE_SHARE)
+            weights = (shares**-RARITY_POWER)[choices]
         return TransferSet(inputs, logits, (weights / weights.mean()).astype(np.float32))
 
     def sample(self) -> tuple[Floats, Floats]:
@@ -101,7 +104,7 @@ class Imitation:
         if self._favour_recall and isinstance(self.row_loss, DecisionLoss):
             weights = weights * self._emphasise(*map(self.row_loss.decision.of, (wanted, logits)))
         steepness = np.asarray(self._steepness(logits, wanted), np.float64) * weights
-        chance = steepness / (steepness.mean() or 1) + _EASY_ROW_CHANCE
+        chance = steepness / (steepness.mean() or 1) + EASY_ROW_CHANCE
         chance /= chance.mean()
         picks = _lottery(random, chance, (steps, self._batch))
         return Lesson(inputs, (wanted, weights / chance), picks)
@@ -113,10 +116,10 @@ class Imitation:
         return (weights * self.row_loss(logits, wanted)).mean()
 
     def _emphasise(self, wanted: Indices, taken: Indices) -> Floats:
-        """For each row. A decision that the student often misses counts for more, until it has caught up."""
+        """Each row's extra weight. A decision that is often missed counts more, until it catches up."""
         decisions = len(self._emphasis)
         misses = np.bincount(wanted, wanted != taken, decisions) / (np.bincount(wanted, None, decisions) + 1)
-        due = np.square(misses / _TOLERATED_MISSES).clip(1, _MOST_EMPHASIS)
+        due = np.square(misses / TOLERATED_MISSES).clip(1, MOST_EMPHASIS)
         self._emphasis = np.sqrt(self._emphasis * due)  # half way there, or it would swing
         return self._emphasis[wanted] / self._emphasis[wanted].mean()
 

@@ -10,23 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.deadline import Hurry
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.training.compiling import compiled
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.optimizer import Adam, Soap
-from preshrunk.training.sampling import in_chunks
 from preshrunk.training.trainable import Parameters, Trainable
+from preshrunk.training.tuning import COOL_DOWN, FEWEST_WARMING_STEPS, PGD_STRIDES, WARM_UP
 
 _BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
 _FEWEST_LESSONS = 25
 _LONGEST_LESSON = 25  # bursts
 _LESSON_INPUTS = 4096  # its bursts times the length of an input, at most, to save memory
-_WARM_UP, _COOL_DOWN = 0.02, 0.8  # shares of the schedule
-_FEWEST_WARMING_STEPS = 100  # or the momentum overshoots
-_ATTACK_STRIDES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.003)  # as shares of the box
 
 View = Callable[[Differentiable, jax.Array], jax.Array]
 """What an objective takes for a student's logits at some inputs, such as the states of a loop around it."""
@@ -78,7 +75,7 @@ class Trainer:
         bursts = math.ceil(steps / _BURST)
         longest = min(_LONGEST_LESSON, math.ceil(_LESSON_INPUTS / self._student.input_size))
         length = min(longest, math.ceil(bursts / _FEWEST_LESSONS))
-        warm_up = np.clip(_FEWEST_WARMING_STEPS / steps, _WARM_UP, 1 - _COOL_DOWN)
+        warm_up = np.clip(FEWEST_WARMING_STEPS / steps, WARM_UP, 1 - COOL_DOWN)
         for burst in range(bursts):
             if burst % length == 0:
                 self._prepare_lessons(length * _BURST)
@@ -86,7 +83,7 @@ class Trainer:
             done = hurry(burst / bursts) + (np.arange(_BURST) + 0.5) / (bursts * _BURST)
             if done[0] >= 1:
                 return
-            self._advance(picks, rate * np.minimum(done / warm_up, (1 - done) / _COOL_DOWN).clip(0, 1))
+            self._advance(picks, rate * np.minimum(done / warm_up, (1 - done) / COOL_DOWN).clip(0, 1))
             yield float(done[-1])
 
     def epoch(self, steps: int, rate: float) -> None:
@@ -200,7 +197,7 @@ class Trainer:
         def step(at: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
             return jnp.clip(at - stride * (upper - lower) * jnp.sign(slope(at)), lower, upper), None
 
-        return jax.lax.scan(step, points, jnp.array(_ATTACK_STRIDES))[0]
+        return jax.lax.scan(step, points, jnp.array(PGD_STRIDES))[0]
 
 
 def _take_rows(table: Any, rows: jax.Array) -> Any:

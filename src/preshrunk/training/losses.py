@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from preshrunk.data.original import Original
+from preshrunk.data.scales import own_scale, shared_scale
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
-from preshrunk.model.network import Network
-from preshrunk.training.scales import own_scale, shared_scale
 
 _LEAST_LEAD, _LEAST_TEMPERATURE = 0.001, 0.01  # as shares of the outputs' spread
 _MOST_INPUTS_FOR_SHARP_TARGETS = 64
@@ -89,11 +89,11 @@ def loss_for(logits: Floats, decision: Decision | None, targets: Targets) -> Los
 
 
 def usual_lead(logits: Floats, decision: Decision) -> float:
-    """Of the first choice over the second."""
+    """The median lead of the first choice over the second."""
     scores = np.sort(decision.sign * logits, axis=1)
     return max(float(np.median(scores[:, -1] - scores[:, -2])), _LEAST_LEAD * shared_scale(logits)[0])
 
 
-def targets_for(teacher: Network) -> Targets:
-    """With many inputs, samples are too sparse to trace the decisions' borders."""
-    return SOFT if teacher.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS else SHARP
+def targets_for(teacher: Original) -> Targets:
+    """The targets that suit a teacher. With many inputs, samples are too sparse to trace sharp borders."""
+    return SOFT if teacher.signature.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS else SHARP

@@ -5,27 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from preshrunk.data.costs import BATCH
+from preshrunk.data.original import Original
+from preshrunk.data.scales import shared_scale
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
-from preshrunk.model.network import Network
 from preshrunk.model.query import Box
-from preshrunk.training.costs import BATCH
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective
 from preshrunk.training.losses import COOL, DecisionLoss, Loss, ValueLoss, loss_for, targets_for, usual_lead
 from preshrunk.training.objectives import Disagreements, Features, Passes, Weighted
 from preshrunk.training.recipe import Recipe
-from preshrunk.training.scales import shared_scale
 
 _FEATURES_WEIGHT = 0.03
 _SEARCH_WEIGHT = 0.03
 
 
-def recipe_loss(recipe: Recipe, teacher: Network, logits: Floats, decision: Decision | None) -> Loss:
+def recipe_loss(recipe: Recipe, teacher: Original, logits: Floats, decision: Decision | None) -> Loss:
     """`logits` is a sample of the teacher's. The thesis takes no account of their units."""
     if recipe.loss == "squared":
-        return ValueLoss(np.ones(teacher.output_size) if recipe.in_epochs else shared_scale(logits))
+        return ValueLoss(np.ones(teacher.signature.output_size) if recipe.in_epochs else shared_scale(logits))
     usual = loss_for(logits, decision, targets_for(teacher))
     if not isinstance(usual, DecisionLoss) or recipe.loss not in ("soft", "hard"):
         return usual
@@ -39,7 +39,7 @@ def recipe_loss(recipe: Recipe, teacher: Network, logits: Floats, decision: Deci
 
 def recipe_objectives(
     recipe: Recipe,
-    teacher: Network,
+    teacher: Original,
     transfer: TransferSet,
     loss: Loss,
     domain: Sequence[Box],
@@ -48,7 +48,7 @@ def recipe_objectives(
         Passes(transfer, loss) if recipe.in_epochs else Imitation(transfer, loss, BATCH)
     ]
     if recipe.loss == "features":
-        objectives.append(Weighted(Features(teacher, transfer.inputs), _FEATURES_WEIGHT))
+        objectives.append(Weighted(Features(teacher.graph, transfer.inputs), _FEATURES_WEIGHT))
     if recipe.transfer == "search":
         objectives.append(Weighted(Disagreements(teacher, transfer.inputs, domain, loss), _SEARCH_WEIGHT))
     return objectives

@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from preshrunk.data.costs import SMALL_BATCH
+from preshrunk.data.original import Original
 from preshrunk.model.activations import Identity
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, in_chunks, inside
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
-from preshrunk.training.costs import SMALL_BATCH
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Lesson, Objective, Trainer
 from preshrunk.training.losses import Loss
-from preshrunk.training.sampling import in_chunks, inside
 
 _ROWS = 4096
 _SEARCH_REACH = 0.05  # as a share of the inputs' range
@@ -74,7 +74,7 @@ class Features:
 class Disagreements:
     """Inputs that gradient ascent has moved to where the student is furthest from the teacher."""
 
-    def __init__(self, teacher: Network, inputs: np.ndarray, domain: Sequence[Box], loss: Loss) -> None:
+    def __init__(self, teacher: Original, inputs: np.ndarray, domain: Sequence[Box], loss: Loss) -> None:
         self._teacher, self._inputs, self._domain, self._loss = teacher, inputs, domain, loss
         self._range = inputs.min(axis=0), inputs.max(axis=0)
 
@@ -82,13 +82,13 @@ class Disagreements:
         points = self._inputs[trainer.random.integers(len(self._inputs), size=_ROWS)]
         found = trainer.attack(points, -np.ones((_ROWS, 1)), *self._surroundings(points), self._gap)
         picks = _passes(trainer.random, _ROWS, steps)
-        return Lesson(found, in_chunks(self._teacher.logits, found), picks)
+        return Lesson(found, self._teacher.logits(found), picks)
 
     def loss(self, student: Differentiable, logits: jax.Array, targets: jax.Array) -> jax.Array:
         return self._loss(logits, targets).mean()
 
     def _gap(self, student: Differentiable, points: jax.Array) -> jax.Array:
-        wanted = Differentiable.of(self._teacher).logits(points)
+        wanted = Differentiable.of(self._teacher.graph).logits(points)
         # A cross-entropy is also high on a border where the two agree.
         return (self._loss(student.logits(points), wanted) - self._loss(wanted, wanted))[:, None]
 

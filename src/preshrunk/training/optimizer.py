@@ -47,7 +47,7 @@ class Soap(NamedTuple):
         return direction, Soap(steps, momentum, variance, *sides)
 
     def rebased(self) -> "Soap":
-        """With fresh eigenvectors, and the variance carried over to them."""
+        """The optimizer's state with fresh eigenvectors, and the variance carried over to them."""
         (left, left_overlap), (right, right_overlap) = _refresh(self.left), _refresh(self.right)
         variance = _rotate(left_overlap, self.variance, right_overlap)
         return self._replace(variance=variance, left=left, right=right)

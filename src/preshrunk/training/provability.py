@@ -11,15 +11,18 @@ from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.losses import COOL, usual_lead
+from preshrunk.training.tuning import (
+    BALL_WIDENING,
+    IBP_SHARE,
+    INSTABILITY_WEIGHT,
+    LONGEST_RAMP,
+    RAMP,
+    ROBUST_WEIGHT,
+)
 
 _RIVALS = 9
 _NARROWEST_LAYER = 20
 _BALLS = 64  # in a batch
-_RAMP, _LONGEST_RAMP = 0.3, 500  # the share and the most of the steps over which the balls grow
-_SHARE_OF_THE_BOUND = 0.1
-_INSTABILITY_WEIGHT = 0.3
-_WEIGHT = 3.0
-_WIDENING = 1.1  # of the balls, so that a proof at their true size has room
 
 
 def shallow_widths(neurons: int, inputs: int) -> tuple[int, ...]:
@@ -45,13 +48,13 @@ class Provability:
     ) -> None:
         self._centres, self._epsilon, self._limits = centres, epsilon, limits
         self._coldness = decision.sign / (COOL.temperature * usual_lead(centres.sample()[1], decision))
-        self._ramp, self._taken = min(_RAMP * steps, _LONGEST_RAMP), 0
+        self._ramp, self._taken = min(RAMP * steps, LONGEST_RAMP), 0
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         rows = trainer.random.integers(len(self._centres.inputs), size=steps * _BALLS)
         grown = ((self._taken + np.arange(len(rows)) / _BALLS) / self._ramp).clip(max=1)
         self._taken += steps
-        inputs, reach = self._centres.inputs[rows], _WIDENING * self._epsilon * grown[:, None]
+        inputs, reach = self._centres.inputs[rows], BALL_WIDENING * self._epsilon * grown[:, None]
         targets = inputs, reach, self._centres.logits[rows]
         return Lesson(inputs, targets, np.arange(len(rows)).reshape(steps, _BALLS))
 
@@ -66,10 +69,10 @@ class Provability:
         slope = jax.grad(lambda points: jax.nn.logsumexp(-leads_at(points), axis=0).sum())(inputs)
         attacked = leads_at(jnp.where(slope > 0, upper, lower))
         bounded = jax.vmap(student.lowest, (0, None, None))(directions, lower, upper)
-        leads = attacked + _SHARE_OF_THE_BOUND * (bounded - attacked)
+        leads = attacked + IBP_SHARE * (bounded - attacked)
         cross_entropy = jax.nn.softplus(jax.nn.logsumexp(-leads, axis=0))
         unstable = instability(student, lower, upper)
-        return _WEIGHT * ((confidence * cross_entropy).mean() + _INSTABILITY_WEIGHT * unstable)
+        return ROBUST_WEIGHT * ((confidence * cross_entropy).mean() + INSTABILITY_WEIGHT * unstable)
 
     def _leads(self, logits: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
         """[rival, row, output]: the teacher's choice less each close rival. And how sure the teacher is."""
@@ -84,7 +87,7 @@ def instability(student: Differentiable, lower: jax.Array, upper: jax.Array) -> 
     """A smooth share of the ReLUs that can be both on and off within a box (after Xiao et al., 2019)."""
     doubts = []
     for layer, (low, high) in zip(
-        student.graph.layers, student.intervals(lower, upper).arguments, strict=True
+        student.graph.layers, student.intervals(lower, upper).preactivations, strict=True
     ):
         if isinstance(layer.activation, Relu):
             doubts.append(jax.nn.relu(1 - abs(high + low) / (high - low + 1e-12)))

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from preshrunk.data.original import work_of
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Hurry
 from preshrunk.model.ending import Ending
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Term
-from preshrunk.training.costs import work_of
 from preshrunk.training.loop import Trainer, no_hurry
+from preshrunk.training.tuning import CUTS, FIRST_CUT, LAST_CUT
 
-_FIRST_CUT, _LAST_CUT, _CUTS = 0.1, 0.6, 16  # the first two as shares of the schedule
 _WORK_WORTH_COMPILING = 2 * 10**8  # steps times the wide student's multiplications
 _PROBED_STEPS = 12
 _SILENCING_BIAS = -1e6
@@ -40,11 +40,11 @@ class Pruner:
         self._cuts = 0
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
-        """As a Trainer does. The first call makes all the cuts."""
+        """Trains as a Trainer does. The first call makes all the cuts."""
         is_long = steps * work_of(self._trainer.network()) >= _WORK_WORTH_COMPILING
         for done in self._trainer.train(steps, rate, hurry):
             self._keep_up(done)
-            if is_long and self._narrowing and self._cuts == _CUTS:
+            if is_long and self._narrowing and self._cuts == CUTS:
                 self._trainer.narrow_to(self.network(), self._kept)
                 self._narrowing = None
             yield done
@@ -57,14 +57,14 @@ class Pruner:
 
     def _keep_up(self, done: float) -> None:
         """Make the cuts that are due at this point of the schedule. Early ones are the deepest."""
-        due = min(_CUTS, int((done - _FIRST_CUT) / (_LAST_CUT - _FIRST_CUT) * _CUTS))
+        due = min(CUTS, int((done - FIRST_CUT) / (LAST_CUT - FIRST_CUT) * CUTS))
         if self._narrowing and due > self._cuts:
             self._cuts, (neurons, least) = due, self._narrowing
             surplus = sum(map(len, self._kept)) - neurons
-            self._cut_to(neurons + round(surplus * (1 - due / _CUTS) ** 2), least)
+            self._cut_to(neurons + round(surplus * (1 - due / CUTS) ** 2), least)
 
     def _cut_to(self, neurons: int, least: Sequence[int]) -> None:
-        """Each cut takes the neuron whose best linear stand-in, from its own layer, costs the least loss."""
+        """Removes the neurons whose best linear stand-ins, from their own layers, cost the least loss."""
         if sum(map(np.sum, self._kept)) <= neurons:
             return
         network = self._trainer.network()
@@ -115,7 +115,7 @@ def _curvature(network: Network, inputs: Floats, gradients: Floats) -> tuple[lis
 
 
 def keeping(chain: Network, hidden: Sequence[np.ndarray]) -> Network:
-    """With only these neurons of each hidden layer."""
+    """The chain with only these neurons of each hidden layer."""
     weights, biases = matrices(chain)
     kept = [np.ones(chain.input_size, bool), *hidden, np.ones(len(biases[-1]), bool)]
     return _chain(

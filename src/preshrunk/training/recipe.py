@@ -15,7 +15,7 @@ _THESIS = {"samples": 4096, "rate": 0.001, "epochs": 500, "patience": 20}
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """None leaves a choice to the preset. docs/distilling.md explains each."""
+    """How `distill` trains. None leaves a choice to the preset, and docs/distilling.md explains each."""
 
     preset: str = "best"
     loss: str | None = None
@@ -52,7 +52,7 @@ class Recipe:
         return self.preset == "thesis"
 
     def completed(self, decision: str | None) -> "Recipe":
-        """With the preset's choices filled in, as far as they do not depend on the teacher's weights."""
+        """The recipe with the preset's choices filled in, as far as they do not depend on the teacher."""
         if decision is None and (self.loss in ("soft", "hard") or self.alpha):
             raise InputError("soft, hard and true labels need decisions. Give a decision: argmax or argmin.")
         if not self.in_epochs:
@@ -66,3 +66,14 @@ class Recipe:
 def _check_choice(name: str, given: str, choices: Collection[str]) -> None:
     if given not in choices:
         raise InputError(f"the {name} must be one of {', '.join(choices)}, not {given!r}.")
+
+
+@dataclass(frozen=True)
+class Score:
+    """The student after some steps. Accuracy is agreement with the teacher's decision."""
+
+    steps: int
+    training_loss: float
+    validation_loss: float
+    training_accuracy: float | None
+    validation_accuracy: float | None

@@ -5,14 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.data.scales import own_scale
+from preshrunk.model.arrays import Floats, Indices, inside
 from preshrunk.model.query import Query
-from preshrunk.training.sampling import inside
-from preshrunk.training.scales import own_scale
 from preshrunk.training.slack import Slack
-
-USUAL_MARGIN = 0.1
-"""Like every slack, in standard deviations of the teacher's outputs."""
+from preshrunk.training.tuning import USUAL_MARGIN
 
 _THIN_SHARE, _THIN_MARGIN = 0.1, 0.01
 _REPAIR_MARGIN, _REPAIR_PASSES = 0.03, 6
@@ -20,7 +17,7 @@ _MOST_BANDS_TO_COMBINE = 6
 _REPAIRED_AT_ONCE = 2**14
 
 
-class Regions:
+class SafetyRegions:
     """The cases of numbered queries on logits, for training. `logits` is a sample of the teacher's."""
 
     def __init__(self, queries: Mapping[int, Query], logits: Floats) -> None:

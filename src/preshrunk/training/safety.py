@@ -9,15 +9,21 @@ import numpy as np
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
-from preshrunk.training.regions import USUAL_MARGIN, Regions
+from preshrunk.training.regions import SafetyRegions
+from preshrunk.training.tuning import (
+    BOX_GROWTH,
+    FIRST_BOX_WEIGHT,
+    HARDNESS,
+    HINGE_GROWTH,
+    HINGE_WEIGHT,
+    MARGIN_GROWTH,
+    USUAL_MARGIN,
+    WIDEST_MARGIN,
+)
 
 _POINTS = 4096
 _ATTACKED = 1024
 _NEAR_COUNTEREXAMPLES = 512
-_HARDNESS = 3  # the rank of a picked point, worst first, is a uniform number to this power
-_WEIGHT, _WEIGHT_GROWTH = 0.02, 2
-_MARGIN_GROWTH, _WIDEST_MARGIN = 1.7, 3 * USUAL_MARGIN
-_FIRST_BOX_WEIGHT, _BOX_GROWTH = 0.003, 3
 _LEAST_REACH = 0.005  # of a box from its point, as a share of the region's width
 _FIRST_VOLUME = 1e-8  # of a box, as a share of the region's
 _SCATTERS = (0, 1e-3, 1e-2, 1e-1)  # around a counterexample, as shares of the region's width
@@ -39,9 +45,9 @@ class Safety:
 
     _batch = 64
 
-    def __init__(self, regions: Regions, margins: Floats) -> None:
+    def __init__(self, regions: SafetyRegions, margins: Floats) -> None:
         self._regions, self._margins = regions, margins.copy()
-        self._weights = np.full(len(margins), _WEIGHT)
+        self._weights = np.full(len(margins), HINGE_WEIGHT)
         self._box_weights = np.zeros(len(margins))
         self._reaches = np.zeros(len(margins))
         self._counterexamples: list[tuple[Floats, int]] = []
@@ -51,8 +57,8 @@ class Safety:
         """Try harder on a query that the student violates."""
         regions = self._regions
         own = np.flatnonzero(regions.query_of == query)
-        self._weights[own] *= _WEIGHT_GROWTH
-        self._margins[own] = np.minimum(_MARGIN_GROWTH * self._margins[own], _WIDEST_MARGIN)
+        self._weights[own] *= HINGE_GROWTH
+        self._margins[own] = np.minimum(MARGIN_GROWTH * self._margins[own], WIDEST_MARGIN)
         nearest = counterexample.clip(regions.lower[own], regions.upper[own])
         distance = np.abs(nearest - counterexample).max(axis=1)
         self._counterexamples += [(counterexample, case) for case in own[distance == distance.min()]]
@@ -62,8 +68,8 @@ class Safety:
         own = self._regions.query_of == query
         free = (self._regions.lower[own] < self._regions.upper[own]).sum(axis=1)
         first = np.maximum(_LEAST_REACH, _FIRST_VOLUME ** (1 / np.maximum(free, 1)))
-        self._reaches[own] = (_BOX_GROWTH * self._reaches[own]).clip(first, 1)
-        self._box_weights[own] = np.maximum(_BOX_GROWTH * self._box_weights[own], _FIRST_BOX_WEIGHT)
+        self._reaches[own] = (BOX_GROWTH * self._reaches[own]).clip(first, 1)
+        self._box_weights[own] = np.maximum(BOX_GROWTH * self._box_weights[own], FIRST_BOX_WEIGHT)
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         points, cases = self._suspects(trainer)
@@ -127,4 +133,4 @@ class Safety:
 
     @staticmethod
     def _ranks(random: np.random.Generator, shape: int | tuple[int, int]) -> Indices:
-        return (random.random(shape) ** _HARDNESS * _POINTS).astype(np.int64)
+        return (random.random(shape) ** HARDNESS * _POINTS).astype(np.int64)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from preshrunk.data.scales import own_scale
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.query import And, Case, Constraint, Formula, conjuncts, constraints_of
-from preshrunk.training.scales import own_scale
 
 _REGION_TOLERANCE = 1e-6
 _OPPOSITE, _MOST_WALLS = -0.999, 2000  # the first is a cosine

@@ -4,25 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from preshrunk.data.costs import SMALL_BATCH, affordable_rows
+from preshrunk.data.original import Original
+from preshrunk.data.sampling import Sampler, mixes
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Hurry
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
-from preshrunk.training.costs import SMALL_BATCH, affordable_rows
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective, Trainer, no_hurry
 from preshrunk.training.losses import SOFT, loss_for
-from preshrunk.training.sampling import Sampler, mixes
 from preshrunk.training.trainable import Trainable
-
-_RATE_PER_SQUARED_ERROR = 0.012
-_LEAST_RATE, _MOST_RATE = 0.0002, 0.003
+from preshrunk.training.tuning import LEAST_TUNING_RATE, MOST_TUNING_RATE, RATE_PER_SQUARED_ERROR
 
 
 def tuning_rate(relative_error: float) -> float:
-    """For a student that is trained already. Long steps would undo one that is close."""
-    return min(max(_RATE_PER_SQUARED_ERROR * relative_error**2, _LEAST_RATE), _MOST_RATE)
+    """The learning rate for a student that is trained already. Long steps would undo one that is close."""
+    return min(max(RATE_PER_SQUARED_ERROR * relative_error**2, LEAST_TUNING_RATE), MOST_TUNING_RATE)
 
 
 def trainer_for(student: Network, imitation: Imitation, seed: int, also: Sequence[Objective] = ()) -> Trainer:
@@ -33,7 +32,7 @@ def trainer_for(student: Network, imitation: Imitation, seed: int, also: Sequenc
 
 def fine_tune(
     student: Network,
-    teacher: Network,
+    teacher: Original,
     inputs: Floats | Sampler,
     decision: Decision | None,
     steps: int,

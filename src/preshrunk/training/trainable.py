@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from preshrunk.data.scales import input_scale, shared_scale
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats
 from preshrunk.model.ending import Ending
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.training.forward import Differentiable
-from preshrunk.training.scales import input_scale, shared_scale
 
 Parameters = dict[tuple[int, int], jax.Array]
 """For each (layer, term) that is trained, a [fan-in + 1, fan-out] change to its weights and its bias."""
@@ -73,7 +73,7 @@ class Trainable:
 
     @staticmethod
     def plain(chain: Network) -> "Trainable":
-        """For dense chains of this shape. The parameters are the weights themselves, as in other tools."""
+        """A dense chain whose parameters are the weights themselves, as in other tools."""
         maps = [layer.terms[0].map for layer in chain.layers]
         zero = Network.dense(
             [0 * linear.weight for linear in maps], [0 * layer.bias for layer in chain.layers]
@@ -86,7 +86,7 @@ class Trainable:
         return plain
 
     def narrowed(self, chain: Network, kept: Sequence[np.ndarray]) -> "Trainable":
-        """In the same units, for a dense chain with only the `kept` neurons of each hidden layer."""
+        """A dense chain with only the `kept` neurons of each hidden layer, trained in the same units."""
         other, read = copy.copy(self), [np.ones(self.input_size, bool), *kept]
         other._start = chain
         other._units = {

@@ -10,19 +10,18 @@ from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import LEAF
-from preshrunk.verifier.attack import attack, attack_cost
-from preshrunk.verifier.circuits.bounds import REFUTED
+from preshrunk.verifier.bounds.propagation import REFUTED
 from preshrunk.verifier.circuits.circuit import Circuit
-from preshrunk.verifier.circuits.journal import NOWHERE, Journal, is_recording
-from preshrunk.verifier.circuits.recording import note_bounds
 from preshrunk.verifier.circuits.workspace import SPARE, Workspace, new_workspace
 from preshrunk.verifier.findings import Findings
-from preshrunk.verifier.problem import Problem
+from preshrunk.verifier.obligation import Obligation
+from preshrunk.verifier.pgd import attack, attack_cost
+from preshrunk.verifier.recording.journal import NOWHERE, Journal, is_recording
+from preshrunk.verifier.recording.steps import note_bounds
+from preshrunk.verifier.tuning import ATTACK_SHARE
 from preshrunk.verifier.witness import Examiner
 
 Memory = TypeVar("Memory")
-
-_ATTACK_SHARE = 0.1
 
 
 class Task(Protocol):
@@ -68,8 +67,8 @@ class Explorer:
     def random(self) -> np.random.Generator:
         return np.random.default_rng(self._seed)
 
-    def workspace(self, problem: Problem) -> Workspace:
-        size = len(problem.circuit.variables)
+    def workspace(self, obligation: Obligation) -> Workspace:
+        size = len(obligation.circuit.variables)
         if self._work is None or len(self._work.values) < size + SPARE:
             self._work = new_workspace(size, self.flags.stop)._replace(
                 others_wait=self.flags.others_wait, journal=self.journal
@@ -84,7 +83,7 @@ class Explorer:
         return self._memories[purpose][1]
 
     def note_bounds(self, slot: int, circuit: Circuit, status: int) -> int:
-        """Note what `tighten` has found, after `slot`. Gives the slot for the next step."""
+        """Note what `propagate_bounds` has found, after `slot`. Gives the slot for the next step."""
         if not is_recording(self.journal):
             return NOWHERE
         self.journal.cursor[0] = slot
@@ -93,23 +92,25 @@ class Explorer:
         return self.journal.add(slot, LEAF) if status == REFUTED else slot
 
     def credit(self, work: float) -> None:
-        """Each bit of work on a proof earns a share for attacks."""
-        self._saved_for_attacks += _ATTACK_SHARE * work
+        """Saves up for attacks: each bit of work on a proof earns them a share."""
+        self._saved_for_attacks += ATTACK_SHARE * work
 
-    def pays_for_attack(self, problem: Problem) -> bool:
+    def pays_for_attack(self, obligation: Obligation) -> bool:
         """Whether enough has been earned for one, which this then spends."""
-        cost = attack_cost(problem.circuit, problem.free_inputs)
+        cost = attack_cost(obligation.circuit, obligation.free_inputs)
         can_pay = self._saved_for_attacks >= cost
         self._saved_for_attacks -= cost * can_pay
         return can_pay
 
-    def attack(self, problem: Problem, circuit: Circuit, steps: int, start: Floats | None = None) -> None:
-        self.try_point(problem, *attack(circuit, steps, start, self.random, self.workspace(problem)))
+    def attack(
+        self, obligation: Obligation, circuit: Circuit, steps: int, start: Floats | None = None
+    ) -> None:
+        self.try_point(obligation, *attack(circuit, steps, start, self.random, self.workspace(obligation)))
 
-    def try_point(self, problem: Problem, point: Floats, margin: float) -> None:
-        self.findings.meet(margin, problem, point)
+    def try_point(self, obligation: Obligation, point: Floats, margin: float) -> None:
+        self.findings.meet(margin, obligation, point)
         if margin <= 0:
-            self.examine(problem, point)
+            self.examine(obligation, point)
 
-    def examine(self, problem: Problem, point: Floats) -> None:
-        self.findings.record(self.examiner.examine(problem, point, self.workspace(problem)))
+    def examine(self, obligation: Obligation, point: Floats) -> None:
+        self.findings.record(self.examiner.examine(obligation, point, self.workspace(obligation)))

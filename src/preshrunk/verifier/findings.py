@@ -6,8 +6,8 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.verification import ROUNDING_REASON
-from preshrunk.verifier.problem import Problem
-from preshrunk.verifier.witness import Candidate
+from preshrunk.verifier.obligation import Obligation
+from preshrunk.verifier.witness import Witness
 
 # Once a proof is out of reach, the search goes on for a counterexample until it has met this many dead ends.
 _MOST_DEAD_ENDS = 400
@@ -23,9 +23,9 @@ class Findings:
     """Threads write single fields without a lock. A lost update costs some work, never the verdict."""
 
     cases: int
-    counterexample: Candidate | None = None
-    runtime_violation: Candidate | None = None
-    closest: tuple[float, Problem, Floats] | None = None
+    counterexample: Witness | None = None
+    runtime_violation: Witness | None = None
+    closest: tuple[float, Obligation, Floats] | None = None
     doubt: str | None = None  # why the first region was left unsettled
     rejection: str | None = None
     dead_ends: int = 0
@@ -42,11 +42,11 @@ class Findings:
         """Why there can be no proof, if there cannot."""
         return self.rejection or self.doubt
 
-    def meet(self, margin: float, problem: Problem, point: Floats) -> None:
+    def meet(self, margin: float, obligation: Obligation, point: Floats) -> None:
         if margin < (self.closest[0] if self.closest else np.inf):
-            self.closest = margin, problem, point.copy()
+            self.closest = margin, obligation, point.copy()
 
-    def record(self, candidate: Candidate) -> None:
+    def record(self, candidate: Witness) -> None:
         if candidate.is_counterexample:
             self.counterexample = self.counterexample or candidate
             return

@@ -7,14 +7,14 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.lowering import CONDITION
 from preshrunk.model.network import Network
 from preshrunk.model.properties import box
 from preshrunk.model.query import Case, Formula
-from preshrunk.verifier.circuits.bounds import OVERFLOW, UNDECIDED_ROWS, tighten
+from preshrunk.problem.lowering import CONDITION
+from preshrunk.verifier.bounds.propagation import OVERFLOW, UNSTABLE_ROWS, propagate_bounds
 from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_network
 from preshrunk.verifier.circuits.workspace import new_workspace
-from preshrunk.verifier.problem import Problem
+from preshrunk.verifier.obligation import Obligation
 
 
 class OnePass:
@@ -31,15 +31,15 @@ class OnePass:
             self._lowered = deadline.run(partial(lower_network, self._network))
         if not (self._lowered and deadline.left):
             return np.array([-np.inf])
-        problem = Problem(self._lowered, Case(self._any_box, unsafe))
-        variables, stop = problem.circuit.variables, np.zeros(1, np.bool_)
+        obligation = Obligation(self._lowered, Case(self._any_box, unsafe))
+        variables, stop = obligation.circuit.variables, np.zeros(1, np.bool_)
         variables["lower"][: len(lower)], variables["upper"][: len(upper)] = lower, upper
         # Once `stop` is set, the rest of the pass uses intervals, which are loose but quick.
         alarm = threading.Timer(min(deadline.left, threading.TIMEOUT_MAX), stop.fill, [True])
         alarm.start()
         try:
-            status = tighten(
-                problem.circuit, problem.radii, new_workspace(len(variables), stop), UNDECIDED_ROWS
+            status = propagate_bounds(
+                obligation.circuit, obligation.radii, new_workspace(len(variables), stop), UNSTABLE_ROWS
             )
         finally:
             alarm.cancel()

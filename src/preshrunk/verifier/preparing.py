@@ -9,25 +9,25 @@ from numba.core import event
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import LEAF
-from preshrunk.model.lowering import groups_of
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
-from preshrunk.verifier.attack import attack
-from preshrunk.verifier.circuits.bounds import UNDECIDED_ROWS, tighten
+from preshrunk.problem.lowering import groups_of
+from preshrunk.verifier.bounds.convex_hull import choose_planes
+from preshrunk.verifier.bounds.propagation import UNSTABLE_ROWS, propagate_bounds
 from preshrunk.verifier.circuits.circuit import Circuit
-from preshrunk.verifier.circuits.hull import choose_planes
-from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
 from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
-from preshrunk.verifier.circuits.recording import note_bounds
 from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
-from preshrunk.verifier.few_inputs.diving import dive
-from preshrunk.verifier.few_inputs.stack import new_stack
-from preshrunk.verifier.guide import Guide, guide_of
-from preshrunk.verifier.many_inputs.frontier import Splitter, roots
-from preshrunk.verifier.many_inputs.reducing import refine_in_place
-from preshrunk.verifier.many_inputs.seeding import Seeds
-from preshrunk.verifier.many_inputs.tree import EFFORT
-from preshrunk.verifier.opening import MOST_INPUTS_FOR_HALVING
+from preshrunk.verifier.input_splitting.diving import dive
+from preshrunk.verifier.input_splitting.stack import new_stack
+from preshrunk.verifier.neuron_splitting.frontier import Splitter, roots
+from preshrunk.verifier.neuron_splitting.reducing import tighten_in_place
+from preshrunk.verifier.neuron_splitting.seeding import Seeds
+from preshrunk.verifier.neuron_splitting.tree import EFFORT
+from preshrunk.verifier.pgd import attack
+from preshrunk.verifier.recording.guide import Guide, guide_of
+from preshrunk.verifier.recording.journal import NOWHERE, new_journal
+from preshrunk.verifier.recording.steps import note_bounds
+from preshrunk.verifier.tuning import MOST_INPUTS_FOR_HALVING
 
 
 class _Announcer(event.Listener):
@@ -50,7 +50,7 @@ def _rehearsal() -> tuple[Circuit, Floats, Workspace, Guide]:
     circuit, radii = lower_groups(lower_network(Network.dense([[[1.0]]], [[0.0]])), groups_of(And(())))
     circuit.variables[["lower", "upper"]][0] = 0, 1
     work, journal = new_workspace(len(circuit.variables), np.zeros(1, np.bool_)), new_journal(True)
-    tighten(circuit, radii, work, UNDECIDED_ROWS)
+    propagate_bounds(circuit, radii, work, UNSTABLE_ROWS)
     journal.add(start := journal.start(), LEAF)
     proof = journal.proof([start])
     assert proof
@@ -71,12 +71,12 @@ def _call_every_kernel() -> None:
     circuit, radii, work, guide = _rehearsal()
     Seeds(guide, {}, {}).leaves(roots(circuit), range(1), circuit, work)
     choose_planes(circuit)
-    refine_in_place(circuit, radii, work)
+    tighten_in_place(circuit, radii, work)
     Splitter(circuit, EFFORT, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
 
 
 def kernels_for(inputs: int | None) -> Callable[[], None]:
-    """For `prepare`: those that a network with this many inputs can need, or with None all."""
+    """What `prepare` must call for a network with this many inputs, or with None for any."""
     return _call_every_kernel if inputs is None or inputs > MOST_INPUTS_FOR_HALVING else _call_diving_kernels
 
 

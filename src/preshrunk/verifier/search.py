@@ -11,9 +11,9 @@ import numpy as np
 
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Case
-from preshrunk.verifier.circuits.journal import Journal
 from preshrunk.verifier.explorer import Explorer, Flags, Task
 from preshrunk.verifier.findings import OVERFLOW_REASON, Findings
+from preshrunk.verifier.recording.journal import Journal
 from preshrunk.verifier.witness import Examiner
 
 _QUEUE_BYTES = 96 * 2**20

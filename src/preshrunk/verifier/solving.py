@@ -13,14 +13,14 @@ from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Case, Query
 from preshrunk.model.threads import available_cores
-from preshrunk.model.ties import merge_tied_inputs
 from preshrunk.model.verification import Point, Verdict, Verification
-from preshrunk.verifier.circuits.journal import NOWHERE, new_journal
+from preshrunk.problem.ties import merge_tied_inputs
 from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.explorer import Task
-from preshrunk.verifier.guide import guide_of
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import kernels_for, prepare
+from preshrunk.verifier.recording.guide import guide_of
+from preshrunk.verifier.recording.journal import NOWHERE, new_journal
 from preshrunk.verifier.search import Search
 from preshrunk.verifier.witness import Examiner, Replay
 
@@ -68,10 +68,10 @@ def solve(
 
     findings, verdict, proof, suspect, closest = search.findings, _verdict(search), None, None, None
     if findings.closest:
-        _, problem, inputs = findings.closest
+        _, obligation, inputs = findings.closest
         suspect = tuple(inputs[merged].tolist())
         if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
-            closest = examiner.within_region(problem.case, inputs)
+            closest = examiner.within_region(obligation.case, inputs)
 
     def point(inputs: Floats | None) -> Point | None:
         if inputs is None:

@@ -10,11 +10,11 @@ from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.query import And, Box, Case, Constraint, at_inputs, conjuncts, constraints_of
-from preshrunk.verifier.circuits import exact
-from preshrunk.verifier.circuits.bounds import OPEN, REFUTED
+from preshrunk.verifier.bounds import exact
+from preshrunk.verifier.bounds.propagation import OPEN, REFUTED
 from preshrunk.verifier.circuits.lowering import LoweredNetwork
 from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
-from preshrunk.verifier.problem import Problem
+from preshrunk.verifier.obligation import Obligation
 
 Replay = Callable[[Floats], bool]
 
@@ -22,7 +22,7 @@ _PROJECTIONS = 30
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Witness:
     """A point that the network's input type can hold, and what is known of it."""
 
     inputs: Floats
@@ -39,18 +39,20 @@ class Examiner:
     replay: Replay | None
     replay_suffices: bool
 
-    def examine(self, problem: Problem, point: Floats, work: Workspace) -> Candidate:
-        inputs, moved_pins, inside = self._representable(point, problem.case.box)
+    def examine(self, obligation: Obligation, point: Floats, work: Workspace) -> Witness:
+        inputs, moved_pins, inside = self._representable(point, obligation.case.box)
         real = (
             inputs
             if inside
-            else np.fmin(np.fmax(point, problem.case.box.outer[0]), problem.case.box.outer[1])
+            else np.fmin(np.fmax(point, obligation.case.box.outer[0]), obligation.case.box.outer[1])
         )
-        is_real = inside or problem.case.box.contains(_as_stated(real, moved_pins, problem.case.box))
-        over_reals = is_real and not self.replay_suffices and self._violates(problem, real, moved_pins, work)
+        is_real = inside or obligation.case.box.contains(_as_stated(real, moved_pins, obligation.case.box))
+        over_reals = (
+            is_real and not self.replay_suffices and self._violates(obligation, real, moved_pins, work)
+        )
         at_runtime = inside and (over_reals if self.replay is None else self.replay(inputs))
         is_counterexample = at_runtime and (over_reals or self.replay_suffices)
-        return Candidate(inputs, inside, over_reals, at_runtime, is_counterexample)
+        return Witness(inputs, inside, over_reals, at_runtime, is_counterexample)
 
     def within_region(self, case: Case, point: Floats) -> Floats | None:
         """A value of the input type near the point that meets the conditions on inputs, if one is found."""
@@ -88,16 +90,18 @@ class Examiner:
             first += tensor.size
         return np.concatenate(parts), moved_pins, inside
 
-    def _violates(self, problem: Problem, inputs: Floats, moved_pins: list[int], work: Workspace) -> bool:
+    def _violates(
+        self, obligation: Obligation, inputs: Floats, moved_pins: list[int], work: Workspace
+    ) -> bool:
         """Over the reals, where a pinned input has the very number that the property gives it."""
         ends = np.array([inputs, inputs])
-        ends[:, moved_pins] = [end[moved_pins] for end in problem.case.box.outer]
-        if (is_unsafe := _by_bounds(problem, ends, work)) is not None:
+        ends[:, moved_pins] = [end[moved_pins] for end in obligation.case.box.outer]
+        if (is_unsafe := _by_bounds(obligation, ends, work)) is not None:
             return is_unsafe
-        corner = _as_stated(inputs, moved_pins, problem.case.box)
-        point = Case(Box(corner, corner), at_inputs(problem.case.unsafe, corner))
-        if point.unsafe != problem.case.unsafe:
-            rest = Problem(self.lowered, point)
+        corner = _as_stated(inputs, moved_pins, obligation.case.box)
+        point = Case(Box(corner, corner), at_inputs(obligation.case.unsafe, corner))
+        if point.unsafe != obligation.case.unsafe:
+            rest = Obligation(self.lowered, point)
             if _by_bounds(rest, ends, new_workspace(len(rest.circuit.variables), work.stop)):
                 return True
         return bool(exact.may_hold(self.lowered, point.box, point.unsafe, work.stop))
@@ -118,9 +122,9 @@ def _project(point: Floats, plane: Constraint) -> None:
         point[places] -= excess * normal / (normal @ normal)
 
 
-def _by_bounds(problem: Problem, ends: Floats, work: Workspace) -> bool | None:
+def _by_bounds(obligation: Obligation, ends: Floats, work: Workspace) -> bool | None:
     """Whether the point between these corners is unsafe, or None where rounding hides that."""
-    status, conditions = problem.bound_at(ends, work)
+    status, conditions = obligation.bound_at(ends, work)
     if status == REFUTED:
         return False
     is_certain = status == OPEN and not np.bincount(conditions["group"], ~(conditions["upper"] < 0)).all()

@@ -10,16 +10,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Runnable, network_of, run_on
 from preshrunk.analysis.comparison.difference import both
-from preshrunk.analysis.fidelity import Estimate
-from preshrunk.analysis.regions import Balls, Region, samples_of, spread_over
+from preshrunk.data.fidelity import Estimate
+from preshrunk.data.regions import Balls, Region, samples_of, spread_over
+from preshrunk.formats.runnable import Runnable, network_of, run_on
 from preshrunk.model.arrays import Floats, round_down
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box, Case, Constraint, Query, any_of
 from preshrunk.model.verification import Verdict
+from preshrunk.verifier.allowance import Allowance
 
 _SAMPLES_IN_A_PART = 48
 _FEWEST_BRANCHES, _MOST_BRANCHES = 500, 6000  # for one part
@@ -102,7 +102,7 @@ class _Cutting:
         """The verifier's counterexamples."""
 
     def run(self, wholes: Iterator[tuple[Box, Fraction]]) -> None:
-        """Each of the region's boxes, with its share, gets a try before any half of one."""
+        """Proves agreement box by box. Each of the region's boxes gets a try before any half of one."""
         while not self._allowance.is_spent and ((whole := next(wholes, None)) or self._open):
             self._allowance.report(f"agreement is proved on {float(self.proved):.1%}")
             self._settle(*(whole or heapq.heappop(self._open)[2:]), is_whole=whole is not None)

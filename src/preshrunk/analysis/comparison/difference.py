@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.model.activations import Activation, Relu, Sigmoid, Tanh
+from preshrunk.model.activations import Activation, Clip, Relu
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.assembly import Assembly
 from preshrunk.model.linear import Dense
@@ -24,7 +24,7 @@ _SAME = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class NeuronLinks:
     """Neurons of the second network, in rising order, and their partners in `layer` of the first."""
 
     layer: int
@@ -32,7 +32,7 @@ class Link:
     partners: Indices
 
 
-Links = Mapping[int, Link]
+Links = Mapping[int, NeuronLinks]
 """By the layer of the second network."""
 
 
@@ -79,15 +79,14 @@ def choose_links(first: Network, second: Network, points: Floats) -> Links:
         # Relaxing the earlier layers leaves the verifier with about twice the true range.
         linked = is_copy | (linked_loss < _bend(activation, a.mean(axis=0), 2 * reach * a.std(axis=0)))
         if linked.any():
-            links[their] = Link(our, np.flatnonzero(linked), partners[linked])
+            links[their] = NeuronLinks(our, np.flatnonzero(linked), partners[linked])
     return links
 
 
 def _steepest(activation: Activation) -> float:
     """The activation's slopes lie between 0 and this. It is 0 for those that are never linked."""
-    if isinstance(activation, Relu):
-        return float(0 <= activation.leak <= 1)
-    return 0.25 if isinstance(activation, Sigmoid) else float(isinstance(activation, Tanh))
+    is_linked = activation.is_rising and activation.steepness <= 1 and not isinstance(activation, Clip)
+    return activation.steepness if is_linked else 0.0
 
 
 def _nearest(ours: Floats, theirs: Floats) -> Indices | None:
@@ -105,23 +104,23 @@ def _bend(activation: Activation, centre: Floats, radius: Floats) -> Floats:
 
 
 def _joined(first: Network, second: Network, links: Links) -> tuple[Assembly, int, int]:
-    assembly, ours, theirs, arguments = Assembly(first), [0], [0], {}
+    assembly, ours, theirs, preactivations = Assembly(first), [0], [0], {}
     for index, layer in enumerate(first.layers):
         if any(link.layer == index for link in links.values()):
-            arguments[index] = assembly.arguments(layer, ours)
-            ours.append(assembly.sum([assembly.pick(arguments[index])], layer.activation))
+            preactivations[index] = assembly.preactivations(layer, ours)
+            ours.append(assembly.sum([assembly.pick(preactivations[index])], layer.activation))
         else:
             ours.append(assembly.copy(layer, ours))
     for index, layer in enumerate(second.layers):
         if link := links.get(index):
-            a, b = arguments[link.layer], assembly.arguments(layer, theirs)
+            a, b = preactivations[link.layer], assembly.preactivations(layer, theirs)
             theirs.append(_linked(assembly, layer, link, a, ours[link.layer + 1], b))
         else:
             theirs.append(assembly.copy(layer, theirs))
     return assembly, ours[-1], theirs[-1]
 
 
-def _linked(assembly: Assembly, layer: Layer, link: Link, a: int, f_of_a: int, b: int) -> int:
+def _linked(assembly: Assembly, layer: Layer, link: NeuronLinks, a: int, f_of_a: int, b: int) -> int:
     """f(b), as f(a) + s (b - a) for the linked neurons, with s anywhere from 0 to the steepest slope."""
     half, linked = _steepest(layer.activation) / 2, np.arange(len(link.neurons))
     apart = assembly.sum([assembly.pick(b, link.neurons), assembly.pick(a, link.partners, -1)])

@@ -7,18 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Runnable, network_of, run_on
-from preshrunk.analysis.climbing import peaks
 from preshrunk.analysis.comparison.difference import choose_links, difference
-from preshrunk.analysis.extremes import Tightening
-from preshrunk.analysis.regions import Balls, Region, samples_of, spread_over
-from preshrunk.model.arrays import Floats
+from preshrunk.analysis.extremes import RangeTightening
+from preshrunk.data.climbing import peaks
+from preshrunk.data.regions import Balls, Region, samples_of, spread_over
+from preshrunk.formats.runnable import Runnable, network_of, run_on
+from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.model.readable import Readable
-from preshrunk.training.sampling import in_chunks
+from preshrunk.verifier.allowance import Allowance
 
 _RUNS = 1024  # of samples, which show where the files' rounding differs
 
@@ -55,7 +54,7 @@ def distance(
     tolerance: float | None = None,
     known: Floats | None = None,
 ) -> Distance:
-    """Both figures, tightened as in `extremes`. `known` are inputs in the region's boxes to start from."""
+    """The largest difference, observed and proved. `known` are inputs in the region to start from."""
     first, second = network_of(ours), network_of(theirs)
     require_comparable(first, second)
     samples = samples_of(first, region, allowance.random, _RUNS)
@@ -104,11 +103,11 @@ class _Pair:
         """A first bound in a box that holds more than the region, so that its points do not count."""
         return float(self._started([hull]).proved.max())
 
-    def search(self, boxes: Sequence[Box]) -> Tightening:
+    def search(self, boxes: Sequence[Box]) -> RangeTightening:
         self._take_in(search := self._started(boxes))
         return search
 
-    def step(self, search: Tightening) -> None:
+    def step(self, search: RangeTightening) -> None:
         self._allowance.report(f"logits differ by {self.floor:.3g} to {search.proved.max():.3g}")
         search.step(self._allowance)
         self._take_in(search)
@@ -124,15 +123,15 @@ class _Pair:
             peaks(lambda points: self.gaps(points)[:, None], self._first, boxes, start, random), boxes
         )
 
-    def _started(self, boxes: Sequence[Box]) -> Tightening:
+    def _started(self, boxes: Sequence[Box]) -> RangeTightening:
         points = spread_over(self._first, boxes, self._allowance.random)
         links = choose_links(self._first, self._second, points)
         stand_ins = [difference(self._first, self._second, links)] if links else []
-        search = Tightening(self._difference, boxes, points, self._tolerance, stand_ins)
+        search = RangeTightening(self._difference, boxes, points, self._tolerance, stand_ins)
         search.start(self._allowance)
         return search
 
-    def _take_in(self, search: Tightening) -> None:
+    def _take_in(self, search: RangeTightening) -> None:
         self.observe(search.inputs, search.boxes)
         search.floor = self.floor = max(self.floor, float(search.attained.max()))
 

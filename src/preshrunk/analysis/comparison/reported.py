@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from preshrunk.analysis.allowance import Allowance
-from preshrunk.analysis.binding import Runnable
 from preshrunk.analysis.comparison.distance import Distance, distance
+from preshrunk.formats.runnable import Runnable
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.model.properties import box
 from preshrunk.model.query import Box
+from preshrunk.verifier.allowance import Allowance
 
 _BRIEF_TIMEOUT, _MOST_NEURONS_FOR_IT = 1.0, 2000
 
@@ -23,7 +23,7 @@ class RegionDistance(Distance):
 
 
 def seconds_for_distance(original: Network, asked: float | None) -> float:
-    """By default a moment, or none where a moment would prove nothing."""
+    """The time for proving a distance: by default a moment, or none where that would prove nothing."""
     if asked is not None:
         return asked
     return _BRIEF_TIMEOUT if original.hidden_neurons <= _MOST_NEURONS_FOR_IT else 0.0
@@ -40,7 +40,7 @@ def distance_from(
     progress: Progress,
     known: Floats | None = None,
 ) -> RegionDistance | None:
-    """Over the domain, or else the box around the inputs. `known` are inputs of the domain to start from."""
+    """The distance over the domain, or else the box around the inputs. The search starts from `known`."""
     if not (timeout and (domain or samples)):
         return None
     name = "the domain"

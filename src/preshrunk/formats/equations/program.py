@@ -88,14 +88,14 @@ class Program:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """From a program's inputs to some of its entries."""
+    """A part of a program: the function from its inputs to some of its entries."""
 
     inputs: int
     entries: tuple[Fraction | Call, ...]
     results: tuple[int, ...]
 
     def run(self, inputs: Floats) -> Floats:
-        """In float64, as [batch, results]. It goes by the equations, and not by the network."""
+        """Evaluates the equations themselves in float64, as [batch, results]."""
         known: list[Floats | float] = list(inputs.T)
         with np.errstate(all="ignore"):
             for entry in self.entries:
@@ -106,7 +106,7 @@ class Function:
         return np.column_stack([np.broadcast_to(known[index], len(inputs)) for index in self.results])
 
     def network(self, **inputs: int) -> Network:
-        """Its inputs have these names and sizes. Its radii cover the rounding of every constant."""
+        """The function as a network with these inputs. Its radii cover the rounding of every constant."""
         source = Source(self.inputs)
         known: list[Real] = [Variable(source.read(), np.array([index])) for index in range(self.inputs)]
         with np.errstate(all="ignore"):  # overflow is looked for in each result

@@ -9,7 +9,7 @@ import numpy as np
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.maps import Kernel, Map, Matrix, Pick, Scaling, counts_up, exact_sum, take_rows
 from preshrunk.formats.onnx.rounding import Rounding
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Square
 from preshrunk.model.arithmetic import LIBRARY_ERROR
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
@@ -34,7 +34,7 @@ class Source:
         terms, zero = ((self, Pick.identity(self.size)),), Ball(np.zeros(self.size))
         if not self.in_float32:
             return Affine(terms, zero, None)
-        if isinstance(self.activation, Sigmoid | Tanh | Sin):
+        if self.activation.is_approximated:
             zero = zero.widened(np.full(self.size, LIBRARY_ERROR))
         rounding = Rounding.of_copies(self.size)
         return Affine(terms, zero, rounding.squared() if self.activation == Square() else rounding)
@@ -100,13 +100,13 @@ class Affine:
         )
 
     def plus(self, other: "Affine", rounds: bool = True) -> "Affine":
-        """Without `rounds`, the sum only spells out something that a runtime gets exactly."""
+        """The sum of two vectors. Without `rounds`, it spells out something that a runtime gets exactly."""
         bias = other.bias if self.bias.is_zero else self.bias + other.bias
         rounding = self.rounding and other.rounding and self.rounding.plus(other.rounding, rounds)
         return Affine(_merged(self.terms + other.terms), bias, rounding)
 
     def as_run(self) -> "Affine":
-        """With radii that cover what a float32 runtime computes in its place."""
+        """This vector with radii that cover what a float32 runtime computes in its place."""
         assert self.rounding
         widen = self.rounding.widen
         terms = tuple((source, replace(linear, weight=widen(linear.weight))) for source, linear in self.terms)

@@ -57,7 +57,7 @@ class Rounding:
         return self._after(Rounding(2 * step.roundings, 2 * step.steps, np.maximum(1 / divisors.least, 1)))
 
     def mapped(self, weight: Ball, outputs: int) -> "Rounding":
-        """After dot products with the rows of `weight`, each of which serves a run of the outputs."""
+        """The rounding after dot products with the rows of `weight`, each serving a run of outputs."""
         worst = Rounding(*(a.max(initial=0)[None] for a in (self.roundings, self.steps, self.gain)))
         rows = weight.shape[0]
         return worst._after(_products(weight.reshape(rows, -1))).take(np.arange(rows).repeat(outputs // rows))

@@ -14,12 +14,12 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, is_lack_of_memory
 from preshrunk.model.network import Network
 
-Run = Callable[[Floats], Floats]
+Runner = Callable[[Floats], Floats]
 
 
 def checked_runner(
     model: proto.ModelProto, network: Network, in_float32: Callable[[], Float32Network]
-) -> tuple[Run, tuple[str, ...]]:
+) -> tuple[Runner, tuple[str, ...]]:
     """A function that runs `model`, once it is seen to agree with `network`, and notes for the user."""
     samples = sample_inputs(network.input_size)
     open_session = partial(Session, model, network.inputs, [tensor.name for tensor in network.outputs])

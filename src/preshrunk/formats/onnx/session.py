@@ -121,7 +121,7 @@ def _with_dynamic_batch(fixed: proto.ModelProto) -> proto.ModelProto:
 
 @cache
 def _options(optimised: bool) -> onnxruntime.SessionOptions:
-    """With no threads and no arena, a session is quick to make, and computes the same."""
+    """The session's options. With no threads and no arena it is quick to make, and computes the same."""
     options = onnxruntime.SessionOptions()
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

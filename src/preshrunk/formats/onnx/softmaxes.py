@@ -10,7 +10,7 @@ from preshrunk.model.errors import InputError
 
 
 class Softmaxes:
-    """Those of one graph. Their outputs are numbered from 1, and each group is normalised together."""
+    """The Softmaxes of one graph. Their outputs count from 1, and each group is normalised together."""
 
     def __init__(self) -> None:
         self._groups: list[Indices] = []

@@ -123,7 +123,7 @@ def activate(value: Real, activation: Activation) -> Variable:
 
 
 def concatenate(parts: Sequence[Real], axis: int) -> Real:
-    """Each part is padded with zeros to the whole shape, and they are added up."""
+    """Joins tensors, by padding each with zeros to the whole shape and adding them up."""
     owners = np.concatenate([np.full(part.shape, index) for index, part in enumerate(parts)], axis)
 
     def placed(index: int, array: NDArray[Any]) -> NDArray[Any]:

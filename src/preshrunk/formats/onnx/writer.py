@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.formats.onnx.graph_builder import GraphBuilder
 from preshrunk.formats.onnx.schema import LAYER_END, TYPE_CODES
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Square
+from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
@@ -186,7 +186,9 @@ class _Writer:
                 images = self._shaped(wire, (channels, *window.input_shape))
                 name = self.graph.node("MaxPool", images.name, **_window_attributes(window))
                 return _Wire(name, (channels, *window.output_shape))
-        return self._apply(type(activation).__name__, wire)
+            case Sigmoid() | Tanh() | Sin():
+                return self._apply(type(activation).__name__, wire)
+        assert_never(activation)
 
     def _softmax(self, logits: _Wire) -> _Wire:
         groups = self.network.softmax

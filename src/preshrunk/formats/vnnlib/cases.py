@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from preshrunk.formats.vnnlib.conjunction import Bound, Conjunction, merge_equal_boxes
 from preshrunk.formats.vnnlib.missing_bounds import derive_missing_bounds
-from preshrunk.model.polyhedron import Effort
+from preshrunk.model.polyhedron import PivotBudget
 from preshrunk.model.query import Box, Case, all_of, any_of
 
 MAX_EXTRA_CASES = 1024
@@ -29,7 +29,7 @@ def split_into_cases(asserted: Conjunction, input_size: int) -> tuple[Case, ...]
     written = [len(alternative.lower) + len(alternative.upper) for alternative in _alternatives(asserted)]
     max_bounds = MAX_EXTRA_BOUNDS + sum(written)
     _fold_choices(asserted, min(MAX_EXTRA_CASES + len(written), max_bounds // (2 * input_size)))
-    effort = Effort(_DERIVATION_STEPS)
+    effort = PivotBudget(_DERIVATION_STEPS)
     cases = (_case(region, input_size, effort) for region in merge_equal_boxes(_expand(asserted)))
     return tuple(case for case in cases if case is not None)
 
@@ -90,7 +90,7 @@ def _both(first: Conjunction, second: Conjunction) -> Conjunction:
     return both
 
 
-def _case(region: Conjunction, input_size: int, effort: Effort) -> Case | None:
+def _case(region: Conjunction, input_size: int, effort: PivotBudget) -> Case | None:
     if len(region.lower) + len(region.upper) < 2 * input_size and not derive_missing_bounds(region, effort):
         return None
     if region.is_empty():

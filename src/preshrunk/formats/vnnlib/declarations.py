@@ -94,7 +94,7 @@ class Declarations:
         return variables[flat]
 
     def type_of(self, token: str) -> str | None:
-        """That of the tensor which the token is an entry of, if it is one."""
+        """The element type of the tensor that the token is an entry of, if it is one."""
         tensor, _ = self._tensors.get(token.partition("[")[0], (None, None))
         return tensor.dtype if tensor else None
 

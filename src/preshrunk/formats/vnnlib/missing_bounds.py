@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 
 from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.numbers import in_range
-from preshrunk.model.polyhedron import Effort, OutOfEffort, Polyhedron
+from preshrunk.model.polyhedron import OutOfEffort, PivotBudget, Polyhedron
 from preshrunk.model.query import Constraint, all_of, conjuncts
 
 
-def derive_missing_bounds(region: Conjunction, effort: Effort) -> bool:
+def derive_missing_bounds(region: Conjunction, effort: PivotBudget) -> bool:
     """Add the missing bounds that can be derived. False if the region turns out to have no point."""
     constraints = [part for part in conjuncts(all_of(region.parts)) if isinstance(part, Constraint)]
     constraints = [constraint for constraint in constraints if not constraint.outputs]
@@ -19,7 +19,7 @@ def derive_missing_bounds(region: Conjunction, effort: Effort) -> bool:
         return True  # The caller names the bound that is still missing, and the user can write it down.
 
 
-def _optimise(region: Conjunction, constraints: list[Constraint], effort: Effort) -> bool:
+def _optimise(region: Conjunction, constraints: list[Constraint], effort: PivotBudget) -> bool:
     """The bounds that only several constraints together give, as in a tilted box."""
     mentioned = {index for constraint in constraints for index, _ in constraint.inputs}
     unbounded = mentioned - (region.lower.keys() & region.upper.keys())

@@ -9,7 +9,7 @@ from preshrunk.formats.vnnlib.assertions import Assertions
 from preshrunk.formats.vnnlib.cases import Unbounded, split_into_cases
 from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.declarations import Declarations
-from preshrunk.formats.vnnlib.syntax import Form, Malformed, Source, show
+from preshrunk.formats.vnnlib.syntax import Form, Malformed, SourceText, show
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box, Query
 
@@ -44,7 +44,7 @@ def parse_query(text: str, name: PathLike = "<text>", exactly: bool = False) -> 
 
     A number that is compared with a float32 variable is a float32, unless all are to be read `exactly`.
     """
-    source = Source(text)
+    source = SourceText(text)
     declarations = Declarations(source.mentions)
     try:
         asserted = _run_commands(source, declarations, exactly)
@@ -66,7 +66,7 @@ def parse_query(text: str, name: PathLike = "<text>", exactly: bool = False) -> 
         raise InputError(cause, name, source.first_line_with(variable.partition("[")[0])) from None
 
 
-def _run_commands(source: Source, declarations: Declarations, exactly: bool) -> Conjunction:
+def _run_commands(source: SourceText, declarations: Declarations, exactly: bool) -> Conjunction:
     assertions, asserted = Assertions(declarations, exactly), Conjunction()
     ended_by = None
     for form in source:

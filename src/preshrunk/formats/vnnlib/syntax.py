@@ -16,7 +16,7 @@ _NOT_PLAIN = re.compile(r';[^\r\n]*|"(?:[^"]|"")*+"|\|[^|]*\||\[[0-9,]*+\s[0-9,\
 
 
 class Malformed(Exception):
-    """Something is wrong. `forms` are the forms around the place, from the innermost out."""
+    """An error in a query's text. `forms` are the forms around the place, from the innermost out."""
 
     def __init__(self, cause: str, *forms: Expression) -> None:
         self.cause, self.forms = cause, forms
@@ -25,7 +25,7 @@ class Malformed(Exception):
         return Malformed(self.cause, *self.forms, form)
 
 
-class Source:
+class SourceText:
     """The top-level forms of a text, one at a time."""
 
     def __init__(self, text: str) -> None:

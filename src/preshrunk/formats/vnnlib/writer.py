@@ -7,7 +7,7 @@ from fractions import Fraction
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.vnnlib.numbers import format_number, recurring_factor
 from preshrunk.model.network import Tensor
-from preshrunk.model.properties import Region, domain_query
+from preshrunk.model.properties import Boxes, domain_query
 from preshrunk.model.query import (
     And,
     Box,
@@ -21,7 +21,7 @@ from preshrunk.model.query import (
 )
 
 
-def save_query(query: Query | Region, path: PathLike) -> None:
+def save_query(query: Query | Boxes, path: PathLike) -> None:
     """Write a property, or a box or list of boxes as a domain, to a VNN-LIB file, atomically."""
     write_atomically(path, format_query(query if isinstance(query, Query) else domain_query(query)).encode())
 

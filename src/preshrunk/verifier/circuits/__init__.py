@@ -1,1 +1,1 @@
-"""The form in which kernels see a problem, and every bound that a proof rests on."""
+"""The form in which kernels see a network and an unsafe condition."""

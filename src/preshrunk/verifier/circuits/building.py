@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.linear import Dense
-from preshrunk.model.lowering import CONDITION, Reading
+from preshrunk.problem.lowering import CONDITION, Reading
+from preshrunk.verifier.bounds.relaxations import KINDS
 from preshrunk.verifier.circuits.circuit import BLOCK, VARIABLE, Circuit, Records
 from preshrunk.verifier.circuits.simd import LANES, aligned_empty
 
@@ -25,7 +26,7 @@ class _Packed(NamedTuple):
 
 
 class _Level(NamedTuple):
-    """Its share of each array of the circuit."""
+    """One level's share of each array of the circuit."""
 
     variables: Records
     blocks: Records
@@ -85,7 +86,7 @@ def _pack_sparse(readings: Sequence[Reading], size: int, keeps_order: bool) -> _
 
 
 def _joined(tables: Sequence[Records]) -> Records:
-    """As bytes, since NumPy would join records field by field."""
+    """Joins tables as bytes, since NumPy would join records field by field."""
     return np.concatenate([table.view(np.uint8) for table in tables]).view(tables[0].dtype)
 
 
@@ -96,12 +97,12 @@ def _new_variables(first: int, count: int) -> Records:
     return variables
 
 
-class Builder:
+class CircuitBuilder:
     def __init__(self, inputs: int) -> None:
         self._inputs, self._size, self._entries = _new_variables(0, inputs), inputs, 0
         self._levels: list[_Level] = []
 
-    def copy(self) -> "Builder":
+    def copy(self) -> "CircuitBuilder":
         twin = copy.copy(self)
         twin._levels = list(self._levels)
         return twin
@@ -113,6 +114,8 @@ class Builder:
 
         Conditions, and the rows of a single dense map, stay in their order.
         """
+        if kind not in KINDS:
+            raise TypeError(f"the verifier has no relaxation for variables of kind {kind}")
         (linear, sources), first = readings[0], self._size
         if len(readings) == 1 and isinstance(linear, Dense):
             packed = _pack_dense(linear, sources)
@@ -131,7 +134,7 @@ class Builder:
         return first + packed.places
 
     def _blocks(self, first: int, entries: Indices) -> Records:
-        """For the newest variables, from `first` on."""
+        """The blocks of the newest variables, from `first` on."""
         blocks = np.empty(len(entries), BLOCK)
         blocks["first"], blocks["level"] = np.arange(first, self._size, LANES), len(self._levels)
         blocks["rows"] = np.minimum(self._size - blocks["first"], LANES)

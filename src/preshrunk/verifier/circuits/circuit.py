@@ -1,6 +1,6 @@
 """The one form in which the kernels see a network together with its unsafe condition.
 
-A circuit is a list of variables, the inputs first. Every other variable has a row: its argument is
+A circuit is a list of variables, the inputs first. Every other variable has a row: its preactivation is
 `z = weights · (earlier values) + bias ± error`, and its value is `f(z)` for the f that its kind names. The
 last variables are conditions. The unsafe case is that all conditions of some group have `z <= 0`.
 
@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF
-from preshrunk.model.lowering import CONDITION
-from preshrunk.verifier.circuits.jit import inlined
+from preshrunk.problem.lowering import CONDITION
 from preshrunk.verifier.circuits.simd import LANES, aligned_empty
+from preshrunk.verifier.jit import inlined
 
 Record = Any
 Records = Any
@@ -46,7 +46,7 @@ VARIABLE = np.dtype(
         ("kind", "u1"),
         ("imposed", "?"),  # a split set its bounds, so they are constraints that the rest does not imply
         ("settled", "?"),  # its two lines coincide, up to rounding
-        ("has_plane", "?"),  # a ReLU of the inputs, which `hull.py` bounds from above
+        ("has_plane", "?"),  # a ReLU of the inputs, which `convex_hull.py` bounds from above
     ],
     align=True,
 )

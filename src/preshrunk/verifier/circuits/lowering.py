@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.lowering import add_conditions, add_network
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
-from preshrunk.verifier.circuits.building import Builder
+from preshrunk.problem.lowering import add_conditions, add_network
+from preshrunk.verifier.circuits.building import CircuitBuilder
 from preshrunk.verifier.circuits.circuit import Circuit
 
 
 @dataclass(frozen=True)
 class LoweredNetwork:
-    builder: Builder
+    builder: CircuitBuilder
     outputs: Indices
 
 
 def lower_network(network: Network) -> LoweredNetwork:
-    builder = Builder(network.input_size)
+    builder = CircuitBuilder(network.input_size)
     return LoweredNetwork(builder, add_network(builder, network))
 
 

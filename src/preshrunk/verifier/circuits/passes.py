@@ -1,7 +1,6 @@
 """Products with one block of rows, for two vectors of cases at a time. They know nothing of activations."""
 
 from preshrunk.verifier.circuits.circuit import Circuit, Record, Table
-from preshrunk.verifier.circuits.jit import inlined
 from preshrunk.verifier.circuits.simd import (
     LANES,
     Vector,
@@ -12,6 +11,7 @@ from preshrunk.verifier.circuits.simd import (
     store,
     zero_like,
 )
+from preshrunk.verifier.jit import inlined
 
 WIDTH = 2 * LANES
 Pair = tuple[Vector, Vector]

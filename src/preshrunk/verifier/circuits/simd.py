@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
-from preshrunk.verifier.circuits.jit import inlined
+from preshrunk.verifier.jit import inlined
 
 VECTOR_BYTES = 64
 LANES = 8  # of float64
@@ -196,7 +196,7 @@ def least(typing: Any, a: Any) -> Any:
 
 @intrinsic
 def all_zero(typing: Any, a: Any) -> Any:
-    """False if any lane is NaN."""
+    """Whether every lane is zero. A NaN is not."""
 
     def build(builder: Any, vector: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("!=", vector, vector.type(None)), ir.IntType(a.lanes))

@@ -42,7 +42,7 @@ def cosine(value: Real) -> Real:
 
 
 def product(left: Real, right: Real) -> Real:
-    """Of two variables it is ((a + b)² − (a − b)²) / 4, which is relaxed best where a and b vary alike."""
+    """A product. That of two variables is ((a + b)² − (a − b)²) / 4, which is best where they vary alike."""
     if isinstance(right, Ball):
         return multiply(left, right)
     if isinstance(left, Ball):

@@ -34,7 +34,7 @@ def _transposed(value: Real) -> Real:
 
 
 def matrix_product(left: Real, right: Real) -> Real:
-    """As numpy.matmul."""
+    """A matrix product, with the rules of numpy.matmul."""
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-min(2, len(right.shape))]:
         raise InputError(f"shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied.")
     rows = left.shape[-2:-1]

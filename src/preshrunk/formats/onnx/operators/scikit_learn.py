@@ -35,7 +35,7 @@ def _scaler(node: Node) -> Real:
 
 
 def _imputer(node: Node) -> Real:
-    """No real input is NaN, so nothing is filled in."""
+    """Passes its input on, since no real input is NaN."""
     node.ignore("imputed_value_floats")
     replaced = node.attributes.pop("replaced_value_float", None)
     if replaced is None or not math.isnan(replaced.f):
@@ -61,7 +61,7 @@ def _linear_regressor(node: Node) -> Real:
 
 
 def _linear_classifier(node: Node) -> list[Value | None]:
-    """Its first output is the label."""
+    """The scores of a linear classifier. Its first output, the label, is left out."""
     node.ignore("multi_class")
     names = node.attributes.pop("classlabels_strings", None)
     scores = _scores(node, len(names.strings if names else node.integers("classlabels_ints", ())))

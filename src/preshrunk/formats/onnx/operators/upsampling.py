@@ -23,7 +23,7 @@ _REPEATING = {
 
 
 def _in_each_image(*limits: Iterable[int]) -> tuple[slice, ...]:
-    """Given the starts, the ends and any steps along the spatial axes."""
+    """The slices with these starts, ends and any steps along the spatial axes."""
     return (slice(None), slice(None), *map(slice, *limits))
 
 

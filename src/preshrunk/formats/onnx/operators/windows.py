@@ -135,7 +135,7 @@ def _conv(node: Node) -> Real:
 
 
 def convolved(node: Node, images: Variable, weight: Ball, window: Window, groups: int) -> Real:
-    """With the node's bias added, if it has one."""
+    """The result of a convolution, with the node's bias added if it has one."""
     result = convolve(images, weight, _checked(window), groups)
     if not node.has(2):
         return result

@@ -1,0 +1,70 @@
+"""Certificates of a bound problem: made from a verdict, and judged against the user's own files."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from preshrunk.model.certificate import Certificate
+from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.verification import Verification
+from preshrunk.problem.binding import Problem
+
+
+def certificate_for(problem: Problem, found: Verification) -> Certificate | None:
+    """The certificate of a verdict, or None where it came with no evidence."""
+    if found.verdict not in ("sat", "unsat") or not (found.proof or found.counterexample or found.vacuous):
+        return None
+    inputs = found.counterexample.inputs if found.counterexample else None
+    return Certificate(found.arithmetic, found.proof, inputs, problem.hashes)
+
+
+def judge(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> tuple[str | None, bool]:
+    """Any flaw, and whether the certificate stands only for the smaller region that 0.1.0 gave it."""
+    flaw = flaw_in(certificate, problem, progress)
+    if flaw and certificate.counterexample is None:
+        earlier = problem.first_released()
+        if earlier.query != problem.query and not flaw_in(certificate, earlier, progress):
+            return None, earlier.as_read != problem.as_read
+    return flaw, False
+
+
+def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> str | None:
+    """Why the certificate does not show its claim of this problem, or None if it does."""
+    from preshrunk.checker.checking import Flaw, check_proof
+
+    if certificate.arithmetic != problem.arithmetic:
+        return f"it is about {certificate.arithmetic} arithmetic, where {problem.arithmetic} is demanded"
+    if certificate.counterexample is not None:
+        return _flaw_in_counterexample(certificate.counterexample, problem)
+    if certificate.proof is None:
+        return None if problem.vacuous else "it calls the property vacuous, which cannot be shown"
+    if problem.posed.may_overflow:
+        return "float32 may overflow in this region"
+    try:
+        check_proof(problem.network, problem.query, certificate.proof, progress)
+    except Flaw as flaw:
+        return str(flaw)
+    return None
+
+
+def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str | None:
+    from preshrunk.checker.checking import holds_at
+
+    inputs, tensors = np.array(values), problem.inputs
+    if len(inputs) != problem.stated.input_size:
+        return f"the counterexample has {len(inputs)} inputs, and the network {problem.stated.input_size}"
+    parts = np.split(inputs, np.cumsum([tensor.size for tensor in tensors])[:-1])
+    with np.errstate(over="ignore"):
+        if any(
+            (part.astype(tensor.dtype) != part).any() for part, tensor in zip(parts, tensors, strict=True)
+        ):
+            return "the counterexample has a value that the network's input type cannot hold"
+    if not problem.replay(inputs):
+        return "the counterexample does not violate the property when the network is run"
+    if problem.replay_suffices:
+        return None
+    for case in problem.query.cases:
+        point = problem.as_stated(case.box, list(map(Fraction, values)))
+        if case.box.contains(point) and holds_at(problem.network, case.unsafe, point):
+            return None
+    return "the counterexample cannot be shown to violate the property over the reals"

@@ -1,0 +1,35 @@
+"""How much labelling and training a network's size allows for. It is counted in work, so that runs repeat."""
+
+from preshrunk.data.original import Original, work_of
+from preshrunk.model.linear import Convolution
+from preshrunk.model.network import Network
+
+BATCH, SMALL_BATCH = 512, 128
+DEFAULT_STEPS = 65_000
+
+_ROWS_PER_STEP = 100
+_FEWEST_ROWS = 2**13
+_MOST_NUMBERS = 4 * 10**7
+_MOST_LABELLING_WORK, _MOST_PROBING_WORK = 10**11, 4 * 10**9
+_MOST_TRAINING_WORK = 3 * 10**11  # in the forward passes of one student
+_COST_OF_CONVOLVING = 2  # for each multiplication, against a dense layer's
+_LEAST_SHARE_OF_THE_STEPS = 0.02
+
+
+def affordable_rows(teacher: Original, steps: int = DEFAULT_STEPS) -> int:
+    """How many inputs to label for that many steps, as far as memory and the teacher's cost allow."""
+    numbers = teacher.signature.input_size + teacher.signature.output_size
+    most = min(_MOST_NUMBERS // numbers, _MOST_LABELLING_WORK // teacher.work)
+    return max(_FEWEST_ROWS, min(most, _ROWS_PER_STEP * steps))
+
+
+def affordable_probes(original: Original, most: int) -> int:
+    """How many inputs to evaluate where a rough picture will do, in a fraction of a second."""
+    return min(most, max(_MOST_PROBING_WORK // original.work, most // 16))
+
+
+def affordable_steps(student: Network, steps: int = DEFAULT_STEPS) -> int:
+    """How many of the steps a student this large gets."""
+    convolves = any(isinstance(term.map, Convolution) for layer in student.layers for term in layer.terms)
+    work = BATCH * work_of(student) * (_COST_OF_CONVOLVING if convolves else 1)
+    return min(steps, max(int(_LEAST_SHARE_OF_THE_STEPS * steps), _MOST_TRAINING_WORK // work, 1))

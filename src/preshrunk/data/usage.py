@@ -1,0 +1,83 @@
+"""The inputs on which the network is used, kept apart for training, for choosing and for measuring."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.data.costs import affordable_rows
+from preshrunk.data.fidelity import Fidelity, measure_fidelity
+from preshrunk.data.original import Original
+from preshrunk.data.sampling import Sampler, evenly, uniform
+from preshrunk.data.splitting import shuffled_ranks
+from preshrunk.data.variations import image_variations, variations
+from preshrunk.formats.runnable import Runnable
+from preshrunk.formats.samples import FRESH, HELD_OUT, Samples
+from preshrunk.model.arrays import Floats
+from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
+from preshrunk.model.query import Box
+
+_CHOOSING_ROWS = 50_000
+_MEASURING_ROWS = 500_000
+_FEWEST_DISTINCT_ROWS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    sampler: Sampler
+    """For training."""
+    choosing: Floats
+    """For choosing between students."""
+    measuring: dict[str, Samples]
+    """For the figures that are reported, by what they are. Nothing else sees these."""
+    domain: Sequence[Box]
+    training: Samples | None = None
+    """The given rows that the sampler varies."""
+
+    def measure(
+        self, teacher: Runnable, student: Runnable, decision: Decision | None, timeout: float | None = None
+    ) -> dict[str, Fidelity]:
+        each = timeout and timeout / len(self.measuring)
+        return {
+            on: measure_fidelity(teacher, student, rows.inputs, decision, rows.labels, each)
+            for on, rows in self.measuring.items()
+        }
+
+
+def usage_of(
+    teacher: Original,
+    domain: Sequence[Box],
+    given: Samples | None,
+    seed: int,
+    vary: Callable[[Floats], Sampler] | None = None,
+) -> Usage:
+    """Splits `given` and samples `domain`, of which one is needed. `vary` makes more of the training rows."""
+    vary = vary or (image_variations if teacher.image else variations)
+    random = np.random.default_rng([seed, 1])
+    samplers, choosing, measuring = [], [], {}
+    if given:
+        training, chosen_on, held_out = _split(given, random)
+        samplers.append(vary(training.inputs))
+        choosing.append(chosen_on.inputs)
+        measuring[HELD_OUT] = held_out
+    if domain:
+        sample, most = uniform(domain), affordable_rows(teacher) // 4
+        samplers.append(sample)
+        choosing.append(sample(random, len(choosing[0]) if given else min(_CHOOSING_ROWS, most)))
+        measuring[FRESH] = Samples(sample(random, min(_MEASURING_ROWS, most)))
+    return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain, training if given else None)
+
+
+def _split(given: Samples, random: np.random.Generator) -> list[Samples]:
+    """The rows for training, for choosing and for measuring: 70%, 10% and 20%."""
+    ranks = shuffled_ranks(given.inputs, random)
+    distinct = int(ranks.max()) + 1
+    if distinct < _FEWEST_DISTINCT_ROWS:
+        raise InputError(
+            f"the inputs have {distinct} different rows, and {_FEWEST_DISTINCT_ROWS} are needed to "
+            "hold some out for measuring. Give more, or give --domain alone."
+        )
+    tenth = ranks * 10 // distinct
+    parts = (tenth < 7, tenth == 7, tenth > 7)
+    return [given.part(rows) for rows in parts]

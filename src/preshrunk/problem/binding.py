@@ -1,0 +1,270 @@
+"""Joins a property to the networks that it speaks of, as the one problem that the verifier takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.runnable import Runnable, file_of, names_of, network_of, notes_of, run_on
+from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arrays import Floats
+from preshrunk.model.errors import InputError, about
+from preshrunk.model.margins import margins_of
+from preshrunk.model.network import Network, Tensor
+from preshrunk.model.query import And, Box, Constraint, Formula, Or, Query
+from preshrunk.model.verification import Point
+from preshrunk.problem.fit import check_fit
+from preshrunk.problem.float32 import largest_inputs, with_float32_inputs, with_flushed_outputs
+from preshrunk.problem.saturation import without_saturated
+from preshrunk.problem.side_by_side import side_by_side
+from preshrunk.problem.softmax import on_logits
+from preshrunk.problem.vacuity import why_vacuous
+from preshrunk.problem.wording import in_words
+
+
+class Posed(NamedTuple):
+    """What the verifier and the checker take. `network` has no Softmax, and `query` is on its outputs.
+
+    In float32, `network` has radii for a runtime's rounding, and `query` covers every unsafe run.
+    """
+
+    network: Network
+    query: Query
+    unsaturated: Query
+    """The same before anything is known of the network's weights, so that it holds for a student too."""
+    may_overflow: bool = False
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A claim: that the user's own `sources` meet the `stated` property in this arithmetic."""
+
+    stated: Query
+    sources: tuple[Runnable, ...]
+    arithmetic: Arithmetic = "real"
+    covers_runs: bool = False
+    """Whether a run that violates the property refutes the claim. It does unless the reals were asked for."""
+    as_first_released: bool = False
+    """Posed as for the certificates of 0.1.0: float32 bounds move inward, and saturation is not used."""
+
+    @property
+    def asked(self) -> Arithmetic | None:
+        """What `bind` needs to make the same claim of another network."""
+        return None if self.covers_runs and self.arithmetic == "real" else self.arithmetic
+
+    def of(self, source: Runnable) -> "Problem":
+        """The same claim, of another network."""
+        return bind(self.stated, source, arithmetic=self.asked)
+
+    def first_released(self) -> "Problem":
+        """The boxes lie within the bounds as they are written. Numbers on outputs keep their type."""
+        exact, cases = self.stated.over_the_reals.cases, self.stated.cases
+        if len(exact) == len(cases):
+            cases = tuple(replace(case, box=written.box) for case, written in zip(cases, exact, strict=True))
+        return replace(self, stated=replace(self.stated, cases=cases), as_first_released=True)
+
+    @cached_property
+    def posed(self) -> Posed:
+        if self.arithmetic == "real":
+            joined = side_by_side([network_of(source) for source in self.sources])
+            return Posed(
+                replace(joined, softmax=()), self._saturated(self._on_logits, joined), self._on_logits
+            )
+        files = [file.in_float32 for file in self.files]
+        joined = side_by_side([file.network for file in files])
+        query = with_flushed_outputs(self._saturated(self._on_logits, joined))
+        shares = np.split(largest_inputs(query), np.cumsum([file.network.input_size for file in files])[:-1])
+        overflow = any(file.may_overflow(own) for file, own in zip(files, shares, strict=True))
+        wide = "The network has float64 inputs. Its float64 steps are bounded as if they were float32."
+        return Posed(
+            replace(joined, softmax=()),
+            query,
+            self._on_logits,
+            overflow,
+            (wide,) * (joined.dtype == "float64"),
+        )
+
+    @property
+    def network(self) -> Network:
+        return self.posed.network
+
+    @property
+    def query(self) -> Query:
+        return self.posed.query
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for source in self.sources for tensor in network_of(source).inputs)
+
+    @cached_property
+    def as_read(self) -> Query:
+        """The property that a run is judged by. In float32, a file reads each input's nearest float32."""
+        if self.arithmetic == "real":
+            return self.stated
+        return with_float32_inputs(self.stated, self.inputs, inward=self.as_first_released)
+
+    @cached_property
+    def _on_logits(self) -> Query:
+        return on_logits(self.as_read, side_by_side(list(map(network_of, self.sources))), self.arithmetic)
+
+    def _saturated(self, query: Query, network: Network) -> Query:
+        return query if self.as_first_released else without_saturated(query, network)
+
+    @property
+    def replay_suffices(self) -> bool:
+        """Whether a run that violates the property settles it, whatever the reals say."""
+        return self.arithmetic == "float32"
+
+    @property
+    def files(self) -> list[NetworkFile]:
+        return [source for source in self.sources if isinstance(source, NetworkFile)]
+
+    @property
+    def hashes(self) -> tuple[str, ...]:
+        return tuple(file.sha256 for file in self.files)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return notes_of(*self.sources) + self.posed.remarks
+
+    @cached_property
+    def vacuous(self) -> str | None:
+        """Why the property would hold for any network, or for any that ends in the same Softmax."""
+        if (reason := why_vacuous(self.stated)) or not any(network_of(s).softmax for s in self.sources):
+            return reason
+        return why_vacuous(
+            self._on_logits if self.arithmetic == "real" else with_flushed_outputs(self._on_logits)
+        )
+
+    def run(self, inputs: ArrayLike) -> Floats:
+        """The outputs of the user's own files at one flat input."""
+        return self.outputs(np.asarray(inputs, np.float64).reshape(1, -1), as_run=True)[0]
+
+    def outputs(self, points: Floats, as_run: bool) -> Floats:
+        """For rows of inputs: what the files give when they are run, or else their networks in float64."""
+        outputs = []
+        for source in self.sources:
+            size = network_of(source).input_size
+            own, points = points[:, :size], points[:, size:]
+            outputs.append(run_on(source if as_run else network_of(source), own))
+        return np.concatenate(outputs, axis=1)
+
+    def margins(self, unsafe: Formula, points: Floats, outputs: Floats) -> Floats:
+        """How near each point is to `unsafe`, given what `outputs` gave for it."""
+        return margins_of(unsafe, points, outputs)
+
+    def replay(self, inputs: Floats) -> bool:
+        """Whether the user's own files violate the user's own property at this input, with no tolerance."""
+        return self.violates(self.as_read, inputs, self.run(inputs))
+
+    def violates(self, query: Query, inputs: Floats, outputs: Floats) -> bool:
+        return self._conditions_met(query, inputs, outputs) is not None
+
+    def violation_at(self, point: Point) -> str | None:
+        """In words, the conditions on the outputs that make this point unsafe."""
+        met = self._conditions_met(self.as_read, np.array(point.inputs), np.array(point.outputs))
+        on_outputs = tuple(constraint for constraint in met or () if constraint.outputs)
+        return in_words(And(on_outputs), self.stated) if on_outputs else None
+
+    def _conditions_met(self, query: Query, inputs: Floats, outputs: Floats) -> list[Constraint] | None:
+        if not (np.isfinite(inputs).all() and np.isfinite(outputs).all()):
+            return None
+        x, y = ([Fraction(value) for value in values.tolist()] for values in (inputs, outputs))
+        within = (case for case in query.cases if case.box.contains(self.as_stated(case.box, x)))
+        met = (case.unsafe for case in within if case.unsafe.holds(x, y))
+        return next((_reasons(unsafe, x, y) for unsafe in met), None)
+
+    @cached_property
+    def _input_types(self) -> set[type[np.floating]]:
+        return {np.dtype(tensor.dtype).type for tensor in self.inputs}
+
+    def as_stated(self, box: Box, inputs: Sequence[Fraction]) -> tuple[Fraction, ...]:
+        """The point with each pinned input at its very number, if it is the nearest value of its type."""
+        with np.errstate(over="ignore"):
+            return tuple(
+                low if low == high and any(x == float(cast(float(low))) for cast in self._input_types) else x
+                for low, x, high in zip(box.lower, inputs, box.upper, strict=True)
+            )
+
+
+def _reasons(formula: Formula, x: Sequence[Fraction], y: Sequence[Fraction]) -> list[Constraint]:
+    """Constraints that together make the formula hold, given that it does."""
+    if isinstance(formula, Constraint):
+        return [formula]
+    if isinstance(formula, Or):
+        return _reasons(next(part for part in formula.parts if part.holds(x, y)), x, y)
+    return [constraint for part in formula.parts for constraint in _reasons(part, x, y)]
+
+
+def bind(
+    query: Query, *sources: Runnable, arithmetic: Arithmetic | None = None, place: PathLike | None = None
+) -> Problem:
+    """Joins a query to its networks, one source for each that it declares. `place` is the query's file.
+
+    With no `arithmetic` it is the one that the query declares. If that declares none, the proof is over the
+    reals, and a run that violates the property refutes it all the same.
+    """
+    problem = claim(query, *sources, arithmetic=arithmetic, place=place)
+    with about(place):
+        _ = problem.posed
+    return problem
+
+
+def claim(
+    query: Query, *sources: Runnable, arithmetic: Arithmetic | None = None, place: PathLike | None = None
+) -> Problem:
+    """A problem that is only checked to fit, and not yet posed. That is enough to replay a counterexample."""
+    check_arithmetic(arithmetic)
+    networks = [network_of(source) for source in sources]
+    with about(place):
+        check_fit(query, networks, names_of(*sources))
+        if len(sources) == 1:
+            check_units(sources[0], [case.box for case in query.cases])
+        if arithmetic != "real" and _declared_arithmetic(query, networks, arithmetic) == "float32":
+            return Problem(query, tuple(map(file_of, sources)), "float32", covers_runs=True)
+        return Problem(query.over_the_reals, sources, covers_runs=not (arithmetic or query.networks))
+
+
+def check_arithmetic(arithmetic: Arithmetic | None) -> None:
+    if arithmetic not in (None, *get_args(Arithmetic)):
+        raise InputError(f"arithmetic must be real or float32, not {arithmetic!r}.")
+
+
+def check_units(source: Runnable, boxes: Sequence[Box]) -> None:
+    if isinstance(source, NetworkFile) and source.clips_inputs and boxes:
+        lower, upper = np.array([box.outer for box in boxes]).swapaxes(0, 1)
+        source.check_units(lower.min(axis=0), upper.max(axis=0))
+
+
+def _declared_arithmetic(query: Query, networks: Sequence[Network], asked: Arithmetic | None) -> Arithmetic:
+    """A declared type demands a proof about that type, so it must be the network's own."""
+    advice = "Give --arithmetic real for a proof about the reals."
+    typed = [
+        (ours, theirs)
+        for declared, network in zip(query.networks, networks, strict=False)
+        for ours, theirs in zip(
+            declared.inputs + declared.hidden + declared.outputs,
+            network.inputs + network.outputs,
+            strict=True,
+        )
+        if ours.dtype != "real"
+    ]
+    for ours, theirs in typed:
+        if ours.dtype != theirs.dtype:
+            cause = f"but the network's {theirs.name!r} is {theirs.dtype}"
+            raise InputError(f"{ours.name} is declared {ours.dtype}, {cause}. {advice}")
+    if asked == "float32" or any(ours.dtype == "float32" for ours, _ in typed):
+        return "float32"
+    if typed:
+        ours = typed[0][0]
+        raise InputError(
+            f"{ours.name} is declared {ours.dtype}, which demands a proof about that type. {advice}"
+        )
+    return "real"

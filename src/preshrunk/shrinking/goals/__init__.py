@@ -1,0 +1,1 @@
+"""What a student must achieve beside following the original. Goals can be combined freely."""

@@ -1,1 +1,0 @@
-"""Splitting inputs, with a simplex to suggest the multipliers."""

@@ -1,0 +1,1 @@
+"""Input splitting, for networks with few inputs. A simplex suggests the multipliers."""

@@ -1,1 +1,0 @@
-"""Splitting neurons, with gradient ascent to suggest the multipliers."""

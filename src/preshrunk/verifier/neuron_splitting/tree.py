@@ -1,0 +1,136 @@
+"""The tree of neuron splits on which the threads of a search work together."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from preshrunk.verifier.circuits.circuit import Circuit, limits_of
+from preshrunk.verifier.explorer import Explorer
+from preshrunk.verifier.input_splitting.subdomain import Subdomain
+from preshrunk.verifier.neuron_splitting.batch import BATCH
+from preshrunk.verifier.neuron_splitting.frontier import Splitter, Subproblems, batch_cost, roots
+from preshrunk.verifier.neuron_splitting.pool import EXHAUSTED, AscentEffort
+from preshrunk.verifier.neuron_splitting.seeding import Seeds
+from preshrunk.verifier.obligation import Obligation
+from preshrunk.verifier.tuning import (
+    FEW_VARIABLES,
+    HEAD_START,
+    PGD_STEPS,
+    SPLITS_WITHOUT_GAIN,
+    SPLITTING_RATE,
+    SPLITTING_STEPS,
+)
+
+EFFORT = AscentEffort(steps=SPLITTING_STEPS, rate=SPLITTING_RATE, is_shared=True)
+_MOST_BYTES = 2**29
+_SEEDS_AT_ONCE = 16 * BATCH
+
+Part = Subproblems | Subdomain
+"""A subproblem that is exhausted becomes a region, for the simplex."""
+
+
+@dataclass
+class Ledger:
+    """A search's work so far, in vector operations. A lost update only shifts the balance."""
+
+    on_trees: float = 0.0
+    on_bounds: float = 0.0
+
+
+class Tree:
+    """The open subproblems of a case. The lock of its NeuronSplitting guards `stack` and `in_flight`."""
+
+    def __init__(self, obligation: Obligation, full: Circuit, reduced: Circuit, ledger: Ledger) -> None:
+        self.circuit, self.batch_cost = reduced, batch_cost(reduced, EFFORT)
+        self.stack: list[Part] = []
+        self.in_flight: dict[int, Part] = {}  # by their ids
+        self._bytes = 0  # of the stack
+        self.root_bound, self.depth = 0.0, 0  # the depth is that of the last part taken
+        self._obligation, self._ledger, self._limits = obligation, ledger, limits_of(full)
+        self._centre = full.variables["centre"][: full.inputs]
+        self._gains = np.zeros((len(reduced.variables), 2))
+        self.head_start = HEAD_START * self.batch_cost  # the work that it gets before any target
+        unstable = int(np.count_nonzero(~reduced.variables["settled"][reduced.inputs :]))
+        is_small = reduced.inputs + unstable < FEW_VARIABLES
+        self._patience = self._most_patience = SPLITS_WITHOUT_GAIN if is_small else unstable
+        self._roots = roots(reduced)
+
+    @property
+    def share(self) -> float:
+        return sum(part.share for part in [*self.stack, *self.in_flight.values()]) / len(self._roots)
+
+    def plant(self, seeds: Seeds | None, explorer: Explorer) -> None:
+        """Bound each group, and split it as the seeds did. The tree hangs from the journal's cursor."""
+        self._roots.note_roots(self.circuit, explorer.journal)
+        for groups in self._roots.in_parts(BATCH):
+            for part in self._split(groups, 1, explorer):
+                if isinstance(part, Subproblems):
+                    self.root_bound = min(self.root_bound, float(part.headers["bound"].min()))
+                    self.put(self._leaves(part, seeds, explorer) if seeds and seeds.groups else [part])
+                else:
+                    self.put([part])
+
+    def _leaves(self, groups: Subproblems, seeds: Seeds, explorer: Explorer) -> Iterator[Subproblems]:
+        for root in groups.in_parts(1):
+            steps = seeds.groups.get(int(self.circuit.variables["group"][root.headers["first"][0]]))
+            leaves = seeds.leaves(root, steps, self.circuit, explorer.workspace(self._obligation))
+            self.head_start += 3 * len(leaves) * self.batch_cost // BATCH
+            yield from leaves.in_parts(_SEEDS_AT_ONCE)
+
+    def put(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            self.stack.append(part)
+            self._bytes += part.bytes
+
+    def take(self) -> Part:
+        """The newest part, which is then in flight."""
+        part = self.stack.pop()
+        self._bytes -= part.bytes
+        if isinstance(part, Subproblems):
+            self.depth = int(part.headers["depth"].max())
+            if self._is_full:
+                *others, part = part.in_parts(1)
+                self.put(others)
+        self.in_flight[id(part)] = part
+        return part
+
+    @property
+    def _is_full(self) -> bool:
+        """It then goes one subproblem at a time, and the stack grows by one at each level, not sixteen."""
+        return self._bytes > _MOST_BYTES
+
+    def advance(self, part: Part, budget: float, explorer: Explorer) -> Sequence[Part]:
+        """What stays open of it, the most promising last."""
+        if isinstance(part, Subproblems):
+            return self._split(part, 1 if self._is_full else 1 + int(4 * budget / self.batch_cost), explorer)
+        before, regions = explorer.branches, part.advance(explorer, budget)
+        branches = explorer.branches - before
+        self._ledger.on_trees += branches * self.batch_cost // 4
+        # Each that the simplex closes with no split shows the ascent too coarse, so hand over sooner.
+        was_easy = not regions and branches <= 1
+        self._patience = max(self._patience - 1, 1) if was_easy else self._most_patience
+        return sorted(regions, key=lambda region: -region.promise)
+
+    def _split(self, given: Subproblems, batches: int, explorer: Explorer) -> list[Part]:
+        obligation = self._obligation
+        splitter = explorer.memory(
+            "splitting", self, lambda: Splitter(self.circuit, EFFORT, self._centre, self._gains)
+        )
+        splitter.pool = splitter.pool._replace(effort=EFFORT._replace(patience=self._patience))
+        left = splitter.advance(given, batches, explorer.workspace(obligation))
+        explorer.branches += splitter.bounded
+        self._ledger.on_trees += (work := -(-splitter.bounded // BATCH) * self.batch_cost)
+        explorer.credit(work)
+        explorer.try_point(obligation, splitter.pool.best_point, splitter.best_margin)
+        if left and explorer.pays_for_attack(obligation):
+            explorer.attack(obligation, obligation.within(self._limits), PGD_STEPS, splitter.pool.best_point)
+        exhausted = left.headers["split"] == EXHAUSTED
+        regions = [self._region(left, number) for number in np.flatnonzero(exhausted).tolist()]
+        rest = left.select(~exhausted) if regions else left
+        ways, fewest = (4, BATCH) if explorer.flags.others_wait[0] else (2, 3 * BATCH)
+        return [*(rest.in_parts(max(len(rest) // ways + 1, fewest)) if rest else ()), *regions]
+
+    def _region(self, left: Subproblems, number: int) -> Subdomain:
+        header, limits = left.headers[number], left.limits(number, self.circuit, self._limits)
+        return Subdomain(self._obligation, limits, int(header["slot"]), 0.5 ** int(header["depth"]))

@@ -1,0 +1,1 @@
+"""Recording a proof as the search goes, and following an earlier one."""
