@@ -8,6 +8,10 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
 from preshrunk.model.network import Network
 from preshrunk.model.query import And, Box, Case, Constraint, Or, Query
+from preshrunk.verifier.bounds.propagation import OPEN, UNSTABLE_ROWS, propagate_bounds
+from preshrunk.verifier.circuits.lowering import lower_network
+from preshrunk.verifier.circuits.workspace import new_workspace
+from preshrunk.verifier.obligation import Obligation
 
 LIMIT = 120  # seconds; only there so that a test that has gone wrong ends
 
@@ -105,3 +109,14 @@ def exact_outputs(weights, biases, point):
             for row, b in zip(weight, bias, strict=True)
         ]
     return values
+
+
+def tightened(network, box=None, effort=UNSTABLE_ROWS):
+    """The circuit of a network on a box after one pass of bounds, and its workspace."""
+    obligation = Obligation(
+        lower_network(network), query_of(network, box or cube(network.input_size), [[[1]]], 1e99).cases[0]
+    )
+    circuit = obligation.within(None)
+    work = new_workspace(len(circuit.variables), np.zeros(1, bool))
+    assert propagate_bounds(circuit, obligation.radii, work, effort) == OPEN
+    return circuit, work

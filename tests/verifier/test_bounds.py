@@ -15,6 +15,7 @@ from verifier_oracles import (
     query_of,
     random_layers,
     random_network,
+    tightened,
 )
 
 from preshrunk.model.activations import Clip, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
@@ -28,9 +29,6 @@ from preshrunk.verifier.bound_tightening.by_branching import BranchingTightener
 from preshrunk.verifier.bound_tightening.targets import level_circuit, targets_of
 from preshrunk.verifier.bounds import relaxations
 from preshrunk.verifier.bounds.propagation import ALL_ROWS, OPEN, UNSTABLE_ROWS, propagate_bounds
-from preshrunk.verifier.circuits.lowering import lower_network
-from preshrunk.verifier.circuits.workspace import new_workspace
-from preshrunk.verifier.obligation import Obligation
 from preshrunk.verifier.solving import solve
 
 FUNCTIONS = {
@@ -55,14 +53,6 @@ def test_lowest_is_the_minimum(kind, ends, outer, slope):
 def test_the_sigmoid_is_enclosed_to_the_last_bit(z):
     low, high = relaxations.value_range(SIGMOID, z, z)
     assert Decimal(low) < 1 / (1 + (-Decimal(z)).exp()) < Decimal(high)
-
-
-def tightened(network, radius=1, effort=UNSTABLE_ROWS):
-    query = query_of(network, cube(network.input_size, radius), [[[1]]], 1e99)
-    problem = Obligation(lower_network(network), query.cases[0])
-    circuit, work = problem.within(None), new_workspace(len(problem.circuit.variables), np.zeros(1, bool))
-    assert propagate_bounds(circuit, problem.radii, work, effort) == OPEN
-    return circuit, work
 
 
 @settings(max_examples=40)
@@ -125,11 +115,13 @@ def test_substitution_through_convolutions_matches_dense_matrices(seed):
     network = Network(tuple(layers), (Tensor("x", (144,)),), (Tensor("y", (1,)),))
     maps = [layer.terms[0].map for layer in layers]
     expected = back_substituted([m.apply(np.eye(m.inputs)).T for m in maps], [x.bias for x in layers], 0.25)
-    variables = np.sort(tightened(network, 0.25, ALL_ROWS)[0].variables, order="name")[144:-1]
+    variables = np.sort(
+        tightened(network, cube(network.input_size, 0.25), ALL_ROWS)[0].variables, order="name"
+    )[144:-1]
     for name, side in (("lower", 0), ("upper", 1)):
         np.testing.assert_allclose(variables[name], np.concatenate([e[side] for e in expected]), atol=1e-7)
     # Rows that intervals decide may stay looser, and the others are gathered from several blocks.
-    some = np.sort(tightened(network, 0.25)[0].variables, order="name")[444:764]
+    some = np.sort(tightened(network, cube(network.input_size, 0.25))[0].variables, order="name")[444:764]
     unstable = (some["lower"] < 0) & (some["upper"] > 0)
     assert 20 < unstable.sum() < 200
     np.testing.assert_allclose(some["lower"][unstable], expected[1][0][unstable], atol=1e-7)

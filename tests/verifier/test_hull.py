@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from verifier_oracles import LIMIT, cube, exact_outputs, least_by_integer_program, query_of, random_layers
+from verifier_oracles import (
+    LIMIT,
+    cube,
+    exact_outputs,
+    least_by_integer_program,
+    query_of,
+    random_layers,
+    tightened,
+)
 
 from preshrunk.checker.checking import Flaw, check_proof
 from preshrunk.model.certificate import BOUNDS, COMBINE, ENTRY, LEAF, STEP, Proof
@@ -15,11 +23,7 @@ from preshrunk.model.network import Network
 from preshrunk.model.query import Box
 from preshrunk.verifier.bounds import convex_hull
 from preshrunk.verifier.bounds.lagrangian import lagrangian_bound
-from preshrunk.verifier.bounds.propagation import UNSTABLE_ROWS, propagate_bounds
-from preshrunk.verifier.circuits.lowering import lower_network
-from preshrunk.verifier.circuits.workspace import new_workspace
 from preshrunk.verifier.jit import entry_point
-from preshrunk.verifier.obligation import Obligation
 from preshrunk.verifier.solving import solve
 
 INPUTS, NEURONS = 4, 9
@@ -43,13 +47,6 @@ def concave_problem(seed, scale):
         exact_outputs(weights, biases, x)[0] for x in itertools.product(*zip(lower, upper, strict=True))
     )
     return Network.dense(weights, biases), Box(*(tuple(map(Fraction, x)) for x in (lower, upper))), least
-
-
-def tightened(network, box):
-    problem = Obligation(lower_network(network), query_of(network, box, [[[1]]], 0).cases[0])
-    circuit, work = problem.within(None), new_workspace(len(problem.circuit.variables), np.zeros(1, bool))
-    propagate_bounds(circuit, problem.radii, work, UNSTABLE_ROWS)
-    return circuit, work
 
 
 def accepts(network, box, bound, tilts):

@@ -42,7 +42,12 @@ def _tighten_some(circuit: Circuit, level_start: int, chosen: int, batch: Batch,
     aims = work.indices[0], work.indices[chosen - 1] + 1
     for index in range(circuit.inputs, aims[1]):
         if index >= level_start or not is_fixed(circuit.variables[index]):
-            fill(batch, index, ALPHA, default_alpha(circuit.variables[index]))
+            fill(
+                batch,
+                index,
+                ALPHA,
+                default_alpha(circuit.variables[index].kind, circuit.variables[index].low_slope),
+            )
             fill(batch, index, BETA, 0.0)
             forget_moments(batch, index)
     start_slopes(circuit, level_start, batch)

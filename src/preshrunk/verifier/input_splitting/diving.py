@@ -4,11 +4,11 @@ import numpy as np
 
 from preshrunk.model.certificate import LEAF
 from preshrunk.verifier.bounds.propagation import OPEN, OVERFLOW, REFUTED, UNSTABLE_ROWS, propagate_bounds
-from preshrunk.verifier.circuits.circuit import Circuit, Record, is_kept
+from preshrunk.verifier.circuits.circuit import Circuit, Record
 from preshrunk.verifier.circuits.passes import WIDTH
 from preshrunk.verifier.circuits.workspace import Workspace, turn_is_over
 from preshrunk.verifier.input_splitting.following import CLOSED, follow, leads_to_split
-from preshrunk.verifier.input_splitting.planning import plan_split, set_split
+from preshrunk.verifier.input_splitting.planning import census, plan_split, set_split
 from preshrunk.verifier.input_splitting.stack import (
     Stack,
     child_hint,
@@ -24,16 +24,6 @@ from preshrunk.verifier.recording.guide import Guide, index_names, place_of
 from preshrunk.verifier.recording.journal import NOWHERE, note
 from preshrunk.verifier.recording.steps import note_bounds
 from preshrunk.verifier.tuning import MOST_VARIABLES_FOR_A_PROGRAM, WORTH_CONDENSING
-
-
-@inlined
-def census(circuit: Circuit) -> tuple[int, int]:
-    """How many variables condensing keeps, and how many of them are neurons that have been split."""
-    kept = imposed = 0
-    for index in range(len(circuit.variables)):
-        kept += is_kept(circuit.variables[index])
-        imposed += circuit.variables[index].imposed
-    return kept, imposed
 
 
 @inlined
@@ -72,7 +62,7 @@ def _visit(stack: Stack, depth: int, guide: Guide, work: Workspace) -> bool:
     hint = CLOSED if status == REFUTED else follow(child, guide, hint, work)
     if hint == CLOSED:
         return False
-    kept, imposed = census(child)
+    kept, imposed, _ = census(child)
     is_large = kept > MOST_VARIABLES_FOR_A_PROGRAM and not imposed and child.inputs <= WIDTH
     if (is_large or hint != NOWHERE) and kept > WORTH_CONDENSING * len(child.variables):
         circuit = push_unfolded(child, stack, depth)

@@ -8,6 +8,7 @@ import numpy as np
 
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import SPLIT_BELOW
+from preshrunk.problem.lowering import CONDITION
 from preshrunk.verifier.bounds import relaxations
 from preshrunk.verifier.bounds.lagrangian import OWN_LINES, clip_inputs, lagrangian_bound
 from preshrunk.verifier.circuits.circuit import (
@@ -15,6 +16,7 @@ from preshrunk.verifier.circuits.circuit import (
     Record,
     Span,
     first_condition,
+    is_kept,
     open_group,
     refute_group,
 )
@@ -36,11 +38,19 @@ from preshrunk.verifier.tuning import (
 
 
 @inlined
-def _patience(circuit: Circuit, noises: int) -> float:
-    imposed = unstable = 0
-    for index in range(circuit.inputs, noises):
-        imposed += circuit.variables[index].imposed
-        unstable += not circuit.variables[index].settled
+def census(circuit: Circuit) -> tuple[int, int, int]:
+    """How many variables condensing keeps, how many neurons have been split, and how many are unstable."""
+    kept = imposed = unstable = 0
+    for index in range(len(circuit.variables)):
+        variable = circuit.variables[index]
+        kept, imposed = kept + is_kept(variable), imposed + variable.imposed
+        unstable += index >= circuit.inputs and variable.kind != CONDITION and not variable.settled
+    return kept, imposed, unstable
+
+
+@inlined
+def _patience(circuit: Circuit) -> float:
+    _, imposed, unstable = census(circuit)
     return np.inf if unstable <= FEW_NEURONS else SIMPLEX_PATIENCE + PATIENCE_PER_NEURON_SPLIT * imposed
 
 
@@ -83,7 +93,7 @@ def _corner_suffices(circuit: Circuit, group: Span, frame: Record, work: Workspa
 def _refute_by_programs(circuit: Circuit, group: Span, frame: Record, stack: Stack, work: Workspace) -> Span:
     """Take the groups in turn from this one, and give the first that stays open. It is empty if none does."""
     noises = first_condition(circuit)
-    sizes, patience = (noises, pose(circuit, noises, stack.relaxation, work)), _patience(circuit, noises)
+    sizes, patience = (noises, pose(circuit, noises, stack.relaxation, work)), _patience(circuit)
     while group[0] < group[1]:
         steps = suggest_multipliers(circuit, sizes, group, patience, stack.relaxation.program, work)
         stack.tally[0].work += (steps + 4) * (noises + 20) ** 2 / 16

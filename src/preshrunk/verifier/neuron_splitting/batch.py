@@ -4,7 +4,7 @@ Each neuron has a family of lines below it and one above, and an `alpha` from 0 
 prices the neuron's own bounds, which is how a split constrains the inputs.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,8 +161,9 @@ def load_limits(circuit: Circuit, first: int, end: int, batch: Batch) -> None:
 
 
 @inlined
-def default_alpha(variable: Record) -> float:
-    return variable.low_slope if variable.kind == RELU else 0.5
+def default_alpha(kind: Any, low_slope: Any) -> Any:
+    """CROWN's own slope for a ReLU, and else the middle of the family. It takes numbers or arrays."""
+    return (kind == RELU) * low_slope + (kind != RELU) * 0.5
 
 
 @inlined

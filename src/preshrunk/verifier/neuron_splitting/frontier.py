@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.certificate import FOCUS, LEAF
-from preshrunk.problem.lowering import CONDITION, RELU
+from preshrunk.problem.lowering import CONDITION
 from preshrunk.verifier.circuits.circuit import Circuit, Records
 from preshrunk.verifier.circuits.workspace import Workspace
-from preshrunk.verifier.neuron_splitting.batch import BATCH, Singles, new_batch
+from preshrunk.verifier.neuron_splitting.batch import BATCH, Singles, default_alpha, new_batch
 from preshrunk.verifier.neuron_splitting.pool import (
     CEILING,
     FLOOR,
@@ -98,7 +98,7 @@ def roots(circuit: Circuit) -> Subproblems:
     headers["rate"], headers["bound"] = 1, -np.inf
     tables = np.zeros((len(firsts), 4, len(variables)), np.float32)
     tables[:, FLOOR], tables[:, CEILING] = -np.inf, np.inf
-    tables[:, SAVED_ALPHA] = np.where(variables["kind"] == RELU, variables["low_slope"], 0.5)
+    tables[:, SAVED_ALPHA] = default_alpha(variables["kind"], variables["low_slope"])
     tables[np.repeat(np.arange(len(firsts)), sizes), SAVED_BETA, conditions] = np.repeat(1 / sizes, sizes)
     return Subproblems(headers, tables)
 
