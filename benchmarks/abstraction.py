@@ -9,6 +9,8 @@ arrays `weight<k>`, `bias<k>` and `kept<k>`.
 
 import os
 
+from preshrunk.model.decision import ARGMAX
+
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import argparse
@@ -26,7 +28,6 @@ import numpy as np
 
 from preshrunk import Network, abstract, load_network, save_network
 from preshrunk.abstraction import Abstraction, Abstractor, LinearCombination, Method, Refit, abstract_network
-from preshrunk.model.decision import Decision
 
 RATES = (0.5, 0.7, 0.8, 0.9)
 
@@ -44,7 +45,7 @@ def timed(
     neurons, seconds = round(network.hidden_neurons * (1 - rate)), []
     for _ in range(repeats):
         started = time.process_time()
-        found = abstract_network(network, inputs, neurons=neurons, method=method, decision=Decision.ARGMAX)
+        found = abstract_network(network, inputs, neurons=neurons, method=method, decision=ARGMAX)
         seconds.append(time.process_time() - started)
     return found, statistics.median(seconds)
 

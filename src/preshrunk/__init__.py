@@ -35,6 +35,7 @@ _EXPORTS = {
     "reach": "api.reach",
     "read_query": "formats.vnnlib",
     "refine": "api.abstract",
+    "repair": "api.shrink",
     "robust_around": "model.properties",
     "save_network": "formats.networks",
     "save_query": "formats.vnnlib",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from preshrunk.api.output_set import output_set as output_set
     from preshrunk.api.radius import radius as radius
     from preshrunk.api.reach import reach as reach
+    from preshrunk.api.shrink import repair as repair
     from preshrunk.api.shrink import shrink as shrink
     from preshrunk.api.study import study as study
     from preshrunk.api.supports import supports as supports

@@ -26,7 +26,7 @@ from preshrunk.abstraction import (
 from preshrunk.abstraction.theorem import sampled_error_bound
 from preshrunk.abstraction.trace import Trace
 from preshrunk.formats.networks import encode_network
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX
 from preshrunk.model.linear import Convolution
 
 every_method = pytest.mark.parametrize("method", SIZED_METHODS.values(), ids=SIZED_METHODS)
@@ -86,7 +86,7 @@ def test_degenerate_layers_and_few_samples_give_finite_weights(method, rows):
     first = np.vstack([np.zeros((3, 2)), np.ones((3, 2)), random.normal(size=(4, 2))])
     weights = [first, np.outer(np.arange(6), np.ones(10)), -np.ones((4, 6)), np.ones((2, 4))]
     network = Network.dense(weights, [np.arange(10) % 3 - 1, np.zeros(6), -np.ones(4), np.zeros(2)])
-    abstractor = Abstractor(network, samples(network, rows), method=method, decision=Decision.ARGMAX)
+    abstractor = Abstractor(network, samples(network, rows), method=method, decision=ARGMAX)
     for neurons in (3, 11, 19):
         small = abstractor.within(neurons).network
         assert small.hidden_neurons == neurons

@@ -13,7 +13,7 @@ from preshrunk.analysis.comparison.distance import distance
 from preshrunk.analysis.extremes import RangeTightening, extremes
 from preshrunk.data.regions import Balls, ValidRange
 from preshrunk.model.activations import Relu, Sigmoid, Tanh
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX
 from preshrunk.verifier.allowance import Allowance
 
 
@@ -127,7 +127,7 @@ def test_probabilities_are_observed_to_differ_at_least_as_much_as_on_samples():
     ],
 )
 def test_proved_agreement_approaches_the_truth_from_below(region, truth):
-    found = agreement(threshold(0.3, 2), threshold(0.4, 2), region, Decision.ARGMAX, branches(80))
+    found = agreement(threshold(0.3, 2), threshold(0.4, 2), region, ARGMAX, branches(80))
     assert truth - 0.01 < found.proved <= truth
     (only,) = found.disagreements
     assert (only.first, only.second) == (0, 1)
@@ -137,7 +137,7 @@ def test_proved_agreement_approaches_the_truth_from_below(region, truth):
 def test_agreement_is_not_proved_where_samples_miss_a_difference():
     (first, last), (biases, _) = parameters(spike(0.375, 2**-20))
     peak = Network.dense([first, [last[0], [0, 0, 0]]], [biases, [0, 0.5]])
-    found = agreement(peak, threshold(2), [box(0, 1)], Decision.ARGMAX, branches(200))
+    found = agreement(peak, threshold(2), [box(0, 1)], ARGMAX, branches(200))
     assert found.sampled.value == 1 and 0.99 < found.proved <= 1 - 2**-20
     assert found.disagreements[0].example[0] == pytest.approx(0.375, abs=2**-20)
 

@@ -7,7 +7,7 @@ import pytest
 
 from preshrunk.data.fidelity import compare_outputs
 from preshrunk.model.clock import Clock
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX
 from preshrunk.shrinking import counterexample_loop, sizes
 
 JOB = SimpleNamespace(original=SimpleNamespace(graph=SimpleNamespace(hidden_neurons=300), image=None))
@@ -18,7 +18,7 @@ def students(monkeypatch):
     def define(agreement, proved=lambda size: True):
         def attempt(job, size, effort, clock):
             got = np.eye(2)[(np.arange(1000) >= round(1000 * agreement(size))).astype(int)]
-            fidelity = compare_outputs(np.eye(2)[[0] * 1000], got, Decision.ARGMAX)
+            fidelity = compare_outputs(np.eye(2)[[0] * 1000], got, ARGMAX)
             merit = proved(size), fidelity.score
             return SimpleNamespace(
                 neurons=size, proved=proved(size), fidelity=fidelity, merit=merit, contradiction=None
@@ -65,8 +65,8 @@ def test_a_quicker_proof_is_not_worth_much_closeness():
             fidelity, proof = SimpleNamespace(error=error), SimpleNamespace(branches=branches)
             yield SimpleNamespace(proved=True, contradiction=None, fidelity=fidelity, proof=proof)
 
-    assert counterexample_loop._best_of(rounds((0.09, 10), (0.07, 900), (0.0705, 800))).proof.branches == 800
-    assert counterexample_loop._best_of(rounds((0.07, 900), (0.09, 10))).proof.branches == 900
+    assert counterexample_loop.best_of(rounds((0.09, 10), (0.07, 900), (0.0705, 800))).proof.branches == 800
+    assert counterexample_loop.best_of(rounds((0.07, 900), (0.09, 10))).proof.branches == 900
 
 
 def test_only_a_clock_that_changed_something_was_hit():

@@ -11,7 +11,7 @@ from preshrunk.data.original import Original
 from preshrunk.data.sampling import uniform
 from preshrunk.data.variations import variations
 from preshrunk.model.activations import Clip, MaxPool, Relu, Sigmoid, Tanh
-from preshrunk.model.decision import Decision, decision_for
+from preshrunk.model.decision import ARGMAX, decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
@@ -158,7 +158,7 @@ def test_samples_are_uniform_on_overlapping_boxes():
 
 def test_fidelity_matches_counting_and_scipy():
     wanted, got = np.eye(3)[[0] * 8 + [1] * 2], np.eye(3)[[0] * 9 + [1]]
-    fidelity = compare_outputs(wanted, got, Decision.ARGMAX, labels=np.zeros(10, int))
+    fidelity = compare_outputs(wanted, got, ARGMAX, labels=np.zeros(10, int))
     interval = binomtest(9, 10).proportion_ci(method="exact")
     assert (fidelity.agreement.low, fidelity.agreement.high) == pytest.approx(tuple(interval), abs=1e-6)
     assert [kept.recall and kept.recall.value for kept in fidelity.recalls] == [1, 0.5, None]
@@ -177,6 +177,6 @@ def test_an_output_in_small_units_is_not_hidden_by_a_large_one():
 def test_a_final_softmax_implies_argmax_and_one_output_decides_nothing():
     values = Network.dense([np.eye(2)], [np.zeros(2)])
     assert decision_for(values, None) is None
-    assert decision_for(replace(values, softmax=((0, 1),)), None) is Decision.ARGMAX
+    assert decision_for(replace(values, softmax=((0, 1),)), None) is ARGMAX
     with pytest.raises(InputError, match="only output"):
         decision_for(Network.dense([np.eye(1)], [np.zeros(1)]), "argmax")

@@ -44,7 +44,9 @@ class Subject:
         rows = np.asarray([] if inputs is None else inputs, np.float64).reshape(-1, network.input_size)
         if len(rows) > (count := inputs_used(network)):
             rows = np.random.default_rng(seed).choice(rows, count, replace=False)
-        return Subject(*find_blocks(network), rows, decision, seed, rows[:0])
+        return Subject(
+            *find_blocks(network), rows, decision if decision and decision.is_plain else None, seed, rows[:0]
+        )
 
     def stressing(self, points: Floats) -> "Subject":
         """The subject with these counterexamples added. The oldest make room."""

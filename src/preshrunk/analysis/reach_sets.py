@@ -88,18 +88,25 @@ def sample_starts(problem: LoopProblem, count: int, seed: int) -> Floats:
     start = replace(problem.stated, cases=tuple(regions))
     if not cases:
         return np.empty((0, start.input_size))
-    points = spread_over(problem.network, [case.box for case in cases], np.random.default_rng(seed))
+    points = spread_over(
+        problem.network if problem.has_graph else _starts_of(problem),
+        [case.box for case in cases],
+        np.random.default_rng(seed),
+    )
     inside = (point for point in points if problem.violates(start, point, point))
     return np.reshape(list(islice(inside, count)), (-1, start.input_size))
+
+
+def _starts_of(problem: LoopProblem) -> Network:
+    """The network that gives the starting state as it is."""
+    return Network.dense([np.eye(problem.stated.input_size)], [np.zeros(problem.stated.input_size)])
 
 
 def starts_unsafe(problem: LoopProblem) -> bool | None:
     """Whether the starting set meets the unsafe set. None where they come too close to tell."""
     from preshrunk.verifier.solving import solve
 
-    size = problem.stated.input_size
-    standstill = Network.dense([np.eye(size)], [np.zeros(size)])
-    found = solve(standstill, problem.stated, threads=1, max_branches=_BRANCHES_AT_THE_START)
+    found = solve(_starts_of(problem), problem.stated, threads=1, max_branches=_BRANCHES_AT_THE_START)
     return {Verdict.SAT: True, Verdict.UNSAT: False}.get(found.verdict)
 
 

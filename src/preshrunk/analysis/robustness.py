@@ -13,7 +13,7 @@ from preshrunk.formats.samples import Samples
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX, Decision
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.properties import always_decides
 from preshrunk.model.readable import Readable
@@ -78,7 +78,7 @@ def robustness(
     samples: Samples,
     epsilon: float | None,
     *,
-    decision: Decision = Decision.ARGMAX,
+    decision: Decision = ARGMAX,
     valid_range: ValidRange | None = None,
     arithmetic: Arithmetic | None = None,
     timeout_each: float | None = None,

@@ -9,7 +9,7 @@ from operator import lt
 import numpy as np
 
 from preshrunk.data.sampling import uniform
-from preshrunk.formats.runnable import Runnable, names_of, network_of
+from preshrunk.formats.runnable import Runnable, model_of, names_of, network_of
 from preshrunk.model.arrays import Floats, Indices, in_chunks, inside
 from preshrunk.model.errors import InputError
 from preshrunk.model.margins import margins_of
@@ -19,7 +19,7 @@ from preshrunk.problem.binding import Problem, check_units
 from preshrunk.problem.fit import check_fit
 from preshrunk.problem.side_by_side import side_by_side
 from preshrunk.problem.softmax import on_logits
-from preshrunk.problem.ties import merge_tied_inputs
+from preshrunk.problem.ties import merge_tied_inputs, merged_query, tied_inputs
 
 Run = Callable[[Floats], Floats]
 
@@ -93,13 +93,14 @@ class UnsafeSet:
 
 def unsafe_set(stated: Query, sources: Sequence[Runnable]) -> UnsafeSet:
     """The property's region and violations, with the files as they run."""
-    networks = [network_of(source) for source in sources]
-    check_fit(stated, networks, names_of(*sources))
+    problem = Problem(stated, tuple(sources))
+    check_fit(stated, list(map(model_of, sources)), names_of(*sources))
     check_units(sources[0], [case.box for case in stated.cases] if len(sources) == 1 else [])
-    joined, query, merged = merge_tied_inputs(side_by_side(networks), stated)
+    query, guide = merged_query(stated, merged := tied_inputs(stated)), None
     if not query.cases:
         raise InputError("no input meets the property's conditions, so there is no region to sample.")
-    guide = None
-    with suppress(InputError):  # not every condition can be stated on logits
-        guide = (partial(in_chunks, joined.logits), on_logits(query, joined)) if joined.softmax else None
-    return UnsafeSet(partial(Problem(stated, tuple(sources)).outputs, as_run=True), query, merged, guide)
+    if problem.has_graph and any(model_of(source).softmax for source in sources):
+        joined = merge_tied_inputs(side_by_side(list(map(network_of, sources))), stated)[0]
+        with suppress(InputError):  # not every condition can be stated on logits
+            guide = partial(in_chunks, joined.logits), on_logits(query, joined)
+    return UnsafeSet(partial(problem.outputs, as_run=True), query, merged, guide)

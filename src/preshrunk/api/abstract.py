@@ -22,13 +22,13 @@ from preshrunk.api.options import checked
 from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
 from preshrunk.data.fidelity import Fidelity
+from preshrunk.data.original import Original
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import as_file, check_network_name, save_network
 from preshrunk.formats.runnable import network_of, notes_of
 from preshrunk.formats.samples import FRESH
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.clock import HIT_NOTE, Clock
-from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
@@ -121,7 +121,7 @@ def abstract(
     check_network_name(name := str(output or "small.onnx"))
     source = open_network(network)
     original = network_of(source)
-    rule = decision_for(original, decision)
+    rule = Original(source).decision(decision)
     boxes = () if domain is None else open_domain(domain, source)
     given, test, to_agree = (
         None if rows is None else open_samples(rows, source) for rows in (inputs, test_inputs, agree_on)

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from preshrunk.analysis.comparison.agreement import Agreement, agreement
 from preshrunk.analysis.comparison.distance import Distance, distance, require_comparable
-from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples, open_valid_range
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_valid_range
 from preshrunk.api.options import DEFAULT_TIMEOUT, checked
-from preshrunk.api.sources import NetworkSource, open_network
+from preshrunk.api.originals import ModelSource, open_model
+from preshrunk.data.original import Original
 from preshrunk.data.regions import Balls, Region, ValidRange
-from preshrunk.formats.runnable import network_of, notes_of, run_on
+from preshrunk.formats.black_box import BlackBox
+from preshrunk.formats.runnable import model_of, notes_of, run_on
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.verifier.allowance import Allowance
@@ -35,8 +36,8 @@ class Comparison(Distance):
 
 @checked
 def compare(
-    a: NetworkSource,
-    b: NetworkSource,
+    a: ModelSource,
+    b: ModelSource,
     domain: DomainSource | None = None,
     *,
     inputs: SampleSource | None = None,
@@ -57,22 +58,26 @@ def compare(
     `decision` or a final Softmax, half of the time or more goes to proving where the decisions agree. Raises
     InputError for a file or an option that cannot be used.
     """
-    sources = open_network(a), open_network(b)
-    ours, theirs = map(network_of, sources)
+    is_around_inputs = inputs is not None and epsilon is not None
+    if not is_around_inputs and (
+        domain is None or any(x is not None for x in (inputs, epsilon, valid_range, first))
+    ):
+        raise InputError("say where to compare: give --domain alone, or --inputs with --epsilon.")
+    source, boxes, samples = open_model(a, domain, inputs, threads)
+    typical = samples.inputs[:1] if samples else np.mean(boxes[0].outer, axis=0, keepdims=True)
+    sources = source, open_model(b, None, None, threads, lambda: typical).source
+    ours, theirs = map(model_of, sources)
     require_comparable(ours, theirs)
-    rule = decision_for(ours, decision)
-    if rule and [len(group) for group in ours.softmax] not in ([], [ours.output_size]):
+    rule = Original(source).decision(decision)
+    if rule and rule.is_plain and [len(group) for group in ours.softmax] not in ([], [ours.output_size]):
         raise InputError(
             "a decision cannot span outputs that are in different Softmaxes. Leave out --decision."
         )
-    if inputs is not None and epsilon is not None:
-        samples = open_samples(inputs, sources[0])
+    region: Region = boxes
+    valid = None
+    if samples and epsilon is not None:
         valid = open_valid_range(valid_range, domain, samples.inputs)
-        region: Region = Balls(samples.part(slice(first)).inputs, epsilon, valid)
-    elif domain is not None and all(x is None for x in (inputs, epsilon, valid_range, first)):
-        region, valid = open_domain(domain, sources[0]), None
-    else:
-        raise InputError("say where to compare: give --domain alone, or --inputs with --epsilon.")
+        region = Balls(samples.inputs[:first], epsilon, valid)
 
     load_verifier(announce, inputs=ours.input_size)
     deadline, agreed = Deadline(timeout), None
@@ -88,5 +93,6 @@ def compare(
         agreement=agreed,
         valid_range=valid,
         seconds=deadline.seconds,
-        notes=notes_of(*sources),
+        notes=notes_of(*sources)
+        + tuple(f"Nothing can be proved of {s.name}: {s.reason}" for s in sources if isinstance(s, BlackBox)),
     )

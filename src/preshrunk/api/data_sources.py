@@ -9,11 +9,11 @@ from preshrunk.api.sources import path_of
 from preshrunk.data.regions import ValidRange
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
-from preshrunk.formats.runnable import Runnable, network_of
+from preshrunk.formats.runnable import Runnable, model_of
 from preshrunk.formats.samples import Samples, checked_samples, read_samples
 from preshrunk.formats.vnnlib import read_domain
 from preshrunk.model.errors import InputError, about
-from preshrunk.model.network import Network
+from preshrunk.model.network import Signature
 from preshrunk.model.query import Box
 from preshrunk.problem.binding import check_units
 
@@ -23,14 +23,14 @@ DomainSource = PathLike | Box | Sequence[Box]
 
 def open_samples(source: SampleSource, reader: Runnable) -> Samples:
     """A file, one input, or an array with an input in each row. `reader` is the network that takes them."""
-    samples = _samples(source, network_of(reader))
+    samples = _samples(source, model_of(reader))
     if isinstance(reader, NetworkFile):
         with about(path_of(source)):
             reader.check_units(samples.inputs.min(axis=0), samples.inputs.max(axis=0))
     return samples
 
 
-def _samples(source: SampleSource, network: Network) -> Samples:
+def _samples(source: SampleSource, network: Signature) -> Samples:
     if path := path_of(source):
         return read_samples(path, network)
     given, labels = (source.inputs, source.labels) if isinstance(source, Samples) else (source, None)
@@ -42,7 +42,7 @@ def _samples(source: SampleSource, network: Network) -> Samples:
 
 
 def open_domain(source: DomainSource, reader: Runnable) -> tuple[Box, ...]:
-    boxes = _boxes(source, network_of(reader).input_size)
+    boxes = _boxes(source, model_of(reader).input_size)
     with about(path_of(source)):
         check_units(reader, boxes)
     return boxes

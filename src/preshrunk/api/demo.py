@@ -8,7 +8,7 @@ from preshrunk.api.options import checked
 from preshrunk.api.shrink import shrink
 from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.formats.networks import encode_network
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.shrinking.result import Shrunk
 
@@ -54,7 +54,7 @@ def demo(
         spec,
         output,
         domain=domain,
-        decision=Decision.ARGMAX,
+        decision=ARGMAX,
         hidden=_STUDENT_WIDTHS,
         training_steps=_STUDENT_STEPS,
         distance_timeout=0,  # a moment proves nothing about so wide a teacher

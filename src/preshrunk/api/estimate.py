@@ -1,10 +1,14 @@
 """Statistical verification."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 from preshrunk.analysis.estimation import DEFAULT_SAMPLES, Share, estimate_share
 from preshrunk.analysis.unsafe_set import unsafe_set
 from preshrunk.api.options import DEFAULT_TIMEOUT, checked
+from preshrunk.api.originals import ModelSource, open_model, points_in
 from preshrunk.api.sources import NetworkSources, QuerySource, open_networks, open_query, path_of
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.deadline import Deadline
@@ -20,7 +24,7 @@ class Estimation(Share):
 
 @checked
 def estimate(
-    network: NetworkSources,
+    network: NetworkSources | ModelSource,
     spec: QuerySource,
     *,
     samples: int = DEFAULT_SAMPLES,
@@ -35,7 +39,10 @@ def estimate(
     """
     deadline = Deadline(timeout)
     query, place = open_query(spec), path_of(spec)
-    sources = open_networks(network, query, place)
+    if isinstance(network, Mapping) or not query.is_end_to_end or any(d.unmentioned for d in query.networks):
+        sources = open_networks(cast(NetworkSources, network), query, place)
+    else:
+        sources = [open_model(network, None, None, None, partial(points_in, [query])).source]
     with about(place):
         found = estimate_share(
             unsafe_set(query, sources),

@@ -6,13 +6,12 @@ from itertools import groupby
 
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
 from preshrunk.formats.files import suffix_of
-from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.runnable import Runnable, network_of, notes_of
 from preshrunk.formats.samples import read_samples
 from preshrunk.model.activations import Identity, Relu
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense
-from preshrunk.model.network import Layer, Network, Tensor
+from preshrunk.model.network import Layer, Tensor
 from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.model.readable import Readable
 from preshrunk.problem.vacuity import why_vacuous
@@ -91,7 +90,7 @@ def inspect(*sources: NetworkSource | QuerySource) -> Inspection:
     sample_files: list[str] = []
     for number, source in enumerate(sources, start=1):
         name = str(path_of(source) or f"argument {number}")
-        if isinstance(source, Network | NetworkFile):
+        if isinstance(source, Runnable):
             networks.append((name, source))
         elif isinstance(source, Query) or suffix_of(name) in (".vnnlib", ".smt2"):
             queries.append((name, open_query(source)))

@@ -70,12 +70,14 @@ OPTIONS = {
     "test_inputs": Option(Path, "FILE", "Inputs that are only measured on, never fitted."),
     "first": Option(COUNT, "N", "Use only the first N inputs."),
     "decision": Option(
-        ("argmax", "argmin"),
-        None,
-        "How outputs become a decision. Without it they are values, unless the network ends in Softmax.",
+        str,
+        "RULE",
+        "How outputs become a decision: argmax or argmin, with heads as in argmax:4,4, threshold:T for one "
+        "output, or values for none. By default a classifier's own.",
     ),
     # Sizes.
     "neurons": Option(COUNT, "N", "Use at most N hidden neurons."),
+    "parameters": Option(COUNT, "N", "Use at most N weights and biases."),
     "hidden": Option(_widths, "A,B,...", "Use these hidden widths, such as 30,20 or 4x50."),
     "channels": Option(
         _widths,
@@ -84,8 +86,19 @@ OPTIONS = {
     ),
     "reduce": Option(PROPER_SHARE, "R", "Remove this share of the hidden neurons, such as 0.8."),
     "min_agreement": Option(
-        SHARE, "A", "Find the smallest network that agrees with the original on this share of inputs."
+        SHARE,
+        "A",
+        "The share of inputs on which decisions must agree. With no size, find the smallest that does.",
     ),
+    "max_error": Option(
+        POSITIVE,
+        "E",
+        "The most RMS error over an output's standard deviation. With no size, find the smallest.",
+    ),
+    "within": Option(
+        POSITIVE, "D", "Also bound how often an output differs from the original's by more than D."
+    ),
+    "calls": Option(COUNT, "N", "Ask the original for about N inputs at most. By default its speed decides."),
     # Robustness.
     "robust_on": Option(
         Path,

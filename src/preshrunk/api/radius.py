@@ -8,10 +8,11 @@ from preshrunk.analysis.robustness import Robustness, robustness
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_samples, open_valid_range
 from preshrunk.api.options import checked
 from preshrunk.api.sources import NetworkSource, open_network, path_of
+from preshrunk.data.original import Original
 from preshrunk.formats.runnable import network_of
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.decision import Decision, decision_for
+from preshrunk.model.decision import ARGMAX
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.verifier.methods import load_verifier
@@ -52,7 +53,7 @@ def radius(
             "a radius is about a decision among outputs, and this network has one. Try `preshrunk bounds`."
         )
         raise InputError(cause, path_of(network))
-    rule = decision_for(opened, decision) or Decision.ARGMAX
+    rule = (Original(source).decision(decision) or ARGMAX).plain("a radius")
     samples = open_samples(inputs, source)
     valid = open_valid_range(valid_range, domain, samples.inputs)
     samples = samples.part(slice(first))

@@ -3,8 +3,8 @@
 from numpy.typing import ArrayLike
 
 from preshrunk.api.data_sources import SampleSource, open_samples, open_valid_range
-from preshrunk.formats.runnable import Runnable, network_of
-from preshrunk.model.decision import Decision
+from preshrunk.formats.runnable import Runnable, model_of
+from preshrunk.model.decision import ARGMAX, Decision
 from preshrunk.model.errors import InputError
 from preshrunk.shrinking.robustness import RobustnessRequest
 
@@ -26,13 +26,13 @@ def open_robustness(
         return None
     if not epsilon:
         raise InputError("--robust-on needs an --epsilon above 0: how far each value of an input may move.")
-    network = network_of(original)
+    network = model_of(original)
     if network.output_size == 1:
         raise InputError("--robust-on is about a decision among outputs, and this network has one output.")
-    samples = open_samples(robust_on, network)
+    samples = open_samples(robust_on, original)
     return RobustnessRequest(
         samples=samples,
-        decision=decision or Decision.ARGMAX,
+        decision=(decision or ARGMAX).plain("--robust-on"),
         epsilon=epsilon,
         valid=open_valid_range(valid_range, None, samples.inputs),
         seconds_each=timeout_each or _SECONDS_EACH,

@@ -9,8 +9,9 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from preshrunk.analysis.comparison import seconds_for_distance
-from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
+from preshrunk.api.data_sources import DomainSource, SampleSource
 from preshrunk.api.options import checked
+from preshrunk.api.originals import ModelSource, open_model, original_of, points_in
 from preshrunk.api.robustness_options import open_robustness
 from preshrunk.api.sources import (
     NetworkSource,
@@ -18,20 +19,22 @@ from preshrunk.api.sources import (
     WindowSource,
     files_of,
     loop_if_any,
-    open_network,
     open_query,
     path_of,
 )
-from preshrunk.data.original import Original
+from preshrunk.data.usage import corners
 from preshrunk.formats import run_folder
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
+from preshrunk.formats.networks import encode_network
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock
-from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.threads import available_cores
+from preshrunk.shrinking.limits import with_limits
 from preshrunk.shrinking.record import result_record
 from preshrunk.shrinking.result import InputFile, Settings, Shrunk
 from preshrunk.verifier.methods import load_verifier
@@ -39,10 +42,13 @@ from preshrunk.verifier.methods import load_verifier
 _SECONDS_FOR_THE_ORIGINAL = 60
 _SECONDS_FOR_THE_REPORT = 2.0
 
+SAME_SHAPE: Sequence[int] = []
+"""As `hidden`, this very list asks for the original's own shape and weights."""
+
 
 @checked
 def shrink(
-    network: NetworkSource,
+    network: ModelSource,
     specs: QuerySource | Sequence[QuerySource],
     output: PathLike,
     *,
@@ -50,9 +56,13 @@ def shrink(
     inputs: SampleSource | None = None,
     decision: str | None = None,
     neurons: int | None = None,
+    parameters: int | None = None,
     hidden: Sequence[int] | None = None,
     channels: Sequence[int] | None = None,
     min_agreement: float | None = None,
+    max_error: float | None = None,
+    within: float | None = None,
+    calls: int | None = None,
     robust_on: SampleSource | None = None,
     epsilon: float | None = None,
     valid_range: tuple[ArrayLike, ArrayLike] | None = None,
@@ -72,12 +82,16 @@ def shrink(
 ) -> Shrunk:
     """Make a small network that follows `network` on `domain` or `inputs`, and prove `specs` on it.
 
-    The folder `output` gets result.json, report.html and, only if every property is proved, model.onnx. Give
-    at most one of `neurons`, `hidden` (perhaps after `channels`) and `min_agreement`. With `robust_on` and
-    `epsilon` it is trained to be provably robust around such inputs, and `specs` may be empty. With `plant`,
-    `steps` and perhaps `window`, the `specs` are about a closed loop, as in `reach`, and the original's runs
-    say where it is used. Raises InputError for a file or an option that cannot be used, and then leaves the
-    folder as it was.
+    `network` is a network, any other ONNX file, or a function on a batch of flat inputs, such as a PyTorch
+    module or a scikit-learn model. The folder `output` gets result.json, report.html and, only if every
+    property is proved, model.onnx.
+
+    The size is `neurons`, `parameters` or `hidden` (perhaps after `channels`). `min_agreement` and
+    `max_error` are bars to clear, and with no size they find one. With `robust_on` and `epsilon` it is
+    trained to be provably robust around such inputs, and `specs` may be empty. With `plant`, `steps` and
+    perhaps `window`, the `specs` are about a closed loop, as in `reach`, and the original's runs say where it
+    is used. Raises InputError for a file or an option that cannot be used, and then leaves the folder as it
+    was.
     """
     clock = Clock(timeout and max(0.0, timeout - _SECONDS_FOR_THE_REPORT))
     if steps is not None and plant is None:
@@ -85,21 +99,29 @@ def shrink(
     loop = loop_if_any(plant, steps, window)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
     _check_goal(specs, robust_on is not None, loop is not None or domain is not None or inputs is not None)
-    original = Original(open_network(network))
-    teacher = original.graph
-    rule = decision_for(teacher, decision)
-    samples = None if inputs is None else open_samples(inputs, original.source)
-    robustness = open_robustness(original.source, robust_on, rule, epsilon, valid_range, timeout_each)
-    rule = robustness.decision if robustness else rule
-    boxes = () if domain is None else open_domain(domain, original.source)
-    queries = [open_query(spec) for spec in specs]
+    queries, keeps_shape = [open_query(spec) for spec in specs], hidden is SAME_SHAPE
+
+    def starts() -> Floats:
+        return loop.observe(points_in(queries)) if loop else points_in(queries)
+
+    source, boxes, samples = open_model(
+        network, domain, robust_on if inputs is None else inputs, threads, starts
+    )
+    original = original_of(source, calls, timeout)
+    teacher = network_of(source) if keeps_shape else original.signature
+    encode_network(original.skeleton)  # refuses outputs that no student can give
+    rule = original.decision(decision)
+    robustness = open_robustness(source, robust_on, rule, epsilon, valid_range, timeout_each)
+    rule, samples = robustness.decision if robustness else rule, None if inputs is None else samples
+    if min_agreement and rule is None:
+        raise InputError("--min-agreement is about decisions. Give --decision, or --max-error for values.")
 
     # These load JAX, for which neither `--help` nor a bad file should wait.
     from preshrunk.report.page import report_page
     from preshrunk.shrinking.certifying import load_checker
     from preshrunk.shrinking.job import Job
     from preshrunk.shrinking.planning import Spec, default_steps, goals_and_usage
-    from preshrunk.shrinking.run import check_size, run
+    from preshrunk.shrinking.run import run, size_in
 
     if not arithmetic and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
         arithmetic = "float32"
@@ -107,29 +129,45 @@ def shrink(
         arithmetic=arithmetic or "real",
         decision=rule,
         neurons=neurons,
-        hidden=None if hidden is None else tuple(hidden),
+        parameters=parameters,
+        hidden=None if hidden is None or keeps_shape else tuple(hidden),
+        keeps_shape=keeps_shape,
         channels=None if channels is None else tuple(channels),
         min_agreement=min_agreement,
-        training_steps=training_steps or default_steps(timeout, loop),
+        max_error=max_error,
+        within=within,
+        calls=original.calls,
+        training_steps=training_steps or default_steps(original, timeout, loop, keeps_shape),
         seed=seed,
         threads=threads or available_cores(),
         timeout=timeout,
         original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(specs), 6),
-        distance_timeout=seconds_for_distance(teacher, distance_timeout),
+        distance_timeout=seconds_for_distance(original.graph, distance_timeout),
         steps=steps,
         window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )
-    check_size(settings, original)
+    size_in(settings, original)  # refuses one that cannot be had
     paths = [path_of(spec) for spec in specs]
     named = list(map(Spec, _names(paths), queries, paths))
+    if not (loop or keeps_shape):
+        original = with_limits(original, queries, corners(boxes, samples, robustness.samples if robustness else None))
     goals, usage = goals_and_usage(
-        original, named, boxes, samples, arithmetic=arithmetic, seed=seed, loop=loop, robustness=robustness
+        original,
+        named,
+        boxes,
+        samples,
+        arithmetic=arithmetic,
+        seed=seed,
+        loop=loop,
+        robustness=robustness,
+        keeps_shape=keeps_shape,
     )
     job = Job(
         original=original,
         goals=goals,
         usage=usage,
         decision=rule,
+        keeps_values=bool(max_error) and not (min_agreement or decision or robustness),
         steps=settings.training_steps,
         seed=seed,
         threads=settings.threads,
@@ -154,6 +192,38 @@ def shrink(
         progress("Writing the report", None)  # last, so that a failure to draw cannot lose the network
         write_atomically(result.folder / run_folder.REPORT, report_page(result, job).encode(errors="replace"))
         return result
+
+
+@checked
+def repair(
+    network: NetworkSource,
+    specs: QuerySource | Sequence[QuerySource],
+    output: PathLike,
+    *,
+    domain: DomainSource | None = None,
+    inputs: SampleSource | None = None,
+    decision: str | None = None,
+    min_agreement: float | None = None,
+    max_error: float | None = None,
+    within: float | None = None,
+    training_steps: int | None = None,
+    plant: NetworkSource | None = None,
+    steps: int | None = None,
+    window: WindowSource = None,
+    timeout: float | None = None,
+    original_timeout: float | None = None,
+    distance_timeout: float | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    arithmetic: Arithmetic | None = None,
+    progress: Progress = quiet,
+    announce: Callable[[str], None] = log_warning,
+) -> Shrunk:
+    """Change the weights of `network` as little as possible on `domain` or `inputs`, so that `specs` hold.
+
+    It keeps its shape, and if they hold already it stays as it is. All else is as in `shrink`.
+    """
+    return shrink(**locals(), hidden=SAME_SHAPE)
 
 
 def _check_goal(specs: Sequence[QuerySource], robust: bool, usage_is_known: bool) -> None:

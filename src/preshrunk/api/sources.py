@@ -10,13 +10,12 @@ from preshrunk.formats.runnable import Runnable
 from preshrunk.formats.vnnlib import read_query
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
 from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.problem.binding import Problem, bind
 from preshrunk.problem.closed_loop import Loop
 from preshrunk.problem.unrolling import Horizon
 
-NetworkSource = PathLike | NetworkFile | Network
+NetworkSource = PathLike | Runnable
 QuerySource = PathLike | Query
 NetworkSources = NetworkSource | Mapping[str, NetworkSource]
 """One network, or one for each name that a VNN-LIB 2 query declares."""
@@ -39,7 +38,7 @@ def files_of(sources: Iterable[object]) -> Iterator[Path]:
 
 def open_network(source: NetworkSource, declared: DeclaredNetwork | None = None) -> Runnable:
     """A path is loaded. `declared` is what a VNN-LIB 2 query says of it, such as its hidden nodes."""
-    if not isinstance(source, Network | NetworkFile):
+    if not isinstance(source, Runnable):
         return load_network(
             _required_path(source, "a network is an ONNX or .nnet file, or a Network"), declared
         )
@@ -119,7 +118,7 @@ WindowSource = str | tuple[int, int] | None
 
 
 def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
-    return Loop.of(plant if isinstance(plant, Network | NetworkFile) else load_plant(plant), horizon)
+    return Loop.of(plant if isinstance(plant, Runnable) else load_plant(plant), horizon)
 
 
 def loop_if_any(plant: NetworkSource | None, steps: int | None, window: WindowSource) -> Loop | None:

@@ -9,9 +9,12 @@ import numpy as np
 
 from preshrunk.api.data_sources import open_domain, open_samples
 from preshrunk.api.sources import open_query
-from preshrunk.formats.networks import NetworkFile, load_network, self_contained
+from preshrunk.data.original import Original, probed
+from preshrunk.formats.black_box import BlackBox
+from preshrunk.formats.files import read_bytes
+from preshrunk.formats.networks import NetworkFile, self_contained
+from preshrunk.formats.runnable import Runnable, decode_model, model_of
 from preshrunk.formats.study_file import Sweep
-from preshrunk.model.decision import decision_for
 from preshrunk.model.errors import InputError
 from preshrunk.model.properties import box
 from preshrunk.model.query import Box, Query
@@ -52,32 +55,36 @@ class Planner:
     def _subject(self, name: str, settings: dict[str, Any]) -> StudySubject:
         if not settings.keys() & {"domain", "inputs"}:
             raise InputError("say where the network is used, with a domain or with inputs.")
-        file = load_network(self.xor() if name == XOR else self._path(name))
-        size, inputs = file.network.input_size, settings.pop("inputs", None)
-        if "verifier" in settings:
+        path = self.xor() if name == XOR else self._path(name)
+        file: Runnable = decode_model(read_bytes(path), path)
+        size, inputs = model_of(file).input_size, settings.pop("inputs", None)
+        if "verifier" in settings and isinstance(file, NetworkFile):
             method_of(settings["verifier"]).check(file.network)
+        domain = self._domain(settings.pop("domain"), file) if "domain" in settings else ()
+        samples = None if inputs is None else open_samples(self._path(inputs), file)
+        file = probed(file, domain, samples)
         return StudySubject(
             name=name,
             input_size=size,
-            content=self_contained(file.path),
+            content=self_contained(path, whole=isinstance(file, BlackBox)),
             properties={spec: self._property(spec, file) for spec in settings.pop("properties", ())},
-            domain=self._domain(settings.pop("domain"), file) if "domain" in settings else (),
-            inputs=None if inputs is None else open_samples(self._path(inputs), file),
-            decision=decision_for(file.network, settings.pop("decision", None)),
+            domain=domain,
+            inputs=samples,
+            decision=Original(file).decision(settings.pop("decision", None)),
             **settings,
         )
 
-    def _property(self, name: str, network: NetworkFile) -> Query:
+    def _property(self, name: str, network: Runnable) -> Query:
         query = open_query(path := self._path(name))
         if not query.is_end_to_end:
             raise InputError("a study takes properties of one network's inputs and outputs.", path)
         bind(query, network, arithmetic="real", place=path)  # refuses one that does not fit
         return query.over_the_reals
 
-    def _domain(self, given: str | tuple[float, float], file: NetworkFile) -> tuple[Box, ...]:
+    def _domain(self, given: str | tuple[float, float], file: Runnable) -> tuple[Box, ...]:
         if isinstance(given, str):
             return open_domain(self._path(given), file)
-        return open_domain(box(np.full(file.network.input_size, given[0]), given[1]), file)
+        return open_domain(box(np.full(model_of(file).input_size, given[0]), given[1]), file)
 
     def _path(self, name: str) -> Path:
         path = self.folder / name

@@ -9,6 +9,7 @@ import click
 from preshrunk.api.distill import Distilled, distill
 from preshrunk.cli import options
 from preshrunk.cli.terminal import aligned, progress, show
+from preshrunk.model.size import ModelSize
 from preshrunk.training.recipe import Recipe
 
 
@@ -37,7 +38,7 @@ def _record(result: Distilled) -> dict[str, Any]:
     return {
         "path": str(result.path),
         "hidden_widths": result.network.hidden_widths,
-        "original_hidden_widths": result.original.hidden_widths,
+        "original_hidden_widths": result.original_size.hidden_widths,
         "recipe": asdict(result.recipe),
         **asdict(result.economy),
         "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
@@ -53,13 +54,12 @@ def _lines(result: Distilled) -> Iterator[str]:
 
     economy, small = result.economy, result.network
     yield (
-        f"Trained {small.hidden_neurons} neurons ({','.join(map(str, small.hidden_widths))}), from "
-        f"{result.original.hidden_neurons}, for {result.curve[-1].steps:,} steps in {result.seconds:.1f} s."
+        f"Trained {','.join(map(str, small.hidden_widths))} "
+        f"({ModelSize.of(small).beside(result.original_size)}) "
+        f"for {result.curve[-1].steps:,} steps in {result.seconds:.1f} s."
     )
-    yield (
-        f"Compression {economy.compression:.3g}× ({economy.original_parameters:,} to {economy.parameters:,} "
-        f"parameters); speed-up {economy.speed_up:.2g}× in onnxruntime."
-    )
+    compression = f"Compression {economy.compression:.3g}×; speed-up" if economy.compression else "Speed-up"
+    yield f"{compression} {economy.speed_up:.2g}× in onnxruntime."
     for table in tables.measurements(result.measurements):
         yield from aligned(table)
     yield ""

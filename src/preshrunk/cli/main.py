@@ -21,6 +21,7 @@ from preshrunk.model.threads import thread_limits
 # Each is the click command named `command` in cli/<name>.py, which is imported only when it is asked for.
 COMMANDS = {
     "shrink": "Make a small network like the original, and prove it safe.",
+    "repair": "Change a network's weights a little, and prove it safe.",
     "demo": "Run shrink on a built-in example.",
     "verify": "Prove a property of a network, or find a counterexample.",
     "check": "Check a certificate, without the verifier.",

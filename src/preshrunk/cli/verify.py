@@ -1,6 +1,7 @@
 """`preshrunk verify`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from preshrunk.model.verification import Point
 
 _UNEXPECTED_VERDICT = 1
 _VALUES_SHOWN = 16
+_REPAIR_NOTE = "`preshrunk repair` can change the weights a little, so that the property holds."
 
 
 @click.command("verify")
@@ -43,6 +45,8 @@ def command(
         answer = verify(given, files[-1], progress=report, announce=notice, **settings)
     lines = standard_answer(answer, answer.declared).splitlines()
     show(as_json, answer_record(answer), lines[:1] if settings["serialise_assignments"] else lines)
+    if answer.counterexample and len(answer.declared) < 2:
+        answer = replace(answer, notes=(*answer.notes, _REPAIR_NOTE))
     conclude(answer, expect)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from preshrunk.data.regions import affordable_points, samples_of, storable
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.model.arrays import Floats, Indices, in_chunks, inside
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
@@ -22,7 +23,7 @@ _SECONDS_TO_CLIMB = 0.5
 
 def peaks(
     scores: Callable[[Floats], Floats],
-    network: Network,
+    network: Network | BlackBox,
     boxes: Sequence[Box],
     starts: Floats,
     random: np.random.Generator,

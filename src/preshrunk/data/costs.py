@@ -7,6 +7,10 @@ from preshrunk.model.network import Network
 BATCH, SMALL_BATCH = 512, 128
 DEFAULT_STEPS = 65_000
 
+# Of a black box's calls. Choosing and measuring take most of the rest.
+_SHARE_FOR_TRAINING, _SHARE_FOR_A_PROBE = 0.7, 0.015
+
+_STEPS_FOR_A_CALL, _FEWEST_STEPS = 0.25, 30_000
 _ROWS_PER_STEP = 100
 _FEWEST_ROWS = 2**13
 _MOST_NUMBERS = 4 * 10**7
@@ -18,14 +22,22 @@ _LEAST_SHARE_OF_THE_STEPS = 0.02
 
 def affordable_rows(teacher: Original, steps: int = DEFAULT_STEPS) -> int:
     """How many inputs to label for that many steps, as far as memory and the teacher's cost allow."""
-    numbers = teacher.signature.input_size + teacher.signature.output_size
-    most = min(_MOST_NUMBERS // numbers, _MOST_LABELLING_WORK // teacher.work)
-    return max(_FEWEST_ROWS, min(most, _ROWS_PER_STEP * steps))
+    most = _MOST_NUMBERS // (teacher.signature.input_size + teacher.signature.output_size)
+    if teacher.graph:
+        most = min(most, _MOST_LABELLING_WORK // teacher.work)
+    return teacher.affordable(_SHARE_FOR_TRAINING, max(_FEWEST_ROWS, min(most, _ROWS_PER_STEP * steps)))
+
+
+def usual_steps(teacher: Original) -> int:
+    """How long to train by default. Few answers are learnt sooner."""
+    return max(teacher.affordable(_STEPS_FOR_A_CALL, DEFAULT_STEPS), _FEWEST_STEPS)
 
 
 def affordable_probes(original: Original, most: int) -> int:
     """How many inputs to evaluate where a rough picture will do, in a fraction of a second."""
-    return min(most, max(_MOST_PROBING_WORK // original.work, most // 16))
+    if original.graph:
+        most = min(most, max(_MOST_PROBING_WORK // original.work, most // 16))
+    return original.affordable(_SHARE_FOR_A_PROBE, most)
 
 
 def affordable_steps(student: Network, steps: int = DEFAULT_STEPS) -> int:

@@ -3,10 +3,13 @@
 import timeit
 from dataclasses import dataclass
 
+from preshrunk.data.original import Original
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.networks import as_file
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.arrays import Floats
-from preshrunk.model.linear import Sparse
 from preshrunk.model.network import Network
+from preshrunk.model.size import ModelSize
 
 _ROWS = 256
 _REPEATS = 7
@@ -14,26 +17,22 @@ _REPEATS = 7
 
 @dataclass(frozen=True)
 class Economy:
-    original_parameters: int
+    original_parameters: int | None
+    """None for a function that does not tell, and then so is `compression`."""
     parameters: int
-    compression: float
+    compression: float | None
     """The original's parameters over the small network's."""
     speed_up: float
-    """The original's time over the small network's, as ONNX exports in onnxruntime."""
+    """The original's time over the small network's, which runs in onnxruntime."""
 
 
-def measure_economy(original: Network, small: Network, inputs: Floats) -> Economy:
-    before, after = parameters_of(original), parameters_of(small)
-    return Economy(before, after, before / after, _seconds(original, inputs) / _seconds(small, inputs))
-
-
-def parameters_of(network: Network) -> int:
-    """Weights and biases. A channel has one bias, and sparse maps are wiring."""
-    count = 0
-    for layer in network.layers:
-        maps = [term.map for term in layer.terms if not isinstance(term.map, Sparse)]
-        count += sum(linear.weight.size for linear in maps) + (len(maps[0].weight) if maps else 0)
-    return count
+def measure_economy(original: Original, small: Network, inputs: Floats) -> Economy:
+    before, after = original.size.parameters, ModelSize.of(small).parameters or 1
+    if isinstance(original.source, BlackBox):
+        seconds = original.source.seconds_each * len(inputs[:_ROWS])
+    else:
+        seconds = _seconds(network_of(original.source), inputs)
+    return Economy(before, after, before and before / after, seconds / _seconds(small, inputs))
 
 
 def _seconds(network: Network, inputs: Floats) -> float:

@@ -12,6 +12,7 @@ from preshrunk.model.decision import Decision
 from preshrunk.model.readable import Readable
 
 _SHORTEST_MEASURING, _FEWEST_ROWS = 0.3, 128  # seconds, and rows
+_TAIL, _ROWS_FOR_A_LEAD = 0.005, 10_000
 _Z = 1.959964  # the normal quantile of a two-sided 95% interval
 
 
@@ -57,10 +58,43 @@ class Recall:
     """Of the inputs on which the original takes `decision`, those on which the small network does too."""
 
     decision: int
+    name: str
     share: float
     """How often the original takes it."""
     recall: Estimate | None
     """None where the original never took it."""
+
+
+@dataclass(frozen=True)
+class Regret:
+    """What disagreements cost by the original's own scores: its best, less that of the other's choice."""
+
+    mean: float
+    largest: float
+    usual_lead: float
+    """For scale: the median lead of the original's first choice over its second."""
+
+
+@dataclass(frozen=True)
+class Exceedance:
+    """With 95% confidence, some output differs by more than `size` on at most `share` of such inputs."""
+
+    size: float
+    share: float
+
+    @staticmethod
+    def of(errors: Floats, size: float | None) -> "Exceedance":
+        """With no `size`, it is the sample's own 99.5th percentile, which makes this a tolerance limit
+        (Wilks).
+        """
+        from scipy.special import betaincinv
+
+        count = len(errors)
+        beyond = int(count * _TAIL) if size is None else int(np.count_nonzero(errors > size))
+        size = float(np.partition(errors, -1 - beyond)[-1 - beyond]) if size is None else size
+        return Exceedance(
+            size, float(betaincinv(beyond + 1, count - beyond, 0.95)) if beyond < count else 1.0
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +109,11 @@ class Fidelity(Readable):
     largest_error: float
     worst_sample: int = field(repr=False)
     """The number of the sample that has it."""
+    exceedance: Exceedance
     agreement: Estimate | None = None
-    """None where the outputs are values."""
+    """None where the outputs are values. With several heads, all must agree."""
+    regret: Regret | None = None
+    """None where no disagreement was seen."""
     recalls: tuple[Recall, ...] = ()
     accuracy: Estimate | None = None
     """The small network's, where there are labels."""
@@ -93,6 +130,11 @@ class Fidelity(Readable):
         return 1 - self.agreement.value if self.agreement else self.value_error
 
     @property
+    def worst_error(self) -> float:
+        """The largest of `relative_errors`, or 0 if every output is constant."""
+        return max((error for error in self.relative_errors if error is not None), default=0.0)
+
+    @property
     def value_error(self) -> float:
         """The RMS of the outputs' relative errors. Each counts the same, whatever its unit."""
         errors = [error for error in self.relative_errors if error is not None]
@@ -106,10 +148,11 @@ def measure_fidelity(
     decision: Decision | None,
     labels: Indices | None = None,
     timeout: float | None = None,
+    within: float | None = None,
 ) -> Fidelity:
     """Run both on `inputs`. The intervals hold if those are independent and were not fitted."""
     rows, wanted, got = run_both(original, small, inputs, timeout)
-    found = compare_outputs(wanted, got, decision, None if labels is None else labels[rows])
+    found = compare_outputs(wanted, got, decision, None if labels is None else labels[rows], within)
     return replace(found, worst_sample=int(rows[found.worst_sample]))
 
 
@@ -133,19 +176,23 @@ def run_both(
 
 
 def compare_outputs(
-    wanted: Floats, got: Floats, decision: Decision | None, labels: Indices | None = None
+    wanted: Floats,
+    got: Floats,
+    decision: Decision | None,
+    labels: Indices | None = None,
+    within: float | None = None,
 ) -> Fidelity:
     """Measures fidelity from the original's outputs and the small network's."""
     squares, variances = np.square(got - wanted), (wanted - wanted[0]).var(axis=0)
     by_row, by_output = squares.mean(axis=1), zip(squares.mean(axis=0), variances, strict=True)
-    agreement = accuracy = original_accuracy = None
+    agreement = accuracy = original_accuracy = regret = None
     recalls: tuple[Recall, ...] = ()
     if decision is not None:
-        before, after = decision.of(wanted), decision.of(got)
-        agreement = Estimate.share(before == after)
-        recalls = tuple(_recall(choice, before, after) for choice in range(wanted.shape[1]))
-        if labels is not None:
-            accuracy, original_accuracy = Estimate.share(after == labels), Estimate.share(before == labels)
+        before, after = decision.choices(wanted), decision.choices(got)
+        agreement, regret = Estimate.share((before == after).all(axis=1)), _regret(decision, wanted, got)
+        recalls = tuple(_recall(decision, choice, before, after) for choice in range(max(wanted.shape[1], 2)))
+        if labels is not None and not decision.heads:
+            accuracy, original_accuracy = (Estimate.share(own[:, 0] == labels) for own in (after, before))
     return Fidelity(
         samples=len(wanted),
         rms_error=Estimate.root_mean(by_row),
@@ -155,14 +202,26 @@ def compare_outputs(
         ),
         largest_error=math.sqrt(squares.max()),
         worst_sample=int(squares.max(axis=1).argmax()),
+        exceedance=Exceedance.of(np.sqrt(squares.max(axis=1)), within),
         agreement=agreement,
+        regret=regret,
         recalls=recalls,
         accuracy=accuracy,
         original_accuracy=original_accuracy,
     )
 
 
-def _recall(choice: int, before: Indices, after: Indices) -> Recall:
+def _recall(decision: Decision, choice: int, before: Indices, after: Indices) -> Recall:
     taken = before == choice
     recall = Estimate.share(after[taken] == choice) if taken.any() else None
-    return Recall(choice, float(taken.mean()), recall)
+    return Recall(choice, decision.name_of(choice), np.count_nonzero(taken) / len(taken), recall)
+
+
+def _regret(decision: Decision, wanted: Floats, got: Floats) -> Regret | None:
+    losses, leads = [], []
+    for theirs, ours in zip(decision.scores(wanted), decision.scores(got), strict=True):
+        differs = np.flatnonzero(theirs.argmax(axis=1) != (picked := ours.argmax(axis=1)))
+        losses.append(theirs[differs].max(axis=1) - theirs[differs, picked[differs]])
+        leads.append(np.ptp(np.sort(theirs[:_ROWS_FOR_A_LEAD], axis=1)[:, -2:], axis=1))
+    lost = np.concatenate(losses)
+    return Regret(float(lost.mean()), float(lost.max()), float(np.median(leads))) if len(lost) else None

@@ -8,9 +8,10 @@ import numpy as np
 
 from preshrunk.data.original import work_of
 from preshrunk.data.sampling import uniform
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.model.arrays import Floats, sum_error
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
+from preshrunk.model.network import Network, Signature
 from preshrunk.model.properties import ball
 from preshrunk.model.query import Box
 
@@ -123,15 +124,16 @@ class Balls:
 Region = Sequence[Box] | Balls
 
 
-def affordable_points(network: Network) -> int:
+def affordable_points(network: Network | BlackBox) -> int:
     """How many inputs take about a tenth of a second to draw and evaluate."""
-    values = _COST_OF_DRAWING * network.input_size + sum(len(layer.bias) for layer in network.layers)
+    hidden = sum(len(layer.bias) for layer in network.layers) if isinstance(network, Network) else 0
+    values = _COST_OF_DRAWING * network.input_size + hidden
     count = min(_MOST_SAMPLES, _MOST_SAMPLED_VALUES // values, _MOST_WORK // work_of(network))
     return max(count, _FEWEST_SAMPLES)
 
 
 def samples_of(
-    network: Network, region: Region, random: np.random.Generator, most: int = _MOST_SAMPLES
+    network: Network | BlackBox, region: Region, random: np.random.Generator, most: int = _MOST_SAMPLES
 ) -> Floats:
     """Uniform points."""
     draw = region.sample if isinstance(region, Balls) else uniform(region)
@@ -139,7 +141,7 @@ def samples_of(
 
 
 def spread_over(
-    network: Network, boxes: Sequence[Box], random: np.random.Generator, most: int = 512
+    network: Signature, boxes: Sequence[Box], random: np.random.Generator, most: int = 512
 ) -> Floats:
     """Points of every box, many of them on faces and corners."""
     count = max(min(most, _MOST_VALUES // network.input_size), _FEWEST_POINTS, len(boxes))

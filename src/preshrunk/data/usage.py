@@ -20,6 +20,7 @@ from preshrunk.model.query import Box
 
 _CHOOSING_ROWS = 50_000
 _MEASURING_ROWS = 500_000
+_CALLS_FOR_CHOOSING, _CALLS_FOR_MEASURING = 0.04, 0.12  # as shares of a black box's
 _FEWEST_DISTINCT_ROWS = 10
 
 
@@ -36,11 +37,16 @@ class Usage:
     """The given rows that the sampler varies."""
 
     def measure(
-        self, teacher: Runnable, student: Runnable, decision: Decision | None, timeout: float | None = None
+        self,
+        teacher: Runnable,
+        student: Runnable,
+        decision: Decision | None,
+        timeout: float | None = None,
+        within: float | None = None,
     ) -> dict[str, Fidelity]:
         each = timeout and timeout / len(self.measuring)
         return {
-            on: measure_fidelity(teacher, student, rows.inputs, decision, rows.labels, each)
+            on: measure_fidelity(teacher, student, rows.inputs, decision, rows.labels, each, within)
             for on, rows in self.measuring.items()
         }
 
@@ -58,15 +64,30 @@ def usage_of(
     samplers, choosing, measuring = [], [], {}
     if given:
         training, chosen_on, held_out = _split(given, random)
+        chosen_on = _some(chosen_on, teacher.affordable(_CALLS_FOR_CHOOSING, len(given.inputs)), random)
+        held_out = _some(held_out, teacher.affordable(_CALLS_FOR_MEASURING, len(given.inputs)), random)
         samplers.append(vary(training.inputs))
         choosing.append(chosen_on.inputs)
         measuring[HELD_OUT] = held_out
     if domain:
         sample, most = uniform(domain), affordable_rows(teacher) // 4
+        to_choose = teacher.affordable(_CALLS_FOR_CHOOSING, min(_CHOOSING_ROWS, most))
         samplers.append(sample)
-        choosing.append(sample(random, len(choosing[0]) if given else min(_CHOOSING_ROWS, most)))
-        measuring[FRESH] = Samples(sample(random, min(_MEASURING_ROWS, most)))
+        choosing.append(sample(random, len(choosing[0]) if given else to_choose))
+        measuring[FRESH] = Samples(
+            sample(random, teacher.affordable(_CALLS_FOR_MEASURING, min(_MEASURING_ROWS, most)))
+        )
     return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain, training if given else None)
+
+
+def corners(domain: Sequence[Box], *rows: Samples | None) -> tuple[Floats, Floats]:
+    """The box around a domain and any samples."""
+    points = np.vstack([*(box.outer for box in domain), *(each.inputs for each in rows if each)])
+    return points.min(axis=0), points.max(axis=0)
+
+
+def _some(rows: Samples, most: int, random: np.random.Generator) -> Samples:
+    return rows if len(rows.inputs) <= most else rows.part(random.permutation(len(rows.inputs))[:most])
 
 
 def _split(given: Samples, random: np.random.Generator) -> list[Samples]:

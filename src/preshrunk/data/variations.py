@@ -3,10 +3,14 @@
 import numpy as np
 
 from preshrunk.data.sampling import Sampler, evenly, mixes
-from preshrunk.model.arrays import Floats, Indices
+from preshrunk.data.scales import own_scale
+from preshrunk.model.arrays import Floats, Indices, in_chunks
 
 _FEWEST_ENTRIES = 65  # of an image, a signal or an embedding
-_FEWEST_FOR_SWAPS = 10
+_FEWEST_FOR_NEIGHBOURS = 10
+# Tuned on windows of sensor readings, and on the Adult and breast cancer tables.
+_NEAR_SHARE, _FEWEST_NEAR, _MOVES, _REACH, _NOISE = 0.03, 40, 3, 0.7, 0.08
+_MOST_KNOWN, _MOST_MOVERS = 3000, 50_000
 _PROBED_ROWS = 1000
 _AXES = 2
 _LEAST_CORRELATION = 0.5
@@ -15,17 +19,50 @@ _LEAST_CORRELATION = 0.5
 def variations(inputs: Floats) -> Sampler:
     """Inputs like the given ones.
 
-    Mixes fill the space between inputs of a few entries. With more, mixes crowd in the middle, so up to half
-    of the entries are swapped for another input's. In long inputs they jump past it, to explore further.
+    Mixes fill the space between inputs of a few entries. With more they crowd in the middle, so each input
+    moves among its neighbours instead. Long inputs have no near neighbours, and up to half of their entries
+    jump past those of another input.
     """
 
     def swaps(random: np.random.Generator, count: int) -> Floats:
         first, second = inputs[random.integers(len(inputs), size=(2, count))]
         chosen = random.random(first.shape, np.float32) < random.random((count, 1), np.float32) / 2
-        return first + chosen * (stride * (second - first))
+        return first + chosen * (2 * (second - first))
 
-    stride = 1 if inputs.shape[1] < _FEWEST_ENTRIES else 2
-    return mixes(inputs) if inputs.shape[1] < _FEWEST_FOR_SWAPS else swaps
+    if inputs.shape[1] < _FEWEST_FOR_NEIGHBOURS:
+        return mixes(inputs)
+    return among_neighbours(inputs) if inputs.shape[1] < _FEWEST_ENTRIES else swaps
+
+
+def among_neighbours(inputs: Floats) -> Sampler:
+    """Each input, moved towards or away from a few near ones, with a little noise, and within their range.
+
+    Real inputs mostly lie on a thin surface, and these moves stay along it.
+    """
+    spread = inputs.std(axis=0)
+    places = ((inputs - inputs.mean(axis=0)) / own_scale(inputs)).astype(np.float32)
+    known = np.arange(0, len(inputs), 1 + len(inputs) // _MOST_KNOWN)
+    near = min(max(round(_NEAR_SHARE * len(known)), _FEWEST_NEAR), len(known))
+    squares = np.square(places[known]).sum(axis=1)
+
+    def nearest(rows: np.ndarray) -> np.ndarray:
+        return known[np.argpartition(squares - 2 * rows @ places[known].T, near - 1, axis=1)[:, :near]]
+
+    movers = np.arange(0, len(inputs), 1 + len(inputs) // _MOST_MOVERS)
+    neighbours, limits = in_chunks(nearest, places[movers]), (inputs.min(axis=0), inputs.max(axis=0))
+
+    def sample(random: np.random.Generator, count: int) -> Floats:
+        rows = random.integers(len(movers), size=count)
+        starts = inputs[movers[rows]]
+        points = starts + _NOISE * spread * random.random((count, 1)) * random.standard_normal(
+            starts.shape, np.float32
+        )
+        for _ in range(_MOVES):
+            others = inputs[neighbours[rows, random.integers(near, size=count)].astype(int)]
+            points += random.uniform(-_REACH, _REACH, (count, 1)) * (others - starts)
+        return points.clip(*limits)
+
+    return sample
 
 
 def image_variations(inputs: Floats) -> Sampler:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network, Tensor
+from preshrunk.model.network import Signature, Tensor
 
 LABEL_NAMES = ("label", "labels", "class")
 MAYBE_LABEL_NAMES = ("target", "y")
@@ -19,7 +19,7 @@ def is_known_name(name: str) -> bool:
     return name in LABEL_NAMES + MAYBE_LABEL_NAMES + INDEX_NAMES[1:] or bool(_NUMBERED_INPUT.fullmatch(name))
 
 
-def choose_columns(names: Sequence[str], width: int, network: Network) -> tuple[list[int], int | None]:
+def choose_columns(names: Sequence[str], width: int, network: Signature) -> tuple[list[int], int | None]:
     """The columns of the inputs, in the network's order, and that of the labels. `names` may be empty."""
     size, tensors = network.input_size, network.inputs
     namings = _namings(names, tensors, size)

@@ -39,7 +39,7 @@ def sample_inputs(size: int) -> Floats:
 
     Two have one sign throughout, which shows whether a pool reads its padding.
     """
-    samples = _scatter((len(_SAMPLE_SCALES), size), 0) * np.array(_SAMPLE_SCALES)[:, None]
+    samples = scatter((len(_SAMPLE_SCALES), size), 0) * np.array(_SAMPLE_SCALES)[:, None]
     samples = np.vstack([samples, np.abs(samples[1]), -np.abs(samples[1])])
     return samples.astype(np.float32).astype(np.float64)
 
@@ -80,7 +80,7 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
             sizes = replace(term.map, weight=_size(term.map.weight, term.map.radius))
             size = size + sizes.apply(np.abs(values[term.source]))
         # Runs come in pairs of opposite sign, so that one of them crosses a nearby kink.
-        noise = _scatter(size.shape, index + run // 2 * len(network.layers)) * (-1) ** run
+        noise = scatter(size.shape, index + run // 2 * len(network.layers)) * (-1) ** run
         noise *= _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF
         value = layer.activation.apply(layer.affine(values) + noise * size)
         if isinstance(layer.activation, Sin):  # or a long shift could come round to the same value
@@ -97,7 +97,7 @@ def _size(values: Floats, radius: Floats | None) -> Floats:
     return np.maximum(np.abs(values), radius / (_ROUNDINGS_IN_A_RADIUS * FLOAT32_ROUNDOFF))
 
 
-def _scatter(shape: tuple[int, ...], seed: int) -> Floats:
+def scatter(shape: tuple[int, ...], seed: int) -> Floats:
     """Irregular numbers in [-1, 1], without the start-up cost of numpy.random."""
     steps = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
     return np.sin((steps + seed) * (steps % 1009 + 0.37))

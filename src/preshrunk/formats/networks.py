@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -21,17 +21,20 @@ from preshrunk.formats.files import (
     write_atomically,
 )
 from preshrunk.formats.nnet import format_nnet, input_limits, parse_nnet
-from preshrunk.formats.onnx.container import external_locations, open_container
+from preshrunk.formats.onnx.container import external_locations, open_container, open_whole
+from preshrunk.formats.onnx.derived import derived_outputs
 from preshrunk.formats.onnx.importer import import_float32, import_network
+from preshrunk.formats.onnx.outline import Outline
 from preshrunk.formats.onnx.runtime import checked_runner
 from preshrunk.formats.onnx.writer import write_onnx
-from preshrunk.model.activations import Clip
+from preshrunk.model.activations import Clip, Square
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
 from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.readable import Readable
+from preshrunk.model.size import ModelSize
 
 _OTHER_FORMAT = re.compile(
     r"\.(c|h|cc|cpp|hpp|py|rs|js|pt|pth|pkl|pickle|joblib|safetensors|h5|hdf5|keras|tflite|mlmodel|ort|engine"
@@ -62,6 +65,11 @@ class NetworkFile(Readable):
     notes: tuple[str, ...]
     _run: Callable[[Floats], Floats] = field(repr=False)
     _import_float32: Callable[[], Float32Network] = field(repr=False)
+    _size: Callable[[], ModelSize] | None = field(default=None, repr=False)
+
+    @property
+    def size(self) -> ModelSize:
+        return self._size() if self._size else ModelSize.of(self.network)
 
     @cached_property
     def in_float32(self) -> Float32Network:
@@ -110,12 +118,28 @@ def external_data_files(path: Path) -> list[Path]:
         return []
 
 
-def self_contained(path: Path) -> bytes:
-    """The content of a file that has been loaded, with any external data inside it."""
+def is_onnx(content: bytes, path: PathLike) -> bool:
+    """Whether it is a whole ONNX model, whatever its operators."""
+    try:
+        external_locations(content)
+    except InputError:
+        return False
+    return suffix_of(path) != ".nnet"
+
+
+def self_contained(path: Path, whole: bool = False) -> bytes:
+    """A file's content with any external data inside it.
+
+    Unless it is to be `whole`, it keeps only what Y needs.
+    """
     content = read_bytes(path)
     if suffix_of(path) == ".nnet":
         return content
-    return open_container(content, path.parent).model.SerializeToString()
+    if not whole:
+        return open_container(content, path.parent).model.SerializeToString()
+    container = open_whole(content, path.parent)
+    del container.model.graph.output[container.declared_outputs :]
+    return container.model.SerializeToString() if container.external_data else content
 
 
 def decode_network(content: bytes, path: PathLike, declared: DeclaredNetwork | None = None) -> NetworkFile:
@@ -169,13 +193,24 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
     in_float32 = partial(import_float32, container)
     run, runtime_notes = checked_runner(container.model, network, in_float32)
     notes = [*container.notes, *runtime_notes]
+    if container.notes and not (runtime_notes or declared):
+        network = replace(network, derived=derived_outputs(open_whole(content, path.parent), network))
+    # The graph repeats the weights before a product, so only the file has their true number.
+    has_products = any(layer.activation == Square() for layer in network.layers) and not runtime_notes
+
+    def size() -> ModelSize:
+        own = ModelSize.of(network)
+        if not has_products:
+            return own
+        return replace(Outline(container).size, hidden_widths=own.hidden_widths)
+
     for tensor in network.inputs:
         if any(isinstance(length, str) for length in tensor.shape[1:]):
             notes.append(
                 f"Input {tensor.name!r} has dynamic axes, and is read as {list(tensor.fixed_shape)}."
             )
     digest = hashlib.sha256(b"".join([content, *container.external_data])).hexdigest()
-    return NetworkFile(path, digest, network, tuple(notes), run, in_float32)
+    return NetworkFile(path, digest, network, tuple(notes), run, in_float32, size)
 
 
 def _load_nnet(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:

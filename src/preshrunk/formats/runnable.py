@@ -1,23 +1,41 @@
-"""A network as its user has it: a file, or layers in memory."""
+"""A model as its user has it: a network's file, layers in memory, or a black box."""
 
-from preshrunk.formats.networks import NetworkFile, as_file
+from pathlib import Path
+
+from preshrunk.formats.black_box import BlackBox, onnx_black_box
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import NetworkFile, as_file, decode_network, is_onnx
 from preshrunk.model.arrays import Floats, in_chunks
+from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 
-Runnable = NetworkFile | Network
+Runnable = NetworkFile | Network | BlackBox
 """A file runs in onnxruntime. A network that has no file runs in float64."""
 
 
+def model_of(source: Runnable) -> Network | BlackBox:
+    """What has the source's signature."""
+    return source.network if isinstance(source, NetworkFile) else source
+
+
 def network_of(source: Runnable) -> Network:
+    """The graph, for work that cannot do without one."""
+    if isinstance(source, BlackBox):
+        raise InputError(
+            f"this needs the network's layers, which cannot be read: {source.reason}", source.name
+        )
     return source.network if isinstance(source, NetworkFile) else source
 
 
 def run_on(source: Runnable, inputs: Floats) -> Floats:
-    return source.run(inputs) if isinstance(source, NetworkFile) else in_chunks(source, inputs)
+    return in_chunks(source, inputs) if isinstance(source, Network) else source.run(inputs)
 
 
 def names_of(*sources: Runnable) -> list[str]:
-    return [str(source.path) if isinstance(source, NetworkFile) else "the network" for source in sources]
+    return [
+        "the network" if isinstance(s, Network) else s.name if isinstance(s, BlackBox) else str(s.path)
+        for s in sources
+    ]
 
 
 def notes_of(*sources: Runnable) -> tuple[str, ...]:
@@ -25,6 +43,21 @@ def notes_of(*sources: Runnable) -> tuple[str, ...]:
     return tuple(dict.fromkeys(note for s in sources if isinstance(s, NetworkFile) for note in s.notes))
 
 
-def file_of(source: Runnable) -> NetworkFile:
-    """A network that has no file is taken as its ONNX export."""
-    return source if isinstance(source, NetworkFile) else as_file(source)
+def file_of(source: Runnable) -> NetworkFile | BlackBox:
+    """What runs. A network that has no file is taken as its ONNX export."""
+    return as_file(source) if isinstance(source, Network) else source
+
+
+def decode_model(content: bytes, path: PathLike, threads: int = 1) -> NetworkFile | BlackBox:
+    """A network if the file can be read as one, and else a black box if onnxruntime runs it."""
+    try:
+        return decode_network(content, path)
+    except InputError as error:
+        if not is_onnx(content, path):
+            raise
+        unread = error
+    try:
+        return onnx_black_box(content, Path(path), unread.cause, threads)
+    except InputError as error:
+        # An operator that is only unknown to the verifier is no fault. Any other reason is the better one.
+        raise (error if unread.cause.startswith("unsupported") else unread) from None

@@ -19,7 +19,7 @@ from preshrunk.formats.files import PathLike
 from preshrunk.formats.tables import CsvRow, CsvTable, column_names, is_number, parse_table
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
-from preshrunk.model.network import Network, Tensor
+from preshrunk.model.network import Signature, Tensor
 
 _SUMMARY_NAMES = ("total", "sum", "mean", "average")
 _MISSING_VALUES = ("", "na", "n/a", "#n/a", "null", "none", "?")
@@ -29,7 +29,7 @@ _PLAIN = re.compile(r"[-+0-9.,eE ]*")
 _DIGITS_WITHOUT_WORDS = re.compile(r"[\W_]*+[0-9][\W\d_]*")
 
 
-def parse_sample_table(text: str, path: PathLike, network: Network) -> tuple[Floats, Floats | None]:
+def parse_sample_table(text: str, path: PathLike, network: Signature) -> tuple[Floats, Floats | None]:
     """The inputs as [samples, input size], and the labels if the header names a column of them."""
     size = network.input_size
     table = parse_table(text.replace("\N{MINUS SIGN}", "-"), path, partial(_is_sample, size=size))
@@ -44,6 +44,16 @@ def parse_sample_table(text: str, path: PathLike, network: Network) -> tuple[Flo
     values = np.array([numbers.read(row) for row in chain(head, table.rows)])
     numbers.check_decimal_marks()
     return values[:, :size], None if label is None else values[:, size]
+
+
+def input_columns_in(text: str, path: PathLike) -> int:
+    """How many of a table's columns are neither labels nor an index."""
+    table = parse_table(text, path, partial(_is_sample, size=1))
+    if not (head := list(islice(table.rows, 2))):
+        raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
+    with about(path, head[0].line):
+        names = _header(head, table.above, ())
+    return len(head[0].cells) - sum(name in LABEL_NAMES + INDEX_NAMES for name in names)
 
 
 def _is_sample(cells: list[str], size: int) -> bool:

@@ -11,12 +11,13 @@ from typing import IO
 import numpy as np
 
 from preshrunk.formats.files import MAX_FILE_BYTES, PathLike, decode_text, read_bytes
-from preshrunk.formats.sample_tables import parse_sample_table
+from preshrunk.formats.sample_tables import input_columns_in, parse_sample_table
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError, about
-from preshrunk.model.network import Network, long_axes
+from preshrunk.model.network import Signature, long_axes
 
 MAX_VALUES = 2**28
+_NUMPY_STARTS = (b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)
 
 HELD_OUT, FRESH = "held-out rows of the inputs", "fresh uniform samples of the domain"
 """What results call the samples that a figure was measured on."""
@@ -46,10 +47,10 @@ class Samples:
         return Samples(self.inputs[rows], None if self.labels is None else self.labels[rows])
 
 
-def read_samples(path: PathLike, network: Network) -> Samples:
+def read_samples(path: PathLike, network: Signature) -> Samples:
     """The samples in a file. Its content tells the format, and nothing is unpickled."""
     content = read_bytes(path)
-    if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
+    if content.startswith(_NUMPY_STARTS):
         inputs, labels = _read_numpy(content, path)
     else:
         inputs, labels = parse_sample_table(decode_text(content), path, network)
@@ -57,13 +58,21 @@ def read_samples(path: PathLike, network: Network) -> Samples:
         return checked_samples(inputs, labels, network)
 
 
-def checked_samples(inputs: np.ndarray, labels: np.ndarray | None, network: Network) -> Samples:
+def input_size_in(path: PathLike) -> int:
+    """How many inputs each sample of a file has, where no network says."""
+    content = read_bytes(path)
+    if content.startswith(_NUMPY_STARTS):
+        return math.prod(_read_numpy(content, path)[0].shape[1:])
+    return input_columns_in(decode_text(content), path)
+
+
+def checked_samples(inputs: np.ndarray, labels: np.ndarray | None, network: Signature) -> Samples:
     """Arrays of numbers as samples for this network. A single input needs no axis for the samples."""
     rows = _checked_inputs(inputs, network)
     return Samples(rows, None if labels is None else _checked_labels(labels, len(rows), network.output_size))
 
 
-def _checked_inputs(array: np.ndarray, network: Network) -> Floats:
+def _checked_inputs(array: np.ndarray, network: Signature) -> Floats:
     size, is_one_sample = network.input_size, array.size == network.input_size
     if not array.size:
         raise InputError("there are no samples.")
@@ -82,8 +91,10 @@ def _checked_inputs(array: np.ndarray, network: Network) -> Floats:
 
 def _checked_labels(array: np.ndarray, samples: int, outputs: int) -> Indices | None:
     """The labels as indices, or None for the targets of a regression, which have a value for each output."""
-    if outputs == 1:
-        return None
+    if outputs == 1:  # the two sides of a threshold
+        return (
+            array.ravel().astype(np.int64) if array.size == samples and np.isin(array, (0, 1)).all() else None
+        )
     if array.shape == (samples, outputs):
         is_one_hot = np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all()
         return array.argmax(axis=1) if is_one_hot else None

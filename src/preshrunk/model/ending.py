@@ -39,6 +39,20 @@ class Ending:
         scales, offsets, lower, upper = np.array(numbers).T
         return Ending(tuple(squashes), np.array(reads), scales, offsets, Clip(lower, upper))
 
+    @staticmethod
+    def plain(outputs: int) -> "Ending":
+        """That of a model whose outputs can be anything."""
+        ones = np.ones(outputs)
+        return Ending(
+            (Identity(),) * outputs, np.arange(outputs), ones, 0 * ones, Clip(-np.inf * ones, np.inf * ones)
+        )
+
+    @property
+    def is_probability(self) -> bool:
+        """Whether the outputs are a sigmoid's p alone, or p and 1 - p."""
+        forms = sorted(zip(self.scales.tolist(), self.offsets.tolist(), strict=True))
+        return self.squashes == (Sigmoid(),) and forms in ([(1, 0)], [(-1, 1), (1, 0)])
+
     @property
     def is_squashed(self) -> bool:
         return set(self.squashes) != {Identity()}
@@ -75,15 +89,6 @@ class Ending:
     @property
     def is_bounded(self) -> bool:
         return bool(np.isfinite([self.limits.lower, self.limits.upper]).any())
-
-
-def kept_in_range(network: Network) -> Network:
-    """The network with a Clip after a final sigmoid or tanh, which a runtime can take past 1."""
-    ending, size = Ending.of(network), network.output_size
-    if not ending.is_squashed or isinstance(network.layers[-1].activation, Clip):
-        return network
-    copy = Term(len(network.layers), Sparse.select(np.arange(size), size))
-    return replace(network, layers=(*network.layers, Layer((copy,), np.zeros(size), ending.limits)))
 
 
 def _traced(network: Network, output: int) -> tuple[Squash, tuple[int, int], float, float, float, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -116,6 +116,28 @@ class Layer:
         return total
 
 
+class Choice(NamedTuple):
+    """One entry of a label: the class that a decision on some flat outputs picks."""
+
+    columns: tuple[int, ...]
+    decision: str
+    classes: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class DerivedOutput:
+    """An output that follows from the numeric ones: labels, or one tensor as a map from classes to scores."""
+
+    tensor: Tensor
+    """For a map, the numeric output that it holds."""
+    position: int
+    declaration: bytes
+    """As the file has it."""
+    choices: tuple[Choice, ...] = ()
+    keys: tuple[Any, ...] = ()
+    """A map's classes. With no choices and no keys, how the output follows is not known."""
+
+
 class Signature:
     """What a model takes and gives. A drop-in replacement has the same.
 
@@ -128,6 +150,7 @@ class Signature:
     outputs: tuple[Tensor, ...]
     softmax: tuple[tuple[int, ...], ...]
     log_softmax: bool
+    derived: tuple[DerivedOutput, ...]
 
     @cached_property
     def input_size(self) -> int:
@@ -144,7 +167,7 @@ class Signature:
 
     def with_layers(self, layers: Sequence[Layer]) -> "Network":
         """The network with this signature whose last layer gives the outputs, before any Softmax."""
-        return Network(tuple(layers), self.inputs, self.outputs, self.softmax, self.log_softmax)
+        return Network(tuple(layers), self.inputs, self.outputs, self.softmax, self.log_softmax, self.derived)
 
     def as_rows(self, inputs: ArrayLike) -> Floats:
         """The inputs as [batch, input_size]. No input may straddle two rows of what is given."""
@@ -165,6 +188,7 @@ class Network(Signature, Readable):
     outputs: tuple[Tensor, ...]
     softmax: tuple[tuple[int, ...], ...] = ()
     log_softmax: bool = False
+    derived: tuple[DerivedOutput, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         sizes = [self.input_size]

@@ -114,7 +114,7 @@ def _rivals(choice: int, outputs: int) -> list[int]:
 
 
 def _scores_at_least(first: int, second: int, decision: str) -> Constraint:
-    sign = Fraction(Decision.named(decision).sign)
+    sign = Fraction(Decision(decision).plain("this property").sign)
     return Constraint((), tuple(sorted([(int(first), -sign), (int(second), sign)])), Fraction(0))
 
 

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
 
 
+NO_GRAPH_REASON = "it has no graph to verify. Sampling and an attack found no violation, which proves nothing"
+
+
 class Verdict(StrEnum):
     SAT = "sat"
     UNSAT = "unsat"

@@ -9,14 +9,15 @@ from typing import NamedTuple, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
-from preshrunk.formats.runnable import Runnable, file_of, names_of, network_of, notes_of, run_on
+from preshrunk.formats.runnable import Runnable, file_of, model_of, names_of, network_of, notes_of, run_on
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.margins import margins_of
-from preshrunk.model.network import Network, Tensor
+from preshrunk.model.network import Network, Signature, Tensor
 from preshrunk.model.query import And, Box, Constraint, Formula, Or, Query
 from preshrunk.model.verification import Point
 from preshrunk.problem.fit import check_fit
@@ -92,6 +93,11 @@ class Problem:
         )
 
     @property
+    def has_graph(self) -> bool:
+        """Without one it cannot be posed, and only its runs can be judged."""
+        return not any(isinstance(source, BlackBox) for source in self.sources)
+
+    @property
     def network(self) -> Network:
         return self.posed.network
 
@@ -101,7 +107,7 @@ class Problem:
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return tuple(tensor for source in self.sources for tensor in network_of(source).inputs)
+        return tuple(tensor for source in self.sources for tensor in model_of(source).inputs)
 
     @cached_property
     def as_read(self) -> Query:
@@ -112,7 +118,9 @@ class Problem:
 
     @cached_property
     def _on_logits(self) -> Query:
-        return on_logits(self.as_read, side_by_side(list(map(network_of, self.sources))), self.arithmetic)
+        first, *others = self.sources
+        joined = side_by_side(list(map(network_of, self.sources))) if others else model_of(first)
+        return on_logits(self.as_read, joined, self.arithmetic)
 
     def _saturated(self, query: Query, network: Network) -> Query:
         return query if self.as_first_released else without_saturated(query, network)
@@ -132,12 +140,12 @@ class Problem:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return notes_of(*self.sources) + self.posed.remarks
+        return notes_of(*self.sources) + (self.posed.remarks if self.has_graph else ())
 
     @cached_property
     def vacuous(self) -> str | None:
         """Why the property would hold for any network, or for any that ends in the same Softmax."""
-        if (reason := why_vacuous(self.stated)) or not any(network_of(s).softmax for s in self.sources):
+        if (reason := why_vacuous(self.stated)) or not any(model_of(s).softmax for s in self.sources):
             return reason
         return why_vacuous(
             self._on_logits if self.arithmetic == "real" else with_flushed_outputs(self._on_logits)
@@ -151,9 +159,9 @@ class Problem:
         """For rows of inputs: what the files give when they are run, or else their networks in float64."""
         outputs = []
         for source in self.sources:
-            size = network_of(source).input_size
+            size = model_of(source).input_size
             own, points = points[:, :size], points[:, size:]
-            outputs.append(run_on(source if as_run else network_of(source), own))
+            outputs.append(run_on(source if as_run else model_of(source), own))
         return np.concatenate(outputs, axis=1)
 
     def margins(self, unsafe: Formula, points: Floats, outputs: Floats) -> Floats:
@@ -213,7 +221,7 @@ def bind(
     """
     problem = claim(query, *sources, arithmetic=arithmetic, place=place)
     with about(place):
-        _ = problem.posed
+        _ = problem.posed if problem.has_graph else None
     return problem
 
 
@@ -222,7 +230,7 @@ def claim(
 ) -> Problem:
     """A problem that is only checked to fit, and not yet posed. That is enough to replay a counterexample."""
     check_arithmetic(arithmetic)
-    networks = [network_of(source) for source in sources]
+    networks = [model_of(source) for source in sources]
     with about(place):
         check_fit(query, networks, names_of(*sources))
         if len(sources) == 1:
@@ -243,7 +251,7 @@ def check_units(source: Runnable, boxes: Sequence[Box]) -> None:
         source.check_units(lower.min(axis=0), upper.max(axis=0))
 
 
-def _declared_arithmetic(query: Query, networks: Sequence[Network], asked: Arithmetic | None) -> Arithmetic:
+def _declared_arithmetic(query: Query, networks: Sequence[Signature], asked: Arithmetic | None) -> Arithmetic:
     """A declared type demands a proof about that type, so it must be the network's own."""
     advice = "Give --arithmetic real for a proof about the reals."
     typed = [

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.plants import EquationsFile
-from preshrunk.formats.runnable import Runnable, file_of, network_of, run_on
+from preshrunk.formats.runnable import Runnable, file_of, model_of, network_of, run_on
 from preshrunk.model.arithmetic import Arithmetic, Float32Network
 from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.errors import InputError
@@ -89,7 +89,7 @@ class Loop:
             str(place or "the property"),
         )
         asked = arithmetic or _declared_arithmetic(spec, place)
-        chosen: Arithmetic = asked or ("float32" if network_of(controller).dtype == "float32" else "real")
+        chosen: Arithmetic = asked or ("float32" if model_of(controller).dtype == "float32" else "real")
         problem = LoopProblem(
             spec if chosen == "float32" else spec.over_the_reals,
             (file_of(controller) if chosen == "float32" else controller, self.plant),
@@ -98,7 +98,7 @@ class Loop:
             loop=self,
             places=places,
         )
-        _ = problem.posed
+        _ = problem.posed if problem.has_graph else None
         return problem
 
     def remarks(self, arithmetic: Arithmetic) -> Iterator[str]:
@@ -155,7 +155,7 @@ class LoopProblem(Problem):
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         """The starting state. In float32 the plant holds it, and the controller only reads it."""
-        holder = network_of(self.loop.plant if self.arithmetic == "float32" else self.controller)
+        holder = model_of(self.loop.plant if self.arithmetic == "float32" else self.controller)
         return (Tensor("start", ("batch", self.stated.input_size), holder.dtype),)
 
     @cached_property
@@ -177,7 +177,7 @@ class LoopProblem(Problem):
     def outputs(self, points: Floats, as_run: bool) -> Floats:
         """The states at the window's steps, one after another."""
         loop = self.loop if as_run else replace(self.loop, plant=network_of(self.loop.plant))
-        states, _ = loop.simulate(self.controller if as_run else network_of(self.controller), points)
+        states, _ = loop.simulate(self.controller if as_run else model_of(self.controller), points)
         return states[:, self.loop.horizon.window].reshape(len(points), -1)
 
     def margins(self, unsafe: Formula, points: Floats, outputs: Floats) -> Floats:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from preshrunk.formats.answers import tensor_shape
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network, Tensor
+from preshrunk.model.network import Signature, Tensor
 from preshrunk.model.query import DeclaredNetwork, Query
 
 
-def check_fit(query: Query, networks: Sequence[Network], names: Sequence[str]) -> None:
+def check_fit(query: Query, networks: Sequence[Signature], names: Sequence[str]) -> None:
     """Raise an InputError for the first misfit. `names` says how to call each network."""
     if len(networks) != max(1, len(query.networks)):
         raise InputError(
@@ -24,7 +24,7 @@ def check_fit(query: Query, networks: Sequence[Network], names: Sequence[str]) -
         _check_tensors(declared, "output", declared.outputs, network.outputs[hidden:], name)
 
 
-def _check_sizes(query: Query, network: Network, name: str) -> None:
+def _check_sizes(query: Query, network: Signature, name: str) -> None:
     if query.output_size == 0:
         raise InputError("it declares no outputs, so it describes a domain, and no unsafe case.")
     for role, declared, actual in (

@@ -15,7 +15,7 @@ from preshrunk.model.arithmetic import (
     Arithmetic,
 )
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
+from preshrunk.model.network import Signature
 from preshrunk.model.query import And, Case, Constraint, Formula, Or, Query, all_of, any_of, disjuncts
 
 Group = frozenset[int]
@@ -26,7 +26,7 @@ _UPWARD = Context(prec=100, rounding=ROUND_CEILING)
 _FURTHEST_BEHIND = 128
 
 
-def on_logits(query: Query, network: Network, arithmetic: Arithmetic = "real") -> Query:
+def on_logits(query: Query, network: Signature, arithmetic: Arithmetic = "real") -> Query:
     """The query with the network's outputs taken before their Softmax.
 
     Over the reals it means the same. In float32 it is met wherever a runtime's Softmax may meet the original.

@@ -23,12 +23,19 @@ def merge_tied_inputs(network: Network, query: Query) -> tuple[Network, Query, I
     append_network(layers, network, 1)
     narrowest = min((tensor.dtype for tensor in network.inputs), key=lambda name: np.dtype(name).itemsize)
     network = replace(network, layers=tuple(layers), inputs=(Tensor("merged", (size,), narrowest),))
+    return network, merged_query(query, merged), merged
+
+
+def merged_query(query: Query, merged: Indices) -> Query:
+    """The query over the inputs that `tied_inputs` leaves."""
+    if (size := int(merged.max()) + 1) == query.input_size:
+        return query
     cases = [
         Case(box, _merge_formula(case.unsafe, merged))
         for case in query.cases
         if (box := _merge_box(case.box, merged, size))
     ]
-    return network, Query(size, query.output_size, tuple(cases)), merged
+    return Query(size, query.output_size, tuple(cases))
 
 
 def tied_inputs(query: Query) -> Indices:

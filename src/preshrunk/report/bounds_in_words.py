@@ -9,19 +9,19 @@ from preshrunk.analysis.comparison import Distance, RegionDistance
 VALUES_SHOWN = 16
 
 
-def both_figures(result: Distance) -> Iterator[str]:
+def both_figures(result: Distance, unproved: str = "nothing in this time") -> Iterator[str]:
     yield f"  observed  {result.observed:.6g}, in output {result.output} at the input {values(result.inputs)}"
     if result.proved < math.inf:
         yield f"  proved    at most {at_most(result.proved)}, over the reals"
-    else:
-        yield "  proved    nothing in this time"
+    elif unproved:
+        yield f"  proved    {unproved}"
     if result.observed > 1.001 * result.proved:
         yield "  Rounding makes the files differ by more than they do over the reals."
 
 
 def distance_lines(result: RegionDistance) -> Iterator[str]:
     yield f"The largest difference of any output, anywhere in {result.region}:"
-    yield from both_figures(result)
+    yield from both_figures(result, unproved="")
 
 
 def at_most(bound: float, digits: int = 6) -> str:

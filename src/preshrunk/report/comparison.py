@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from preshrunk.data.original import Original
+from preshrunk.formats.runnable import model_of, run_on
 from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
@@ -22,6 +23,7 @@ TITLES = ("Original", "Small network")
 _FEWEST_PIXELS, _MOST_PIXELS = 24, 320
 _MOST_WORK = 10**10
 _MOST_HIDDEN_VALUES = 10**8
+_CALLS_FOR_A_PICTURE = 0.04  # as a share of a black box's
 _MOST_CURVES = 4
 _MOST_OUTLINES = 12
 
@@ -44,10 +46,10 @@ class SideBySide:
             return figure, "The outputs of both networks."
         plane = plane or liveliest_plane(self.original, self.inputs, self.decision)
         points = plane.points(self._pixels())
-        before, after = (in_chunks(network, points) for network in (self.original.graph, self.small))
+        before, after = self._outputs(points)
         panels = figure.subplots(1, 3, sharex=True, sharey=True)
         if self.decision:
-            _draw_decisions(figure, plane, self.decision.of(before), self.decision.of(after))
+            _draw_decisions(figure, plane, self.decision, before, after)
             subject = "Each colour is a decision, and black is where the two differ."
         else:
             _draw_values(figure, plane, before, after)
@@ -64,13 +66,19 @@ class SideBySide:
     def _pixels(self) -> int:
         """The pixels on a side of the picture. A large original gets fewer."""
         points = min(
-            _MOST_WORK / self.original.work, _MOST_HIDDEN_VALUES / (self.original.graph.hidden_neurons + 1)
+            _MOST_WORK / self.original.work,
+            _MOST_HIDDEN_VALUES / ((self.original.size.hidden_neurons or 0) + 1),
         )
-        return min(_MOST_PIXELS, max(math.ceil(math.sqrt(points)), _FEWEST_PIXELS))
+        pixels = min(_MOST_PIXELS, max(math.ceil(math.sqrt(points)), _FEWEST_PIXELS))
+        return max(math.isqrt(self.original.affordable(_CALLS_FOR_A_PICTURE, pixels**2)), 2)
+
+    def _outputs(self, points: Floats) -> tuple[Floats, Floats]:
+        return run_on(model_of(self.original.source), points), in_chunks(self.small, points)
 
     def _draw_curves(self, figure: Figure, axis: int) -> None:
-        line = np.linspace(self.inputs.min(axis=0), self.inputs.max(axis=0), 1000)
-        before, after = self.original.graph(line)[:, :_MOST_CURVES], self.small(line)[:, :_MOST_CURVES]
+        count = self.original.affordable(_CALLS_FOR_A_PICTURE, 1000)
+        line = np.linspace(self.inputs.min(axis=0), self.inputs.max(axis=0), count)
+        before, after = (outputs[:, :_MOST_CURVES] for outputs in self._outputs(line))
         values, errors = figure.subplots(1, 2)
         for output in range(before.shape[1]):
             values.plot(line[:, axis], before[:, output], color=f"C{output}", lw=4, alpha=0.35)
@@ -81,16 +89,22 @@ class SideBySide:
         values.legend(frameon=False)
 
 
-def _draw_decisions(figure: Figure, plane: Plane, before: np.ndarray, after: np.ndarray) -> None:
+def _draw_decisions(figure: Figure, plane: Plane, decision: Decision, *outputs: Floats) -> None:
+    """With several heads, the colours are the first one's, and any head can disagree."""
+    theirs, ours = map(decision.choices, outputs)
+    before, after = theirs[:, 0], ours[:, 0]
     taken = np.union1d(before, after)
     palette = colormaps["Set2" if len(taken) <= 8 else "tab20"]
     colours = palette(np.arange(len(taken)) % palette.N)[:, :3]
     images = [colours[np.searchsorted(taken, chosen)] for chosen in (before, after)]
-    marked = np.where((before != after)[:, None], 0, 0.7 + 0.3 * images[0])
+    marked = np.where((theirs != ours).any(axis=1, keepdims=True), 0, 0.7 + 0.3 * images[0])
     for panel, image, title in zip(figure.axes, [*images, marked], [*TITLES, "Disagreements"], strict=True):
         panel.imshow(_square(image), **_placed(plane))
         panel.set_title(title)
-    keys = [Patch(color=colour, label=f"Y_{index}") for index, colour in zip(taken, colours, strict=True)]
+    keys = [
+        Patch(color=colour, label=decision.name_of(index))
+        for index, colour in zip(taken, colours, strict=True)
+    ]
     keys = [*keys[: palette.N], Patch(color="black", label="disagree")]
     figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 9), frameon=False)
 

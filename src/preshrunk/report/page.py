@@ -10,7 +10,6 @@ from pathlib import Path
 import jinja2
 
 from preshrunk import __version__
-from preshrunk.data.economy import parameters_of
 from preshrunk.report import tables
 from preshrunk.report.bounds_in_words import at_most
 from preshrunk.shrinking.job import Job
@@ -29,10 +28,9 @@ def report_page(result: Shrunk, job: Job) -> str:
     )
     environment.tests["finite"] = math.isfinite
     environment.filters.update(at_most=at_most, numbers=tables.numbers, grouped="{:,}".format)
-    environment.globals.update(tables=tables, parameters_of=parameters_of, version=__version__)
+    environment.globals.update(tables=tables, version=__version__)
     return environment.get_template("report.html").render(
         result=result,
-        original=job.original.graph,
         original_name=Path(_file_of(result, "network") or "a network given in Python").name,
         today=date.today(),
         checks=list(_check_commands(result)),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
+from preshrunk.formats.runnable import model_of
 from preshrunk.problem.closed_loop import Loop
 from preshrunk.report.comparison import TITLES, SideBySide
 from preshrunk.report.figures import encode_figure
@@ -15,6 +16,7 @@ from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 
 _MOST_LOOPS = 4
+_CALLS_FOR_RUNS, _RUNS = 0.3, 100  # a black box that cannot give so many for that share gets no picture
 _BLUE, _RED = "#2463a5", "#c0182b"
 
 
@@ -47,12 +49,11 @@ def both_loops(job: Job, loop: Loop, result: Shrunk) -> list[Picture]:
     """For each property, the runs of the two controllers."""
     assert result.network
     shown = [pair for pair in zip(job.properties, result.properties, strict=True) if not pair[0].vacuous]
-    pictures = []
+    networks, pictures = (model_of(job.original.source), result.network), []
+    if job.original.affordable(_CALLS_FOR_RUNS, 10**9) < _RUNS * loop.horizon.steps:
+        return []
     for item, verdicts in shown[:_MOST_LOOPS]:
-        before, after = (
-            loop.bind(item.problem.stated, network, arithmetic="real")
-            for network in (job.original.graph, result.network)
-        )
+        before, after = (loop.bind(item.problem.stated, network, arithmetic="real") for network in networks)
         columns = zip(TITLES, [(before, verdicts.original), (after, verdicts.small)], strict=True)
         caption = f"{item.name}: simulated runs of both controllers, from the same starting states."
         pictures.append(Picture.of(runs_side_by_side(dict(columns), job.seed), caption))
@@ -63,7 +64,7 @@ def size_against_closeness(result: Shrunk) -> Picture:
     figure = Figure(figsize=(10, 2.8), layout="constrained")
     panel = figure.subplots()
     trials = sorted(result.trials, key=lambda trial: sum(trial.widths))
-    label, scale = ("Agreement (%)", 100) if result.settings.decision else ("RMS error", -1)
+    label, scale = ("Agreement (%)", 100) if trials[0].fidelity.agreement else ("RMS error", -1)
     neurons = np.array([sum(trial.widths) for trial in trials])
     scores = np.array([trial.fidelity.score for trial in trials]) * scale
     proved = np.array([trial.proved == len(result.properties) for trial in trials])

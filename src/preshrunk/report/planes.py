@@ -8,6 +8,7 @@ import numpy as np
 
 from preshrunk.data.costs import affordable_probes
 from preshrunk.data.original import Original
+from preshrunk.formats.runnable import model_of, run_on
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.query import Box
@@ -73,16 +74,18 @@ def liveliest_plane(original: Original, inputs: Floats, decision: Decision | Non
     """The one on which the original's decisions or outputs vary most. The small network has no say."""
 
     def variety(plane: Plane) -> float:
-        outputs = original.graph(plane.points(_TRIAL_PIXELS))
+        outputs = run_on(model_of(original.source), plane.points(_TRIAL_PIXELS))
         if decision is None:
             return float(outputs.std(axis=0).mean())
-        return float(np.sqrt(np.bincount(decision.of(outputs))).sum())  # the roots favour rare decisions
+        return float(
+            np.sqrt(np.bincount(decision.choices(outputs).ravel())).sum()
+        )  # the roots favour rare decisions
 
     free = np.flatnonzero(np.ptp(inputs, axis=0))
     planes = _along_axes(inputs, free) if 2 <= len(free) <= _MOST_INPUTS_FOR_AXES else _through_inputs(inputs)
     tries = affordable_probes(original, _PLANES_TRIED * _TRIAL_PIXELS**2) // _TRIAL_PIXELS**2
-    plane = max(islice(planes, tries), key=variety)
-    why = "Of the planes tried, the original varies most on this one." if len(free) > 2 else ""
+    plane = max(islice(planes, tries), key=variety) if tries > 1 else next(planes)
+    why = "Of the planes tried, the original varies most on this one." if len(free) > 2 and tries > 1 else ""
     return replace(plane, caption=f"{plane.caption} {why}".strip())
 
 

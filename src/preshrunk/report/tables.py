@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from preshrunk.analysis.changes import Change
 from preshrunk.data.fidelity import Fidelity
+from preshrunk.model.size import ModelSize
+from preshrunk.report.bounds_in_words import at_most
 
 if TYPE_CHECKING:  # they load JAX, which `abstract` does without
     from preshrunk.shrinking.result import Shrunk
@@ -16,10 +18,22 @@ _NUMBERS_SHOWN = 16
 _OUTPUTS_SHOWN = 8
 
 
+def sizes(result: "Shrunk") -> list[Cells]:
+    """What both networks cost, under a header."""
+
+    def row(role: str, size: ModelSize) -> Cells:
+        counts = (size.hidden_neurons, size.parameters, size.multiply_adds)
+        neurons, *others = ("unknown" if count is None else f"{count:,}" for count in counts)
+        return (role, neurons, ", ".join(map(str, size.hidden_widths or ())), *others)
+
+    header = ("Network", "Hidden neurons", "In each layer", "Parameters", "Multiply-adds")
+    return [header, row("Original", result.original_size), row(result.role.capitalize(), result.size)]
+
+
 def verdicts(result: "Shrunk") -> list[Cells]:
     """Each property's verdicts before and after, under a header."""
     return [
-        ("Property", "Original", "Small network", "Largest change seen in its region"),
+        ("Property", "Original", result.role.capitalize(), "Largest change seen in its region"),
         *((p.name, p.before, p.after, change(p.largest_change)) for p in result.properties),
     ]
 
@@ -37,13 +51,13 @@ def robustness(compared: "RobustComparison") -> list[Cells]:
         ("Unsettled", "unsettled", ".0%"),
         ("Seconds to verify", "seconds", ".1f"),
     )
-    before, after = vars(compared.original), vars(compared.small)
+    before, after = vars(compared.original) if compared.original else None, vars(compared.small)
     return [
         (f"{compared.samples} held-out inputs, epsilon {compared.epsilon:g}", "Original", "Small network"),
         *(
-            (label, format(before[key], style), format(after[key], style))
+            (label, format(before[key], style) if before else "no graph", format(after[key], style))
             for label, key, style in rows
-            if before[key] is not None
+            if after[key] is not None
         ),
     ]
 
@@ -65,7 +79,15 @@ def figures(fidelity: Fidelity) -> list[Cells]:
         *((f"The same for Y_{output} alone", error, ".3g") for output, error in _worst_outputs(fidelity)),
         ("Largest output error seen", fidelity.largest_error, ".3g"),
     )
-    return [(label, format(value, style)) for label, value, style in rows if value is not None]
+    cells = [(label, format(value, style)) for label, value, style in rows if value is not None]
+    beyond = fidelity.exceedance
+    cells.append(
+        (f"Inputs with an output error over {beyond.size:.3g}", f"at most {at_most(100 * beyond.share, 2)}%")
+    )
+    if regret := fidelity.regret:
+        lost = f"{regret.mean:.3g}, and up to {regret.largest:.3g}; its usual lead is {regret.usual_lead:.3g}"
+        cells.append(("Cost of a disagreement, by the original's scores", lost))
+    return [tuple(row) for row in cells]
 
 
 def _worst_outputs(fidelity: Fidelity) -> list[tuple[int, float]]:
@@ -79,7 +101,7 @@ def _worst_outputs(fidelity: Fidelity) -> list[tuple[int, float]]:
 def recalls(fidelity: Fidelity) -> list[Cells]:
     """The recall of each decision that the original took."""
     return [
-        (f"Recall of decision {kept.decision} (taken on {kept.share:.2%})", f"{kept.recall:.1%}")
+        (f"Recall of decision {kept.name} (taken on {kept.share:.2%})", f"{kept.recall:.1%}")
         for kept in fidelity.recalls
         if kept.recall
     ]
@@ -87,7 +109,7 @@ def recalls(fidelity: Fidelity) -> list[Cells]:
 
 def trials(result: "Shrunk") -> list[Cells]:
     """Size against closeness, with a header."""
-    measure = "Agreement" if result.settings.decision else "RMS error"
+    measure = "Agreement" if result.trials[0].fidelity.agreement else "RMS error"
     header: Cells = ("Neurons", "Widths", measure, "Proved", "Start", "Refinements", "")
     return [header] + [
         (

@@ -3,23 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from preshrunk.abstraction import abstract_network
+from preshrunk.abstraction.abstractor import Abstraction, Abstractor
 from preshrunk.data.costs import BATCH, affordable_steps
 from preshrunk.data.fidelity import Fidelity
 from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
-from preshrunk.model.ending import kept_in_range
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.model.verification import Verification
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Start
-from preshrunk.training.drafts import Draft, Size, fresh_draft
+from preshrunk.training.drafts import Draft, ParameterBudget, Size, fresh_draft
 from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
-from preshrunk.training.losses import loss_for, targets_for
+from preshrunk.training.losses import FAITHFUL, loss_for, targets_for
 from preshrunk.training.pruning import Pruner
 from preshrunk.training.students import trainer_for, tuning_rate
 
@@ -57,25 +56,37 @@ def candidates(
     steps = math.ceil(job.steps * effort)
     if abstraction and clock.is_up(SECONDS_TO_COMPILE):
         return [abstraction]
-    fresh = _trained(job, Start.FRESH, _draft(job, size), steps, clock.part(_FRESH_SHARE))
+    fresh = trained(job, Start.FRESH, _draft(job, size), steps, clock.part(_FRESH_SHARE))
     if not abstraction:
         return [fresh]
     if abstraction.fidelity.error > _WORTH_TUNING * fresh.fidelity.error or clock.is_up(SECONDS_TO_COMPILE):
         return [fresh, abstraction]
     draft = Draft(abstraction.network, tuning_rate(abstraction.fidelity.value_error))
     steps = math.ceil(steps * _TUNING_SHARE)
-    return [fresh, abstraction, _trained(job, Start.TUNED_ABSTRACTION, draft, steps, clock)]
+    return [fresh, abstraction, trained(job, Start.TUNED_ABSTRACTION, draft, steps, clock)]
 
 
-def abstraction_of(job: Job, neurons: Size, clock: Clock) -> Candidate | None:
-    """An abstraction of the original with that many neurons. None for a fixed shape, or if a goal objects."""
-    if not (isinstance(neurons, int) and all(goal.suits_abstraction for goal in job.goals)):
+def abstraction_of(job: Job, size: Size, clock: Clock) -> Candidate | None:
+    """An abstraction of the original of that size. None for a fixed shape, or if a goal objects."""
+    graph = job.original.graph
+    if not (
+        graph
+        and isinstance(size, int | ParameterBudget)
+        and all(goal.suits_abstraction for goal in job.goals)
+    ):
         return None
-    job.progress(f"Abstracting to {neurons} neurons", None)
+    job.progress("Abstracting", None)
     inputs = job.sample(np.random.default_rng([job.seed, 3]), ABSTRACTION_ROWS).astype(float)
-    abstract = partial(
-        abstract_network, job.original.graph, inputs, neurons=neurons, decision=job.decision, seed=job.seed
-    )
+
+    def abstract() -> Abstraction:
+        abstractor = Abstractor(graph, inputs, decision=job.trained_decision, seed=job.seed)
+        if isinstance(size, int):
+            return abstractor.within(size)
+        neurons = range(abstractor.subject.fewest_neurons, graph.hidden_neurons + 1)
+        return abstractor.within(
+            size.largest(neurons, lambda n: job.original.kept_in_range(abstractor.within(n).network)) or 0
+        )
+
     clock = clock.part(_ABSTRACTION_SHARE, _SHORTEST_ABSTRACTION)
     try:
         made = clock.run(abstract)
@@ -84,7 +95,7 @@ def abstraction_of(job: Job, neurons: Size, clock: Clock) -> Candidate | None:
     if not made:
         clock.is_up()  # on record
         return None
-    network = kept_in_range(made.network)
+    network = job.original.kept_in_range(made.network)
     return Candidate(Start.ABSTRACTION, network, job.fidelity(network))
 
 
@@ -93,23 +104,30 @@ def _draft(job: Job, size: Size) -> Draft:
     return next(demanded, None) or fresh_draft(job.original, size, job.transfer, job.seed)
 
 
-def _trained(job: Job, start: Start, draft: Draft, steps: int, clock: Clock) -> Candidate:
-    neurons = draft.narrowing.neurons if draft.narrowing else draft.network.hidden_neurons
-    activity = (
-        f"Training {'a fresh student' if start is Start.FRESH else 'an abstraction'} of {neurons} neurons"
-    )
+def feed_back(
+    job: Job, verifications: Sequence[Verification], objectives: Sequence[Objective | None]
+) -> bool:
+    """Give each goal its properties' verdicts. False if none has anything to learn from them."""
+    shares = zip(job.goals, objectives, job.by_goal(verifications), strict=True)
+    learnt = [goal.learn(objective, own) for goal, objective, own in shares if objective]
+    return any(learnt)
+
+
+def trained(
+    job: Job, start: Start, draft: Draft, steps: int, clock: Clock, known: Sequence[Verification] = ()
+) -> Candidate:
+    """Trains a draft on imitation and every goal. `known` are verdicts on it to learn from at once."""
+    activity = f"Training ({start})"
     job.progress(activity, 0)
     steps = affordable_steps(draft.network, steps)
     objectives = [goal.objective(job.transfer, steps) for goal in job.goals]
+    if known:
+        feed_back(job, known, objectives)
     demanded = filter(None, (goal.imitation for goal in job.goals))
-    batch, targets = next(demanded, (BATCH, targets_for(job.original)))
-    loss = loss_for(job.transfer.sample()[1], job.decision, targets)
-    trainer = trainer_for(
-        draft.network,
-        Imitation(job.transfer, loss, batch, favour_recall=True),
-        job.seed,
-        list(filter(None, objectives)),
-    )
+    batch, targets = next(demanded, (BATCH, FAITHFUL if draft.is_trained else targets_for(job.original)))
+    loss = loss_for(job.transfer.sample()[1], job.trained_decision, targets)
+    imitation = Imitation(job.transfer, loss, batch, favour_recall=not draft.is_trained)
+    trainer = trainer_for(draft.network, imitation, job.seed, list(filter(None, objectives)))
     student = Pruner(trainer, draft.narrowing)
     for done in student.train(steps, draft.rate, clock.pace()):
         job.progress(activity, done)

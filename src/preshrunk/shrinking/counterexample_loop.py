@@ -1,18 +1,19 @@
 """The counterexample-guided loop (CEGIS): train a student, verify it, learn from what fails, and repeat."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, islice
 
 from preshrunk.data.fidelity import Fidelity
 from preshrunk.data.original import work_of
+from preshrunk.formats.networks import encode_network
 from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
-from preshrunk.shrinking.candidates import Candidate, Training, abstraction_of, candidates
+from preshrunk.shrinking.candidates import Candidate, Training, abstraction_of, candidates, feed_back
 from preshrunk.shrinking.contradiction import Contradiction
 from preshrunk.shrinking.job import Job
-from preshrunk.shrinking.proving import VerifiedStudent, prove
+from preshrunk.shrinking.proving import VerifiedStudent, prove_file
 from preshrunk.shrinking.result import Start
 from preshrunk.training.drafts import Size
 from preshrunk.training.tuning import FEWEST_ROUND_STEPS, FIRST_ROUND_RATE, ROUND_SHARE
@@ -34,11 +35,12 @@ class Attempt:
     fidelity: Fidelity
     """On the inputs that are set aside for choosing."""
     start: Start
-    starts: dict[Start, Fidelity]
+    starts: dict[Start, Fidelity] = field(default_factory=dict)
     """Every start that was measured."""
-    rounds: int
+    rounds: int = 0
     """How often the verifier's findings were fed back."""
-    contradiction: Contradiction | None
+    is_trained: bool = True
+    contradiction: Contradiction | None = None
 
     @property
     def proved(self) -> bool:
@@ -58,7 +60,7 @@ def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
     """The closest proved student of that size, or else the one with the most properties proved."""
     abstraction = abstraction_of(job, size, clock)
     if abstraction and _is_all_but_exact(abstraction.fidelity):
-        untrained = next(_rounds(job, abstraction, {abstraction.start: abstraction.fidelity}, clock))
+        untrained = next(rounds(job, abstraction, {abstraction.start: abstraction.fidelity}, clock))
         if untrained.proved:
             return untrained
     students = candidates(job, size, abstraction, effort, clock.part(_TRAINING_SHARE))
@@ -69,7 +71,7 @@ def attempt(job: Job, size: Size, effort: float, clock: Clock) -> Attempt:
         beaten = any(done.proved and done.fidelity.error <= to_beat for done in attempts)
         if beaten or (attempts and clock.is_up()):
             break
-        attempts.append(_best_of(_rounds(job, student, starts, clock)))
+        attempts.append(best_of(rounds(job, student, starts, clock)))
         if attempts[-1].contradiction:
             return attempts[-1]
     return max(attempts, key=lambda done: done.merit)
@@ -80,7 +82,7 @@ def _is_all_but_exact(fidelity: Fidelity) -> bool:
     return fidelity.error <= _NEGLIGIBLE_ERROR and fidelity.value_error <= _NEGLIGIBLE_VALUE_ERROR
 
 
-def _best_of(rounds: Iterator[Attempt]) -> Attempt:
+def best_of(rounds: Iterator[Attempt]) -> Attempt:
     """Rounds after the first proof only make the proofs quicker, and may cost almost no closeness."""
     unproved = []
     for first in rounds:
@@ -102,13 +104,19 @@ def _best_of(rounds: Iterator[Attempt]) -> Attempt:
     )
 
 
-def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: Clock) -> Iterator[Attempt]:
+def rounds(
+    job: Job,
+    student: Candidate,
+    starts: dict[Start, Fidelity],
+    clock: Clock,
+    fewest_branches: int = _FEWEST_BRANCHES,
+) -> Iterator[Attempt]:
     """The student as it is, and again after each round of training on what the verifier found."""
     network, training = student.network, student.training
     work = max(work_of(network), _LEAST_BRANCH_WORK) * max((goal.passes for goal in job.goals), default=1)
-    branches, growth = max(_FEWEST_BRANCHES, _FIRST_PROOF_WORK // work), 1.0
+    branches, growth = max(fewest_branches, _FIRST_PROOF_WORK // work), 1.0
     for number in count():
-        proof = prove(job, network, round(growth * branches), clock)
+        proof = prove_file(job, encode_network(network), round(growth * branches), clock)
         fidelity = job.fidelity(proof.file)
         yield Attempt(
             proof=proof,
@@ -121,7 +129,7 @@ def _rounds(job: Job, student: Candidate, starts: dict[Start, Fidelity], clock: 
         is_lost = fidelity.error > student.fidelity.error + _MOST_CLOSENESS_LOST
         if number == _ROUNDS or is_lost or not training:
             return
-        if not _feed_back(job, proof, training) or clock.is_up(SECONDS_TO_COMPILE):
+        if not feed_back(job, proof.verifications, training.objectives) or clock.is_up(SECONDS_TO_COMPILE):
             return
         if any(found.verdict is Verdict.TIMED_OUT for found in proof.verifications):
             growth = min(_BRANCH_GROWTH * growth, _MOST_BRANCH_GROWTH)
@@ -136,10 +144,3 @@ def _retrained(job: Job, training: Training, number: int, clock: Clock) -> Netwo
     for done in training.student.train(steps, rate, clock.pace()):
         job.progress(activity, done)
     return training.student.network()
-
-
-def _feed_back(job: Job, proof: VerifiedStudent, training: Training) -> bool:
-    """Give each goal its properties' verdicts. False if none has anything to learn from them."""
-    shares = zip(job.goals, training.objectives, job.by_goal(proof.verifications), strict=True)
-    learnt = [goal.learn(objective, own) for goal, objective, own in shares if objective]
-    return any(learnt)

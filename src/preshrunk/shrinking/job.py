@@ -1,7 +1,7 @@
 """What stays the same while students come and go."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -19,9 +19,8 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import Verification
 from preshrunk.shrinking.contradiction import Contradiction
 from preshrunk.shrinking.goals.goal import Goal, Property
+from preshrunk.training.asking import transfer_set
 from preshrunk.training.imitation import TransferSet
-
-_SHARE_FOR_LABELLING = 0.15  # of a time limit
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +29,8 @@ class Job:
     goals: tuple[Goal, ...]
     usage: Usage
     decision: Decision | None
+    keeps_values: bool = False
+    """Whether the outputs' values matter more than the decision, which is then only measured."""
     steps: int
     """The most that one student trains for, before any refinement."""
     seed: int
@@ -40,6 +41,10 @@ class Job:
     @cached_property
     def properties(self) -> tuple[Property, ...]:
         return tuple(item for goal in self.goals for item in goal.properties)
+
+    @property
+    def trained_decision(self) -> Decision | None:
+        return None if self.keeps_values else self.decision
 
     def by_goal(self, verifications: Sequence[Verification]) -> Iterator[Sequence[Verification]]:
         """Share out one verdict for each of `properties`."""
@@ -53,7 +58,7 @@ class Job:
 
     def fidelity(self, student: Runnable) -> Fidelity:
         """How close the student's file is on the inputs that are set aside for choosing."""
-        return compare_outputs(self._wanted, file_of(student).run(self.usage.choosing), self.decision)
+        return compare_outputs(self._wanted, file_of(student).run(self.usage.choosing), self.trained_decision)
 
     def sample(self, random: np.random.Generator, count: int) -> Floats:
         """Inputs to imitate the original on."""
@@ -65,12 +70,17 @@ class Job:
     @cached_property
     def transfer(self) -> TransferSet:
         """The original's answers, corrected by the goals."""
-        self.progress("Asking the original", None)
         rows = int(
             min([affordable_rows(self.original, self.steps), *(goal.most_rows for goal in self.goals)])
         )
-        random, clock = np.random.default_rng([self.seed, 3]), self.clock.part(_SHARE_FOR_LABELLING)
-        transfer = TransferSet.draw(self.original, self.sample, rows, self.decision, random, clock.is_up)
+        random, clock = np.random.default_rng([self.seed, 3]), self.clock
+        transfer = transfer_set(
+            self.original, self.sample, rows, self.trained_decision, random, clock, self.progress
+        )
+        if self.original.limits:
+            transfer = replace(
+                transfer, logits=self.original.limits.apply(transfer.logits).astype(np.float32)
+            )
         for goal in self.goals:
             transfer = goal.corrected(transfer)
         return transfer

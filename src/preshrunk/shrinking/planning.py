@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from preshrunk.data.costs import DEFAULT_STEPS
+from preshrunk.data.costs import usual_steps
 from preshrunk.data.original import Original
 from preshrunk.data.usage import Usage, usage_of
 from preshrunk.formats.samples import Samples
@@ -21,7 +21,7 @@ from preshrunk.shrinking.goals.goal import Goal, Property
 from preshrunk.shrinking.goals.robustness import RobustGoal
 from preshrunk.shrinking.goals.safety import OutputSafety, output_property
 from preshrunk.shrinking.robustness import RobustnessRequest
-from preshrunk.training.tuning import COST_OF_A_LOOP_STEP
+from preshrunk.training.tuning import COST_OF_A_LOOP_STEP, QUICK_BRANCHES, REPAIR_STEPS
 
 
 class Spec(NamedTuple):
@@ -42,6 +42,7 @@ def goals_and_usage(
     seed: int,
     loop: Loop | None = None,
     robustness: RobustnessRequest | None = None,
+    keeps_shape: bool = False,
 ) -> tuple[tuple[Goal, ...], Usage]:
     """A job's goals, and its inputs. With a `loop` the specs are about its runs, which add inputs too."""
     properties = tuple(_property(spec, original, arithmetic, loop) for spec in specs)
@@ -50,21 +51,24 @@ def goals_and_usage(
         usage = usage_of(original, domain, robustness.samples, seed, partial(robustness.sampler, samples))
     elif domain or samples:
         usage = usage_of(original, domain, samples, seed)
-    if loop:
-        usage = loop_usage(original, loop, properties, usage, seed)
-        goals.append(
-            LoopSafetyGoal(properties=properties, original=original, usage=usage, seed=seed, loop=loop)
-        )
+    usage = loop_usage(original, loop, properties, usage, seed) if loop else usage
     assert usage
-    if properties and not loop:
-        goals.append(OutputSafety(properties=properties, original=original, usage=usage, seed=seed))
+    if properties:
+        # A repair changes nothing only to make a proof quicker.
+        goal = partial(LoopSafetyGoal, loop=loop) if loop else OutputSafety
+        quick = math.inf if keeps_shape else QUICK_BRANCHES
+        goals.append(
+            goal(properties=properties, original=original, usage=usage, seed=seed, quick_branches=quick)
+        )
     if robustness:
         goals.append(RobustGoal(original, robustness))
     return tuple(goals), usage
 
 
-def default_steps(timeout: float | None, loop: Loop | None) -> int:
-    steps = steps_within(timeout or math.inf, DEFAULT_STEPS)
+def default_steps(original: Original, timeout: float | None, loop: Loop | None, keeps_shape: bool) -> int:
+    if keeps_shape:
+        return REPAIR_STEPS
+    steps = steps_within(timeout or math.inf, usual_steps(original))
     return math.ceil(steps / (1 + loop.horizon.last * COST_OF_A_LOOP_STEP) if loop else steps)
 
 
@@ -77,5 +81,6 @@ def _property(spec: Spec, original: Original, arithmetic: Arithmetic | None, loo
     if not loop:
         problem = bind(query, original.source, arithmetic=arithmetic, place=path)
         return output_property(name, problem, original, path)
-    bound = partial(loop.bind, query, original.source, place=path)
-    return Property(name, bound(arithmetic=arithmetic), bound(arithmetic="real").posed.unsaturated, path)
+    problem = loop.bind(query, original.source, arithmetic=arithmetic, place=path)
+    exact = loop.bind(query, original.graph or original.skeleton, arithmetic="real", place=path)
+    return Property(name, problem, exact.posed.unsaturated, path)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
+from preshrunk.formats.networks import NetworkFile, decode_network
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.clock import Clock
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.network import Network
 from preshrunk.model.verification import Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.shrinking.goals.goal import Property
@@ -48,9 +47,8 @@ def verify_original(job: Job, seconds_each: float, clock: Clock) -> tuple[Verifi
     return _each(job, "Verifying the original", verify)
 
 
-def prove(job: Job, student: Network, branches: int, clock: Clock) -> VerifiedStudent:
+def prove_file(job: Job, content: bytes, branches: int, clock: Clock) -> VerifiedStudent:
     """Verifies a student's file. One thread and a budget of branches make the counterexamples repeatable."""
-    content = encode_network(student)
     file = decode_network(content, "student.onnx")
     clock = clock.part(_SHARE_OF_THE_TIME, _GRACE_SECONDS)
 
@@ -59,7 +57,7 @@ def prove(job: Job, student: Network, branches: int, clock: Clock) -> VerifiedSt
         budget = branches + _BRANCHES_FOR_A_CASE * len(problem.query.cases)
         return settle(problem, job.seed, clock.left, 1, budget)
 
-    verifications = _each(job, f"Proving {student.hidden_neurons} neurons", verify)
+    verifications = _each(job, f"Proving {file.network.hidden_neurons} neurons", verify)
     clock.is_up()  # on record, because a proof may have been cut short
     return VerifiedStudent(content, file, verifications)
 

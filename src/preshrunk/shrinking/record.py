@@ -5,6 +5,7 @@ from typing import Any
 
 from preshrunk import __version__
 from preshrunk.formats.answers import answer_record
+from preshrunk.model.size import ModelSize
 from preshrunk.shrinking.result import PropertyResult, Shrunk
 
 FORMAT_VERSION = 1
@@ -13,16 +14,17 @@ FORMAT_VERSION = 1
 def result_record(result: Shrunk) -> dict[str, Any]:
     small = None
     if result.network and result.path and result.chosen:
-        size = _size(result.network.hidden_widths)
+        size = _size(result.size)
         small = {"file": result.path.name, "sha256": result.sha256, **size, "start": result.chosen.start}
     return {
         "format_version": FORMAT_VERSION,
         "preshrunk_version": __version__,
         "outcome": result.outcome,
         "summary": result.summary,
+        "shortfall": result.shortfall,
         "proofs_are_about": result.proofs_are_about,
         "arithmetic": result.settings.arithmetic,
-        "original": _size(result.original_widths),
+        "original": _size(result.original_size),
         "small": small,
         "properties": [_property(item) for item in result.properties],
         "contradiction": result.contradiction and asdict(result.contradiction),
@@ -38,8 +40,8 @@ def result_record(result: Shrunk) -> dict[str, Any]:
     }
 
 
-def _size(widths: tuple[int, ...]) -> dict[str, Any]:
-    return {"hidden_neurons": sum(widths), "hidden_widths": widths}
+def _size(size: ModelSize) -> dict[str, Any]:
+    return {"hidden_neurons": size.hidden_neurons, **asdict(size)}
 
 
 def _property(item: PropertyResult) -> dict[str, Any]:

@@ -10,13 +10,15 @@ from preshrunk.data.fidelity import Fidelity
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
-from preshrunk.model.verification import Verdict, Verification
+from preshrunk.model.size import ModelSize
+from preshrunk.model.verification import NO_GRAPH_REASON, Verdict, Verification
 from preshrunk.shrinking.contradiction import Contradiction
 from preshrunk.shrinking.robustness import RobustComparison
 
 
 class Start(StrEnum):
     FRESH = "fresh student"
+    ORIGINAL = "the original"
     ABSTRACTION = "abstraction"
     TUNED_ABSTRACTION = "trained abstraction"
 
@@ -26,7 +28,10 @@ class Outcome(StrEnum):
     MEASURED = "measured"
     """No property was given, so there was none to prove."""
     AGREEMENT_MISSED = "agreement-missed"
-    """Every property is proved, but no size reached the agreement that was asked for."""
+    """This and the next three have every property proved, and fall short in closeness."""
+    ERROR_MISSED = "error-missed"
+    NO_REPLACEMENT = "no-replacement"
+    TOO_FEW_ROWS = "too-few-rows"
     UNPROVED = "unproved"
     CONTRADICTORY = "contradictory"
 
@@ -40,9 +45,16 @@ class Settings:
     arithmetic: Arithmetic
     decision: str | None
     neurons: int | None
+    parameters: int | None = None
     hidden: tuple[int, ...] | None
+    keeps_shape: bool = False
+    """Whether it is a repair."""
     channels: tuple[int, ...] | None = None
     min_agreement: float | None
+    max_error: float | None = None
+    within: float | None = None
+    calls: int | None = None
+    """The budget of a black box. Giving it again makes the run repeat."""
     training_steps: int
     seed: int
     threads: int
@@ -92,6 +104,8 @@ class PropertyResult:
         """The original's verdict in a word."""
         if self.original is None:
             return "not verified"
+        if self.original.reason == NO_GRAPH_REASON:
+            return "no violation found"
         return {Verdict.UNSAT: "holds", Verdict.SAT: "violated"}.get(self.original.verdict, "unsettled")
 
     @property
@@ -122,7 +136,7 @@ class Trial:
 class Shrunk(Readable):
     outcome: Outcome
     folder: Path
-    original_widths: tuple[int, ...]
+    original_size: ModelSize
     properties: tuple[PropertyResult, ...]
     settings: Settings = field(repr=False)
     files: tuple[InputFile, ...] = field(repr=False)
@@ -138,6 +152,10 @@ class Shrunk(Readable):
     robustness: RobustComparison | None = None
     trials: tuple[Trial, ...] = field(default=(), repr=False)
     contradiction: Contradiction | None = None
+    shortfall: str | None = None
+    """How a proved network fails to be close enough, if it does."""
+    is_unchanged: bool = False
+    """Whether a repair found nothing to change."""
     hit_time_limit: bool = False
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
@@ -148,13 +166,32 @@ class Shrunk(Readable):
         return next(iter(self.measurements.values()), None)
 
     @property
+    def original_widths(self) -> tuple[int, ...]:
+        return self.original_size.hidden_widths or ()
+
+    @property
+    def size(self) -> ModelSize:
+        return (
+            self.original_size
+            if self.is_unchanged
+            else ModelSize.of(self.network)
+            if self.network
+            else ModelSize()
+        )
+
+    @property
+    def role(self) -> str:
+        """What to call the new network."""
+        return "repaired network" if self.settings.keeps_shape else "small network"
+
+    @property
     def chosen(self) -> Trial | None:
         return next((trial for trial in self.trials if trial.chosen), None)
 
     @property
     def proofs_are_about(self) -> str:
         is_real = self.settings.arithmetic == "real"
-        runs = "the small network over the reals" if is_real else "every float32 run of the small network"
+        runs = f"the {self.role} over the reals" if is_real else f"every float32 run of the {self.role}"
         if window := self.settings.window:
             runs += f", at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
         return runs
@@ -168,24 +205,25 @@ class Shrunk(Readable):
                 return f"No network can meet {first}: at some input it calls every output unsafe."
             return f"No network can meet {first} and {' and '.join(others)}: they contradict each other."
         assert self.network and self.fidelity
-        neurons = self.network.hidden_neurons
-        small = f"small network ({neurons} neuron{'s' * (neurons != 1)}, from {sum(self.original_widths)})"
+        before = ModelSize() if self.settings.keeps_shape else self.original_size
+        small = f"{self.role} ({self.size.beside(before)})"
         total, proved = len(self.properties), sum(item.proved for item in self.properties)
         if proved < total:
             return f"NOT PROVED: the best {small} is proved to meet only {proved} of {total} properties."
         met = "the property" if total == 1 else "both properties" if total == 2 else f"all {total} properties"
         if vacuous := sum(bool(item.vacuous) for item in self.properties):
             met += f" ({vacuous} of them vacuous)" if total > 1 else " (which is vacuous)"
+        if self.is_unchanged:
+            return f"The network is proved to meet {met} as it is, so nothing was changed."
         close = _closeness_in_words(self.fidelity)
-        if self.outcome is Outcome.AGREEMENT_MISSED:
-            close += f", and NO SIZE TRIED REACHED the {self.settings.min_agreement:.2%} asked for"
         if changes := [item.largest_change for item in self.properties if item.largest_change]:
             most = max(changes, key=lambda change: change.size)
             where = "the property applies" if total == 1 else "a property applies"
             close += f", and was seen to differ by up to {most.size:.3g} where {where}"
         if self.robustness:
             close += f", and {self.robustness.in_words}"
-        return f"The {small} is proved to meet {met}; it {close}." if total else f"The {small} {close}."
+        said = f"The {small} is proved to meet {met}; it {close}." if total else f"The {small} {close}."
+        return f"{self.shortfall}. {said}" if self.shortfall else said
 
 
 def _closeness_in_words(fidelity: Fidelity) -> str:

@@ -43,7 +43,8 @@ class RobustComparison:
     valid_range: str
     samples: int
     seconds_each: float
-    original: RobustShares
+    original: RobustShares | None
+    """None for a black box, of which nothing can be proved."""
     small: RobustShares
 
     @property
@@ -55,12 +56,12 @@ class RobustComparison:
 
     @property
     def notes(self) -> Iterator[str]:
-        if self.original.unsettled or self.small.unsettled:
+        if self.small.unsettled or (self.original and self.original.unsettled):
             yield (
                 f"Each input had {self.seconds_each:.2g} s for its proof of robustness. With a longer "
                 "--timeout-each, some that are unsettled may be proved."
             )
-        if self.small.proved.value < self.original.proved.value:
+        if self.original and self.small.proved.value < self.original.proved.value:
             yield "The small network is proved robust around FEWER inputs than the original."
 
 
@@ -127,6 +128,6 @@ class RobustnessRequest:
             valid_range=str(self.valid),
             samples=len(rows),
             seconds_each=turn,
-            original=shares(original.source, "original"),
+            original=shares(original.source, "original") if original.graph else None,
             small=shares(small, "small network"),
         )

@@ -1,6 +1,7 @@
 """The whole job: verify the original, find a small network, and measure it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,25 +11,27 @@ from preshrunk.analysis.changes import Change, largest_change
 from preshrunk.analysis.comparison import RegionDistance, distance_from
 from preshrunk.data.original import Original
 from preshrunk.formats import run_folder
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.runnable import notes_of
 from preshrunk.formats.samples import FRESH
 from preshrunk.model.clock import HIT_NOTE
-from preshrunk.model.errors import InputError
 from preshrunk.model.verification import Verification
 from preshrunk.problem.wording import describe
+from preshrunk.shrinking.bars import Bars
 from preshrunk.shrinking.certifying import certify
 from preshrunk.shrinking.counterexample_loop import Attempt
 from preshrunk.shrinking.goals.goal import Property
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import verify_original
-from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Trial
-from preshrunk.shrinking.sizes import SizeSearch, one_size, reaches, sensible_size, smallest_size
-from preshrunk.training.drafts import size_of
+from preshrunk.shrinking.repairing import repaired
+from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Start, Trial
+from preshrunk.shrinking.sizes import SizeSearch, one_size, sensible_size, smallest_size
+from preshrunk.training.drafts import Size, size_of
 
 _ORIGINALS_SHARE = 0.15  # of the time that is left
 _SAMPLES_FOR_CHANGES = 2**15  # for all properties together
-_NOTABLE_SHARE, _POOR_RECALL = 0.01, 0.5
+_CALLS_FOR_CHANGES = 0.02  # as a share of a black box's
 
 
 def run(
@@ -42,7 +45,7 @@ def run(
     result = Shrunk(
         outcome=Outcome.CONTRADICTORY,
         folder=folder,
-        original_widths=job.original.graph.hidden_widths,
+        original_size=job.original.size,
         properties=properties,
         settings=settings,
         files=files,
@@ -55,7 +58,7 @@ def run(
     result = replace(result, properties=properties, contradiction=job.contradiction(before))
     if result.contradiction:
         return result, {}
-    best, tried = _search(job, settings)
+    best, tried = _search(job, settings, before)
     if best.contradiction:
         return replace(result, contradiction=best.contradiction), {}
     result, contents = _with_student(result, job, best)
@@ -64,24 +67,21 @@ def run(
         result = goal.measured(result, best.proof.file, job)
     result = replace(result, trials=trials, distance=_distance(job, best.proof.file, result))
     sources = job.properties[0].problem.sources if job.properties else [job.original.source]
-    return replace(result, notes=notes_of(*sources) + tuple(_notes(result))), contents
+    return replace(result, notes=notes_of(*sources) + tuple(_notes(result, job.original))), contents
 
 
-def check_size(settings: Settings, original: Original) -> None:
-    """Raise InputError unless the settings ask for a size in one way."""
-    size = size_of(original, settings.neurons, settings.hidden, settings.channels)
-    if settings.min_agreement and size:
-        raise InputError("--min-agreement searches for a size, and another is set. Give one of them.")
-    if settings.min_agreement and settings.decision is None:
-        raise InputError("--min-agreement is about decisions. Give --decision, or a size with --neurons.")
+def size_in(settings: Settings, original: Original) -> Size | None:
+    return size_of(original, settings.neurons, settings.parameters, settings.hidden, settings.channels)
 
 
-def _search(job: Job, settings: Settings) -> SizeSearch:
+def _search(job: Job, settings: Settings, before: Sequence[Verification]) -> SizeSearch:
     clock = job.clock.part(1 - max(goal.share_for_measuring for goal in job.goals))
-    if size := size_of(job.original, settings.neurons, settings.hidden, settings.channels):
+    if settings.keeps_shape:
+        return (only := repaired(job, before, clock)), [only]
+    if size := size_in(settings, job.original):
         return one_size(job, size, clock)
-    if settings.min_agreement:
-        return smallest_size(job, settings.min_agreement, clock)
+    if bars := Bars(settings.min_agreement, settings.max_error):
+        return smallest_size(job, bars, clock)
     return sensible_size(job, clock)
 
 
@@ -89,10 +89,15 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
     """Certified and measured."""
     proof, certificates = certify(job, best.proof) if best.proved else (best.proof, {})
     job.progress("Measuring", None)
-    file, wanted, proved = proof.file, result.settings.min_agreement, not proof.unproved
-    outcome = Outcome.UNPROVED if not proved else Outcome.PROVED if job.properties else Outcome.MEASURED
-    if proved and wanted and not reaches(best, wanted):
-        outcome = Outcome.AGREEMENT_MISSED
+    file, settings, proved = proof.file, result.settings, not proof.unproved
+    measurements = job.usage.measure(
+        job.original.source, file, job.decision, job.clock.timeout, settings.within
+    )
+    is_unchanged = best.start is Start.ORIGINAL and not best.is_trained
+    outcome, shortfall = Bars(settings.min_agreement, settings.max_error).judge(measurements)
+    if not proved or is_unchanged or not outcome:
+        outcome = Outcome.UNPROVED if not proved else Outcome.PROVED if job.properties else Outcome.MEASURED
+        shortfall = None
     path = result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED)
     properties = (
         replace(
@@ -111,7 +116,9 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         network=file.network,
         path=path,
         sha256=file.sha256,
-        measurements=job.usage.measure(job.original.source, file, job.decision, job.clock.timeout),
+        measurements=measurements,
+        shortfall=shortfall,
+        is_unchanged=is_unchanged and proved,
         hit_time_limit=job.clock.hit,
     ), contents | {path: proof.content}
 
@@ -124,7 +131,9 @@ def _largest_change(
     point = original and original.counterexample
     starts = np.reshape([point.inputs] if point else [], (-1, item.query.input_size))
     samples = _SAMPLES_FOR_CHANGES // max(len(job.properties), 4) // (1 if job.clock.left else 8)
-    return largest_change(item.problem, item.problem.of(small), starts, max(samples, 16), job.seed)
+    runs = len(job.properties) * max(goal.passes for goal in job.goals)
+    samples = job.original.affordable(_CALLS_FOR_CHANGES / runs, max(samples, 16))
+    return largest_change(item.problem, item.problem.of(small), starts, samples, job.seed)
 
 
 def _distance(job: Job, small: NetworkFile, result: Shrunk) -> RegionDistance | None:
@@ -156,11 +165,17 @@ def _trial(done: Attempt, chosen: bool) -> Trial:
     )
 
 
-def _notes(result: Shrunk) -> Iterator[str]:
+def _notes(result: Shrunk, original: Original) -> Iterator[str]:
     """What a reader could miss in the tables."""
+    if isinstance(box := original.source, BlackBox):
+        yield (
+            f"The original was only run, on {box.meter.rows:,} inputs, so it is sampled and "
+            "attacked but never "
+            f"proved, and no abstraction of it was tried. Its layers cannot be read: {box.reason}"
+        )
     if repaired := [item.name for item in result.properties if item.repaired]:
         yield (
-            f"The original VIOLATES {', '.join(repaired)}. The small network was repaired to comply, "
+            f"The original VIOLATES {', '.join(repaired)}. The new network was repaired to comply, "
             "so there it differs from the original on purpose."
         )
     for item in result.properties:
@@ -170,15 +185,21 @@ def _notes(result: Shrunk) -> Iterator[str]:
             yield f"{item.name} is unsettled on the small network: {item.small.reason}"
     if result.robustness:
         yield from result.robustness.notes
-    wanted = result.settings.min_agreement if result.outcome.is_success else None
-    for on, fidelity in result.measurements.items():
-        if wanted and fidelity.score < wanted:
-            yield f"It reached {wanted:.2%} on the inputs used to choose it, but falls short on {on}."
-        for kept in fidelity.recalls:
-            if kept.recall and kept.share >= _NOTABLE_SHARE and kept.recall.value < _POOR_RECALL:
-                yield f"Decision {kept.decision} is mostly LOST: recall {kept.recall.value:.0%} on {on}."
-    if result.network and result.network.hidden_neurons >= sum(result.original_widths):
-        yield "The new network has no fewer hidden neurons than the original."
+    before, after = result.original_size, result.size
+    if not result.settings.keeps_shape:
+        if after.hidden_neurons and after.hidden_neurons >= (before.hidden_neurons or math.inf):
+            yield "The new network has no fewer hidden neurons than the original."
+        elif after.parameters and after.parameters >= (before.parameters or math.inf):
+            yield "The new network has no fewer parameters than the original."
+    if result.outcome is Outcome.NO_REPLACEMENT:
+        yield (
+            "Try a larger size or more inputs, or give a bar of your own with --max-error or --min-agreement."
+        )
+    if result.outcome is Outcome.TOO_FEW_ROWS:
+        yield (
+            "Give more different --inputs, or a --domain, or a bar of your own with --max-error or "
+            "--min-agreement."
+        )
     if result.hit_time_limit:
         yield HIT_NOTE
     if result.outcome is Outcome.UNPROVED:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from preshrunk.data.original import Original
 from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
+from preshrunk.shrinking.bars import Bars
 from preshrunk.shrinking.counterexample_loop import Attempt, attempt
 from preshrunk.shrinking.job import Job
-from preshrunk.training.drafts import Size
+from preshrunk.training.drafts import Size, neurons_within
 
 SizeSearch = tuple[Attempt, Sequence[Attempt]]
 
@@ -15,7 +17,7 @@ _LARGEST_DEFAULT, _LARGEST_CONVOLUTIONAL_DEFAULT = 200, 1600
 _FEWEST_NEURONS = 8
 _CLOSENESS_TO_SPARE = 0.01
 _SIZE_PRECISION = 0.1
-_PLENTY_OF_SAMPLES = 10_000
+_BLACK_BOX_NEURONS = 600
 
 
 def one_size(job: Job, size: Size, clock: Clock) -> SizeSearch:
@@ -28,7 +30,7 @@ def sensible_size(job: Job, clock: Clock) -> SizeSearch:
 
     If the first cannot be proved, it is larger ones that are tried.
     """
-    original = job.original.graph.hidden_neurons
+    original = _neurons_of(job.original)
     most = _LARGEST_CONVOLUTIONAL_DEFAULT if job.original.image else _LARGEST_DEFAULT
     largest = max(original - 1, 1)
     first = min(max(original // 3, _FEWEST_NEURONS), most, largest)
@@ -51,9 +53,9 @@ def sensible_size(job: Job, clock: Clock) -> SizeSearch:
     return min(good, key=lambda done: done.neurons, default=best), tried
 
 
-def smallest_size(job: Job, agreement: float, clock: Clock) -> SizeSearch:
+def smallest_size(job: Job, bars: Bars, clock: Clock) -> SizeSearch:
     """Double the size until it is enough or is the original's, then bisect to within a tenth."""
-    largest = max(job.original.graph.hidden_neurons, 1)
+    largest = max(_neurons_of(job.original), 1)
     size, too_small = min(max(largest // 8, _FEWEST_NEURONS), _LARGEST_DEFAULT // 2, largest), 0
     tried: list[Attempt] = []
     enough: Attempt | None = None
@@ -61,7 +63,7 @@ def smallest_size(job: Job, agreement: float, clock: Clock) -> SizeSearch:
         tried.append(latest := _try(job, size, clock))
         if latest.contradiction:
             return latest, tried
-        if latest.proved and reaches(latest, agreement):
+        if latest.proved and bars.seem_cleared(latest.fidelity):
             enough = latest
         else:
             too_small = size
@@ -74,12 +76,15 @@ def smallest_size(job: Job, agreement: float, clock: Clock) -> SizeSearch:
             return enough or max(tried, key=lambda done: done.merit), tried
 
 
-def reaches(done: Attempt, agreement: float) -> bool:
-    """Where samples are cheap, ask for the whole interval, so that the final measurement will agree."""
-    measured = done.fidelity.agreement
-    assert measured
-    plentiful = done.fidelity.samples >= _PLENTY_OF_SAMPLES and measured.value < 1
-    return (measured.low if plentiful else measured.value) >= agreement
+def _neurons_of(original: Original) -> int:
+    """The size that students are measured against. A black box's is that of a network with its parameters."""
+    if (size := original.size).hidden_neurons is not None:
+        return size.hidden_neurons
+    return (
+        min(neurons_within(original, size.parameters), _BLACK_BOX_NEURONS)
+        if size.parameters
+        else _BLACK_BOX_NEURONS
+    )
 
 
 def _try(job: Job, neurons: int, clock: Clock) -> Attempt:

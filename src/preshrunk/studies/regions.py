@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from preshrunk.data.original import Original
-from preshrunk.formats.networks import decode_network, load_network
+from preshrunk.formats.networks import load_network
 from preshrunk.formats.study_file import PlaneSettings
 from preshrunk.model.errors import InputError
 from preshrunk.report.comparison import SideBySide
@@ -18,7 +17,7 @@ from preshrunk.studies.running import bench_of
 def plane_of(settings: PlaneSettings | None, subject: StudySubject) -> Plane | None:
     if settings is None:
         return None
-    size, limits = decode_network(subject.content, subject.name).network.input_size, np.array(settings.limits)
+    size, limits = subject.input_size, np.array(settings.limits)
     if max(settings.axes) >= size or len(set(settings.axes)) < 2 or len(settings.through) not in (0, size):
         raise InputError(
             f"[plane] needs two different axes, and a point, of the {size} inputs of {subject.name}."
@@ -41,8 +40,6 @@ def _as_polar(plane: Plane) -> Plane:
 
 def regions_picture(subject: StudySubject, student: Path, plane: Plane | None) -> bytes:
     bench, small = bench_of(subject), load_network(student).network
-    figure, caption = SideBySide(
-        Original(bench.original), small, bench.usage.choosing, subject.decision
-    ).draw(plane)
+    figure, caption = SideBySide(bench.original, small, bench.usage.choosing, subject.decision).draw(plane)
     figure.suptitle(f"{caption} The student is {student.name}.", fontsize="small", wrap=True)
     return encode_figure(figure)

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from preshrunk.abstraction import ExactRemoval, abstract_network
 from preshrunk.abstraction.names import METHODS
 from preshrunk.data.costs import DEFAULT_STEPS
-from preshrunk.data.economy import parameters_of
 from preshrunk.data.fidelity import compare_outputs
-from preshrunk.data.original import Original
+from preshrunk.data.original import Original, probed
 from preshrunk.data.usage import Usage, usage_of
 from preshrunk.formats.answers import answer_record
-from preshrunk.formats.networks import NetworkFile, decode_network, encode_network
+from preshrunk.formats.black_box import BlackBox
+from preshrunk.formats.networks import decode_network, encode_network
+from preshrunk.formats.runnable import Runnable, decode_model, file_of, network_of
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock
@@ -35,6 +36,7 @@ from preshrunk.training.recipe import Recipe
 from preshrunk.verifier.methods import method_of
 
 _MEASURING_ROWS = 50_000
+_CALLS = 250_000  # of a black box. It is fixed, since a cell must not depend on the machine's speed
 
 
 class CellResult(NamedTuple):
@@ -53,7 +55,7 @@ class CellResult(NamedTuple):
 class Bench(NamedTuple):
     """A subject made ready. All of its cells share the split of the inputs, and are measured on the same."""
 
-    original: NetworkFile
+    original: Original
     usage: Usage
     measuring: Samples
     wanted: Floats
@@ -61,12 +63,13 @@ class Bench(NamedTuple):
 
 @lru_cache(maxsize=2)
 def bench_of(subject: StudySubject) -> Bench:
-    original = decode_network(subject.content, subject.name)
-    usage = usage_of(Original(original), subject.domain, subject.inputs, seed=0)
+    source = probed(decode_model(subject.content, subject.name), subject.domain, subject.inputs)
+    original = Original(source, _CALLS if isinstance(source, BlackBox) else None)
+    usage = usage_of(original, subject.domain, subject.inputs, seed=0)
     measuring = next(iter(usage.measuring.values()))
     if not subject.inputs:
         measuring = Samples(measuring.inputs[:_MEASURING_ROWS])
-    return Bench(original, usage, measuring, original.run(measuring.inputs))
+    return Bench(original, usage, measuring, original.outputs(measuring.inputs))
 
 
 def run_cell(subject: StudySubject, cell: Cell) -> CellResult:
@@ -79,7 +82,7 @@ def run_cell(subject: StudySubject, cell: Cell) -> CellResult:
 def _run(subject: StudySubject, cell: Cell) -> CellResult:
     bench = bench_of(subject)
     method_of(subject.verifier).prepare(lambda news: None, subject.input_size)
-    file, content, record = bench.original, None, {}
+    file, content, record = file_of(bench.original.source), None, {}
     if cell.method != ORIGINAL:
         started = time.perf_counter()
         student = _shrunk(subject, bench, cell)
@@ -94,8 +97,8 @@ def _run(subject: StudySubject, cell: Cell) -> CellResult:
     record = {
         "status": "done",
         "settings": {"network": subject.name, **cell.settings},
-        "widths": file.network.hidden_widths,
-        "parameters": parameters_of(file.network),
+        "widths": file.size.hidden_widths or (),
+        "parameters": file.size.parameters,
         "agreement": fidelity.agreement and fidelity.agreement.value,
         "accuracy": fidelity.accuracy and fidelity.accuracy.value,
         "rms_error": fidelity.rms_error.value,
@@ -106,9 +109,13 @@ def _run(subject: StudySubject, cell: Cell) -> CellResult:
 
 
 def _shrunk(subject: StudySubject, bench: Bench, cell: Cell) -> Student:
-    teacher, seed, method = bench.original.network, cell.seed or 0, METHODS.get(cell.method)
+    teacher, seed, method = (
+        partial(network_of, bench.original.source),
+        cell.seed or 0,
+        METHODS.get(cell.method),
+    )
     if isinstance(method, ExactRemoval):
-        small, _ = method.apply(teacher, subject.domain, timeout=subject.timeout, seed=seed, progress=quiet)
+        small, _ = method.apply(teacher(), subject.domain, timeout=subject.timeout, seed=seed, progress=quiet)
         return Student(small, ())
     assert cell.size and cell.neurons and cell.recipe
     if method:
@@ -116,7 +123,7 @@ def _shrunk(subject: StudySubject, bench: Bench, cell: Cell) -> Student:
             np.random.default_rng([seed, 3]), cell.recipe.samples or ABSTRACTION_ROWS
         )
         made = abstract_network(
-            teacher, inputs, neurons=cell.neurons, method=method, decision=subject.decision, seed=seed
+            teacher(), inputs, neurons=cell.neurons, method=method, decision=subject.decision, seed=seed
         )
         return Student(made.network, ())
     if cell.method == "shrink":
@@ -128,13 +135,13 @@ def _shrunk(subject: StudySubject, bench: Bench, cell: Cell) -> Student:
 @lru_cache(maxsize=4)
 def _distiller(subject: StudySubject, size: Size, recipe: Recipe) -> Distiller:
     bench = bench_of(subject)
-    return Distiller(Original(bench.original), bench.usage, subject.decision, size, recipe)
+    return Distiller(bench.original, bench.usage, subject.decision, size, recipe)
 
 
 def _job(subject: StudySubject, bench: Bench, steps: int, seed: int) -> Job:
-    original = Original(bench.original)
+    original = bench.original
     properties = tuple(
-        output_property(name, bind(query, bench.original, arithmetic="real"), original)
+        output_property(name, bind(query, original.source, arithmetic="real"), original)
         for name, query in subject.properties.items()
     )
     goal = OutputSafety(properties=properties, original=original, usage=bench.usage, seed=seed)
@@ -143,7 +150,7 @@ def _job(subject: StudySubject, bench: Bench, steps: int, seed: int) -> Job:
     )
 
 
-def _verified(subject: StudySubject, file: NetworkFile, query: Query) -> dict[str, Any]:
+def _verified(subject: StudySubject, file: Runnable, query: Query) -> dict[str, Any]:
     started = time.perf_counter()
     problem, method = bind(query, file, arithmetic="real"), method_of(subject.verifier)
     found = settle(problem, 0, subject.timeout, 1, subject.branches, solver=method.solve)

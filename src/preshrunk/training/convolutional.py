@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -61,6 +62,15 @@ class Layout:
                 dense = min(neurons - channels * each, _WIDEST_DENSE_LAYER)
                 return Layout(image, windows, (channels, 2 * channels), (dense,))
         return None
+
+    def parameters(self, teacher: Original) -> int:
+        reads = self.image.wiring[-1].size if self.image.wiring else teacher.signature.input_size
+        channels = (reads // self.windows[0].input_positions, *self.channels)
+        kernels = zip(pairwise(channels), self.windows, strict=True)
+        dense = (channels[-1] * self.windows[-1].output_positions, *self.hidden, len(teacher.ending.squashes))
+        return sum((a * math.prod(window.kernel_shape) + 1) * b for (a, b), window in kernels) + sum(
+            (a + 1) * b for a, b in pairwise(dense)
+        )
 
     @property
     def neurons(self) -> int:

@@ -6,20 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from preshrunk.data.costs import DEFAULT_STEPS, SMALL_BATCH, affordable_rows, affordable_steps
+from preshrunk.data.costs import DEFAULT_STEPS, SMALL_BATCH, affordable_rows, affordable_steps, usual_steps
 from preshrunk.data.original import Original
 from preshrunk.data.sampling import mixes
 from preshrunk.data.usage import Usage
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock, steps_within
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.training.asking import transfer_set
 from preshrunk.training.compiling import compiled
 from preshrunk.training.convolutional import Layout
 from preshrunk.training.curves import Curve
-from preshrunk.training.drafts import Draft, Size, fresh_draft, glorot_student
+from preshrunk.training.drafts import Draft, ParameterBudget, Size, fresh_draft, glorot_student
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Trainer
 from preshrunk.training.magnitude import magnitude_pruned, pruning_rounds
@@ -34,7 +36,6 @@ _SCALING_ROWS = 2048
 _MOST_NUMBERS = 2**28
 _RETRAINING_RATE = 0.002
 _EFFORT = 1.25  # times the steps of `shrink`, which needs time for proofs too
-_SHARE_FOR_LABELLING = 0.15  # of a time limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,9 @@ class Distiller:
         _check(recipe, teacher, usage, size)
         self._teacher, self._usage, self._decision, self._size = teacher, usage, decision, size
         self._rounds = (
-            pruning_rounds(teacher.graph, size) if recipe.prune and not isinstance(size, Layout) else []
+            pruning_rounds(network_of(teacher.source), size)
+            if recipe.prune and isinstance(size, int | tuple)
+            else []
         )
         typical = self._labelled(usage.choosing[:_SCALING_ROWS]).logits.astype(float)
         self._loss = recipe_loss(recipe, teacher, typical, decision)
@@ -65,7 +68,7 @@ class Distiller:
         """Trains one student. Raises InputError if that diverges."""
         progress("Asking the original", None)
         random, clock = np.random.default_rng([seed, 3]), clock or Clock(None)
-        transfer = self._transfer_set(random, clock.part(_SHARE_FOR_LABELLING))
+        transfer = self._transfer_set(random, clock, progress)
         held_out = self._usage.choosing
         rows = min(math.ceil(_VALIDATION_SHARE * len(transfer.inputs)), _MOST_VALIDATION_ROWS, len(held_out))
         validation = self._labelled(held_out[random.choice(len(held_out), rows, replace=False)])
@@ -86,14 +89,16 @@ class Distiller:
                 progress(f"Training (validation loss {curve.scores[-1].validation_loss:.3g})", done)
             return student.network()
 
-        network = self._teacher.graph if self._rounds else fit(self._draft(transfer, seed), clock)
+        network = (
+            network_of(self._teacher.source) if self._rounds else fit(self._draft(transfer, seed), clock)
+        )
         for number, widths in enumerate(self._rounds):
             draft = Draft(magnitude_pruned(network, widths), _RETRAINING_RATE)
             network = fit(draft, clock.part(1 / (len(self._rounds) - number)))
         curve.refuse_divergence()
         return Student(network, tuple(curve.scores))
 
-    def _transfer_set(self, random: np.random.Generator, clock: Clock) -> TransferSet:
+    def _transfer_set(self, random: np.random.Generator, clock: Clock, progress: Progress) -> TransferSet:
         recipe, given = self.recipe, self._usage.training
         if given and recipe.transfer == "inputs":
             return self._labelled(random.permutation(given.inputs)[: recipe.samples])
@@ -101,7 +106,7 @@ class Distiller:
         if recipe.samples:
             return self._labelled(sampler(random, recipe.samples))
         rows = affordable_rows(self._teacher, recipe.training_steps or DEFAULT_STEPS)
-        return TransferSet.draw(self._teacher, sampler, rows, self._decision, random, clock.is_up)
+        return transfer_set(self._teacher, sampler, rows, self._decision, random, clock, progress)
 
     def _labelled(self, inputs: Floats) -> TransferSet:
         return TransferSet.of(inputs, self._teacher.logits(inputs), self._decision)
@@ -113,7 +118,7 @@ class Distiller:
 
     def _steps(self, draft: Draft, seconds: float) -> int:
         """The steps for one of the rounds."""
-        usual = _EFFORT * affordable_steps(draft.network)
+        usual = _EFFORT * affordable_steps(draft.network, usual_steps(self._teacher))
         steps = math.ceil((self.recipe.training_steps or usual) / max(len(self._rounds), 1))
         return steps if self.recipe.training_steps else steps_within(seconds, steps)
 
@@ -146,7 +151,9 @@ class Distiller:
 
 
 def _check(recipe: Recipe, teacher: Original, usage: Usage, size: Size) -> None:
-    if isinstance(size, Layout) and (recipe.prune or recipe.in_epochs):
+    if recipe.prune or recipe.loss == "features" or recipe.transfer == "search":
+        network_of(teacher.source)  # refuses a black box
+    if isinstance(size, Layout | ParameterBudget) and (recipe.prune or recipe.in_epochs):
         raise InputError("pruning and the thesis preset make dense students. Give hidden widths alone.")
     if recipe.in_epochs and isinstance(size, int) and not recipe.prune:
         raise InputError(

@@ -1,7 +1,10 @@
 """Untrained students, with the teacher's inputs, outputs, units and ending."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,16 +15,33 @@ from preshrunk.data.original import Original
 from preshrunk.data.scales import input_scale, own_scale
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.model.size import ModelSize
 from preshrunk.training.convolutional import Layout, convolutional_student
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.pruning import Narrowing
 from preshrunk.training.tuning import DEPTH_FROM_NEURONS, DRAFT_WIDENING, LARGE_STUDENTS_RATE
 
 _MOST_NEURONS = 10_000
+_LAYOUTS_TRIED = 500
 _FAINTNESS = 0.001  # of the first outputs' spread, against the teacher's
 
-Size = int | tuple[int, ...] | Layout
-"""At most that many hidden neurons, or exactly these dense widths, or exactly this convolutional network."""
+
+@dataclass(frozen=True)
+class ParameterBudget:
+    """At most that many weights and biases."""
+
+    most: int
+
+    def largest(self, sizes: range, network: Callable[[int], Network]) -> int | None:
+        """The last of these sizes whose network fits, given that networks grow with them."""
+        fitting = bisect_right(sizes, self.most, key=lambda size: ModelSize.of(network(size)).parameters or 0)
+        return sizes[fitting - 1] if fitting else None
+
+
+Size = int | ParameterBudget | tuple[int, ...] | Layout
+"""At most that many hidden neurons or parameters, or exactly these dense widths, or this convolutional
+network.
+"""
 
 
 class Draft(NamedTuple):
@@ -30,15 +50,27 @@ class Draft(NamedTuple):
     network: Network
     rate: float = 0.01
     narrowing: Narrowing | None = None
+    is_trained: bool = False
+    """Whether it already gives the teacher's answers, and should move as little as it can."""
 
 
 def size_of(
-    teacher: Original, neurons: int | None, hidden: Sequence[int] | None, channels: Sequence[int] | None
+    teacher: Original,
+    neurons: int | None,
+    parameters: int | None,
+    hidden: Sequence[int] | None,
+    channels: Sequence[int] | None,
 ) -> Size | None:
     """The size that these options ask for, if any."""
+    if sum((neurons is not None, parameters is not None, hidden is not None or channels is not None)) > 1:
+        raise InputError(
+            "--neurons, --parameters, and --hidden or --channels, each set the size. Give one of them."
+        )
+    if parameters is not None:
+        if parameters < (fewest := dense_parameters(teacher, [1])):
+            raise InputError(f"--parameters is too few: a network with one hidden neuron has {fewest:,}.")
+        return ParameterBudget(parameters)
     if neurons is not None:
-        if hidden is not None or channels is not None:
-            raise InputError("--neurons, and --hidden or --channels, each set the size. Give one of them.")
         check_widths([neurons])
         return neurons
     if channels is not None:
@@ -56,19 +88,54 @@ def check_widths(widths: Sequence[int]) -> None:
         )
 
 
+def dense_parameters(teacher: Original, widths: Sequence[float]) -> int:
+    """Those of a dense student with these widths."""
+    sizes = (teacher.signature.input_size, *widths, len(teacher.ending.squashes))
+    return math.ceil(sum((reads + 1) * gives for reads, gives in pairwise(sizes)))
+
+
+def even_widths(neurons: int) -> list[float]:
+    depth = sum(neurons >= fewest for fewest in DEPTH_FROM_NEURONS)
+    return [neurons / depth] * depth
+
+
+def neurons_within(
+    teacher: Original, parameters: int, widths: Callable[[int], Sequence[float]] = even_widths
+) -> int:
+    """The most neurons, and at least one, that a dense student with so many parameters can have."""
+    sizes = range(_MOST_NEURONS, 0, -1)
+    return next((n for n in sizes if dense_parameters(teacher, widths(n)) <= parameters), 1)
+
+
+def layout_for(teacher: Original, size: int | ParameterBudget) -> Layout | None:
+    """The convolutional student of that size, if the teacher has convolutions and there is room."""
+    if isinstance(size, int):
+        return Layout.within(teacher, size)
+    sizes = (
+        np.unique(np.geomspace(1, _MOST_NEURONS, _LAYOUTS_TRIED).astype(int))[::-1] if teacher.image else ()
+    )
+    layouts = filter(None, (Layout.within(teacher, int(neurons)) for neurons in sizes))
+    return next((layout for layout in layouts if layout.parameters(teacher) <= size.most), None)
+
+
 def fresh_draft(teacher: Original, size: Size, transfer: TransferSet, seed: int) -> Draft:
     """Convolutional if the teacher is, and a total of neurons leaves room for that.
 
     A dense one starts wider than it ends. Given only a total, pruning shares the neurons between the layers.
     """
-    if isinstance(size, int):
-        size = Layout.within(teacher, size) or size
+    if isinstance(size, int | ParameterBudget):
+        size = layout_for(teacher, size) or size
     if isinstance(size, Layout):
         return Draft(convolutional_student(teacher, size, transfer, seed))
-    if isinstance(size, int):
-        depth = sum(size >= neurons for neurons in DEPTH_FROM_NEURONS)
-        widths: Sequence[float] = [size / depth] * depth
-        narrowing = Narrowing(size, [math.ceil(width / 3) for width in widths])
+    if isinstance(size, int | ParameterBudget):
+        widths: Sequence[float] = even_widths(
+            size if isinstance(size, int) else neurons_within(teacher, size.most)
+        )
+        least = [math.ceil(width / 3) for width in widths]
+        if isinstance(size, int):
+            narrowing = Narrowing(size, least)
+        else:
+            narrowing = Narrowing(size.most, least, partial(dense_parameters, teacher))
     else:
         widths, narrowing = size, Narrowing(sum(size), size)
     wide = dense_student(teacher, [math.ceil(DRAFT_WIDENING * width) + 2 for width in widths], transfer, seed)

@@ -1,8 +1,8 @@
 """The objective of following the teacher."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -46,21 +46,27 @@ class TransferSet:
         rows: int,
         decision: Decision | None,
         random: np.random.Generator,
-        time_is_up: Callable[[], bool] = lambda: False,
+        time_is_up: Callable[[int], bool] = lambda done: False,
     ) -> "TransferSet":
-        """Has the teacher label at least that many rows, if there is time."""
-        label = compiled(Differentiable.of(teacher.graph).logits)
-        at_once = _rows(_DRAWN_AT_ONCE, teacher.signature.input_size)
-        batches = math.ceil(rows / at_once)
-        inputs, logits = np.empty((batches, at_once, teacher.signature.input_size), np.float32), []
-        for batch in inputs:
-            batch[:] = sampler(random, at_once)
-            logits.append(in_chunks(label, batch))
-            if len(logits) < batches and time_is_up():
+        """Has the teacher label that many rows, if there is time.
+
+        A graph labels whole batches, so a few more.
+        """
+        at_once = int(min(_rows(_DRAWN_AT_ONCE, teacher.signature.input_size), teacher.rows_at_once))
+        label: Callable[[np.ndarray], Floats] = teacher.logits
+        if teacher.graph and not teacher.calls:
+            label, rows = (
+                partial(in_chunks, compiled(Differentiable.of(teacher.graph).logits)),
+                -(-rows // at_once) * at_once,
+            )
+        inputs, logits = np.empty((rows, teacher.signature.input_size), np.float32), []
+        for start in range(0, rows, at_once):
+            batch = inputs[start : start + at_once]
+            batch[:] = sampler(random, len(batch))
+            logits.append(label(batch))
+            if start + at_once < rows and time_is_up(start + at_once):
                 break
-        return TransferSet.of(
-            inputs[: len(logits)].reshape(-1, teacher.signature.input_size), np.vstack(logits), decision
-        )
+        return TransferSet.of(inputs[: start + at_once], np.vstack(logits), decision)
 
     @staticmethod
     def of(inputs: np.ndarray, logits: np.ndarray, decision: Decision | None) -> "TransferSet":
@@ -71,9 +77,9 @@ class TransferSet:
             raise InputError("the network's outputs overflow float32 on its inputs, so it cannot be learnt.")
         weights = np.ones(len(inputs))
         if decision is not None:
-            choices = decision.of(logits)
-            shares = np.maximum(np.bincount(choices) / len(choices), RARE_SHARE)
-            weights = (shares**-RARITY_POWER)[choices]
+            choices = decision.choices(logits)
+            shares = np.maximum(np.bincount(choices.ravel()) / len(choices), RARE_SHARE)
+            weights = (shares**-RARITY_POWER)[choices].mean(axis=1)
         return TransferSet(inputs, logits, (weights / weights.mean()).astype(np.float32))
 
     def sample(self) -> tuple[Floats, Floats]:
@@ -91,7 +97,7 @@ class Imitation:
     def __init__(self, transfer: TransferSet, loss: Loss, batch: int, favour_recall: bool = False) -> None:
         self.transfer, self.row_loss, self._batch, self._favour_recall = transfer, loss, batch, favour_recall
         self._steepness = compiled(self._gradient_norms)
-        self._emphasis = np.ones(transfer.logits.shape[1])
+        self._emphasis = np.ones(max(transfer.logits.shape[1], 2))
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         transfer, random = self.transfer, trainer.random
@@ -102,7 +108,7 @@ class Imitation:
         )
         logits = trainer.logits(inputs)
         if self._favour_recall and isinstance(self.row_loss, DecisionLoss):
-            weights = weights * self._emphasise(*map(self.row_loss.decision.of, (wanted, logits)))
+            weights = weights * self._emphasise(*map(self.row_loss.decision.choices, (wanted, logits)))
         steepness = np.asarray(self._steepness(logits, wanted), np.float64) * weights
         chance = steepness / (steepness.mean() or 1) + EASY_ROW_CHANCE
         chance /= chance.mean()
@@ -117,11 +123,13 @@ class Imitation:
 
     def _emphasise(self, wanted: Indices, taken: Indices) -> Floats:
         """Each row's extra weight. A decision that is often missed counts more, until it catches up."""
-        decisions = len(self._emphasis)
-        misses = np.bincount(wanted, wanted != taken, decisions) / (np.bincount(wanted, None, decisions) + 1)
+        decisions, flat = len(self._emphasis), wanted.ravel()
+        misses = np.bincount(flat, flat != taken.ravel(), decisions) / (
+            np.bincount(flat, None, decisions) + 1
+        )
         due = np.square(misses / TOLERATED_MISSES).clip(1, MOST_EMPHASIS)
         self._emphasis = np.sqrt(self._emphasis * due)  # half way there, or it would swing
-        return self._emphasis[wanted] / self._emphasis[wanted].mean()
+        return self._emphasis[wanted].mean(axis=1) / self._emphasis[wanted].mean()
 
     def _gradient_norms(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
         gradient = jax.grad(lambda at: self.row_loss(at, wanted).sum())(logits)

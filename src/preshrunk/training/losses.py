@@ -23,6 +23,8 @@ class Targets(NamedTuple):
     """As a share of the teacher's usual lead."""
     sharpening: float
     value_weight: float
+    may_widen: bool = True
+    """Whether very thin leads are taught as wider ones."""
 
 
 SHARP = Targets(0.2, 8.0, 0.3)
@@ -30,6 +32,10 @@ SOFT = Targets(0.6, 1.0, 0.03)
 """These get more out of few real inputs."""
 COOL = Targets(0.1, 1.0, 0.03)
 """Soft, but steep enough to hold their own beside the loss for robustness."""
+
+
+FAITHFUL = Targets(0.2, 1.0, 0.3, may_widen=False)
+"""The teacher's own outputs are the best that there are, so a copy of it has nothing to learn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +70,14 @@ class DecisionLoss:
         return min(3 * self.temperature, self.scale[0]) * np.eye(size) + self.scale[0] / size
 
     def __call__(self, logits: jax.Array, wanted: jax.Array) -> jax.Array:
-        coldness = self.decision.sign / self.temperature
-        if self.sharpening == np.inf:
-            choice = jax.nn.one_hot((coldness * wanted).argmax(axis=1), wanted.shape[1])
-        else:
-            choice = jax.nn.softmax(self.sharpening * coldness * wanted)
-        cross_entropy = -(choice * jax.nn.log_softmax(coldness * logits)).sum(axis=1)
-        return cross_entropy + self.value_weight * ValueLoss(self.scale)(logits, wanted)
+        total = self.value_weight * ValueLoss(self.scale)(logits, wanted)
+        for ours, theirs in zip(self.decision.scores(logits), self.decision.scores(wanted), strict=True):
+            if self.sharpening == np.inf:
+                choice = jax.nn.one_hot(theirs.argmax(axis=1), theirs.shape[1])
+            else:
+                choice = jax.nn.softmax(self.sharpening / self.temperature * theirs)
+            total -= (choice * jax.nn.log_softmax(ours / self.temperature)).sum(axis=1)
+        return total
 
 
 Loss = ValueLoss | DecisionLoss
@@ -82,7 +89,7 @@ def loss_for(logits: Floats, decision: Decision | None, targets: Targets) -> Los
         return ValueLoss(own_scale(logits))
     scale, temperature = shared_scale(logits), targets.temperature * usual_lead(logits, decision)
     # A student learns borders better with wider margins than a teacher whose leads are very thin.
-    warmth = max(1.0, _LEAST_TEMPERATURE * scale[0] / temperature)
+    warmth = max(1.0, targets.may_widen * _LEAST_TEMPERATURE * scale[0] / temperature)
     return DecisionLoss(
         scale, decision, warmth * temperature, warmth * targets.sharpening, targets.value_weight
     )
@@ -90,8 +97,8 @@ def loss_for(logits: Floats, decision: Decision | None, targets: Targets) -> Los
 
 def usual_lead(logits: Floats, decision: Decision) -> float:
     """The median lead of the first choice over the second."""
-    scores = np.sort(decision.sign * logits, axis=1)
-    return max(float(np.median(scores[:, -1] - scores[:, -2])), _LEAST_LEAD * shared_scale(logits)[0])
+    leads = [np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1) for scores in decision.scores(logits)]
+    return max(float(np.median(leads)), _LEAST_LEAD * shared_scale(logits)[0])
 
 
 def targets_for(teacher: Original) -> Targets:

@@ -8,9 +8,11 @@ import numpy as np
 from preshrunk.data.costs import BATCH
 from preshrunk.data.original import Original
 from preshrunk.data.scales import shared_scale
+from preshrunk.formats.runnable import network_of
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
+from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective
@@ -48,7 +50,7 @@ def recipe_objectives(
         Passes(transfer, loss) if recipe.in_epochs else Imitation(transfer, loss, BATCH)
     ]
     if recipe.loss == "features":
-        objectives.append(Weighted(Features(teacher.graph, transfer.inputs), _FEATURES_WEIGHT))
+        objectives.append(Weighted(Features(network_of(teacher.source), transfer.inputs), _FEATURES_WEIGHT))
     if recipe.transfer == "search":
         objectives.append(Weighted(Disagreements(teacher, transfer.inputs, domain, loss), _SEARCH_WEIGHT))
     return objectives
@@ -58,7 +60,14 @@ def with_labels(
     objectives: Sequence[Objective], alpha: float, rows: Samples, decision: Decision, outputs: int
 ) -> list[Objective]:
     """Hinton's mix: alpha times the cross-entropy with the true labels, and 1 - alpha times the rest."""
-    scores = decision.sign * (np.arange(outputs) == np.reshape(np.asarray(rows.labels), (-1, 1)))
+    if decision.heads:
+        raise InputError("alpha mixes in one label for each row, and the decision has several heads.")
+    labels_of = np.reshape(np.asarray(rows.labels), (-1, 1))
+    scores = (
+        decision.sign * (np.arange(outputs) == labels_of)
+        if decision.threshold is None
+        else decision.threshold + labels_of
+    )
     hard = DecisionLoss(np.ones(outputs), decision, temperature=1.0, sharpening=np.inf, value_weight=0.0)
     labels = Passes(TransferSet.of(rows.inputs, scores, None), hard)
     return [*(Weighted(objective, 1 - alpha) for objective in objectives), Weighted(labels, alpha)]

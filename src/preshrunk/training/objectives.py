@@ -11,6 +11,7 @@ import numpy as np
 
 from preshrunk.data.costs import SMALL_BATCH
 from preshrunk.data.original import Original
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats, in_chunks, inside
 from preshrunk.model.network import Network
@@ -88,7 +89,7 @@ class Disagreements:
         return self._loss(logits, targets).mean()
 
     def _gap(self, student: Differentiable, points: jax.Array) -> jax.Array:
-        wanted = Differentiable.of(self._teacher.graph).logits(points)
+        wanted = Differentiable.of(network_of(self._teacher.source)).logits(points)
         # A cross-entropy is also high on a border where the two agree.
         return (self._loss(student.logits(points), wanted) - self._loss(wanted, wanted))[:, None]
 

@@ -1,6 +1,6 @@
 """Narrowing a dense ReLU chain while it trains. It ends closer to the teacher than one that began narrow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,10 +22,12 @@ _NUDGE = 1e-6
 
 
 class Narrowing(NamedTuple):
-    neurons: int
-    """In all, at the end."""
+    most: int
+    """The size at the end."""
     least: Sequence[int]
-    """For each layer."""
+    """The fewest neurons of each layer."""
+    size_of: Callable[[Sequence[int]], int] = sum
+    """From the widths: by default the neurons."""
 
 
 class Pruner:
@@ -59,20 +61,28 @@ class Pruner:
         """Make the cuts that are due at this point of the schedule. Early ones are the deepest."""
         due = min(CUTS, int((done - FIRST_CUT) / (LAST_CUT - FIRST_CUT) * CUTS))
         if self._narrowing and due > self._cuts:
-            self._cuts, (neurons, least) = due, self._narrowing
-            surplus = sum(map(len, self._kept)) - neurons
-            self._cut_to(neurons + round(surplus * (1 - due / CUTS) ** 2), least)
+            self._cuts, (most, _, size_of) = due, self._narrowing
+            surplus = size_of(list(map(len, self._kept))) - most
+            self._cut_to(self._narrowing._replace(most=most + round(surplus * (1 - due / CUTS) ** 2)))
 
-    def _cut_to(self, neurons: int, least: Sequence[int]) -> None:
-        """Removes the neurons whose best linear stand-ins, from their own layers, cost the least loss."""
-        if sum(map(np.sum, self._kept)) <= neurons:
+    @property
+    def _widths(self) -> list[int]:
+        return [int(kept.sum()) for kept in self._kept]
+
+    def _cut_to(self, narrowing: Narrowing) -> None:
+        """Removes the neurons whose best linear stand-ins cost the least loss for the size that they save."""
+        most, least, size_of = narrowing
+        if size_of(self._widths) <= most:
             return
         network = self._trainer.network()
         weights, biases = matrices(network)
         inverses, sensitivities = _curvature(network, *self._trainer.loss_gradients(_PROBED_STEPS))
-        while sum(map(np.sum, self._kept)) > neurons:
+        while (size := size_of(self._widths)) > most:
+            saved = [
+                size - size_of(widths) for widths in (self._widths - np.eye(len(least), dtype=int)).tolist()
+            ]
             _, layer, neuron = min(
-                (sensitivities[layer][neuron] / inverses[layer][neuron, neuron], layer, neuron)
+                (sensitivities[layer][neuron] / inverses[layer][neuron, neuron] / saved[layer], layer, neuron)
                 for layer, kept in enumerate(self._kept)
                 if kept.sum() > least[layer]
                 for neuron in np.flatnonzero(kept)

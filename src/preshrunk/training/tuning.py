@@ -72,6 +72,19 @@ RATE_PER_SQUARED_ERROR = 0.012
 LEAST_TUNING_RATE, MOST_TUNING_RATE = 0.0002, 0.003
 """The limits of that rate."""
 
+# Repair: ACAS Xu's networks 2_1, 3_3 and 5_3.
+
+REPAIR_STEPS, REPAIR_RATE = 3000, 1e-4
+"""The steps and the learning rate with which the original's own weights are trained."""
+
+# Asking a slow original: Friedman's functions, and classifiers of few inputs.
+
+SHARE_ASKED_AT_RANDOM = 0.4
+"""The share of the calls that comes before the pilot student."""
+
+BORDER_SHARE, LEAST_INTEREST = 0.1, 0.3
+"""That share of the inputs is near a border. Any input is asked for this often, against an average one."""
+
 # Robustness: mnistfc's networks, with MNIST images.
 
 ROBUST_WEIGHT = 3.0

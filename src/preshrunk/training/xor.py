@@ -4,7 +4,7 @@ import numpy as np
 
 from preshrunk.data.costs import SMALL_BATCH
 from preshrunk.data.original import Original
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress
 from preshrunk.training.drafts import dense_student
@@ -24,7 +24,7 @@ def xor_teacher(seed: int, progress: Progress) -> Network:
     data = TransferSet(inputs, np.outer(equal_signs, [-1, 1]), np.ones(len(inputs)))
     shape = Network.dense([np.zeros((2, 2))], [np.zeros(2)])
     untrained = dense_student(Original(shape), _TEACHER_WIDTHS, data, seed)
-    loss = loss_for(data.sample()[1], Decision.ARGMAX, SHARP)
+    loss = loss_for(data.sample()[1], ARGMAX, SHARP)
     trainer = trainer_for(untrained, Imitation(data, loss, SMALL_BATCH), seed)
     for done in trainer.train(_TEACHER_STEPS, _TEACHER_RATE):
         progress("Training the XOR teacher", done)

@@ -12,8 +12,9 @@ import numpy as np
 
 from preshrunk.analysis.comparison.difference import both
 from preshrunk.data.fidelity import Estimate
+from preshrunk.data.original import work_of
 from preshrunk.data.regions import Balls, Region, samples_of, spread_over
-from preshrunk.formats.runnable import Runnable, network_of, run_on
+from preshrunk.formats.runnable import Runnable, model_of, run_on
 from preshrunk.model.arrays import Floats, round_down
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
@@ -57,11 +58,14 @@ def agreement(
 
     Boxes count by their volume, and balls all alike.
     """
-    first, second = network_of(ours), network_of(theirs)
-    cutting = _Cutting(both(first, second), decision, allowance)
-    cutting.run(_shares(region))
-    points = samples_of(first, region, allowance.random)
-    seen = np.vstack([points, *cutting.found])
+    first, second = model_of(ours), model_of(theirs)
+    proved, found = Fraction(0), list[Floats]()
+    if isinstance(first, Network) and isinstance(second, Network) and decision.is_plain:
+        cutting = _Cutting(both(first, second), decision, allowance)
+        cutting.run(_shares(region))
+        proved, found = cutting.proved, cutting.found
+    points = samples_of(max(first, second, key=work_of), region, allowance.random)
+    seen = np.vstack([points, *found])
     pairs = np.column_stack([decision.of(run_on(source, seen)) for source in (ours, theirs)])
     agree = pairs[:, 0] == pairs[:, 1]
     disagreements = [
@@ -70,7 +74,7 @@ def agreement(
     ]
     return Agreement(
         decision=decision,
-        proved=round_down(cutting.proved),
+        proved=round_down(proved),
         sampled=Estimate.share(agree[: len(points)]),
         disagreements=tuple(sorted(disagreements, key=lambda item: -item.sampled_share)),
     )

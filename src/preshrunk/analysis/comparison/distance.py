@@ -4,17 +4,19 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from preshrunk.analysis.comparison.difference import choose_links, difference
 from preshrunk.analysis.extremes import RangeTightening
 from preshrunk.data.climbing import peaks
+from preshrunk.data.original import work_of
 from preshrunk.data.regions import Balls, Region, samples_of, spread_over
-from preshrunk.formats.runnable import Runnable, network_of, run_on
+from preshrunk.formats.runnable import Runnable, model_of, run_on
 from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
+from preshrunk.model.network import Network, Signature
 from preshrunk.model.query import Box
 from preshrunk.model.readable import Readable
 from preshrunk.verifier.allowance import Allowance
@@ -38,10 +40,12 @@ class Distance(Readable):
     branches: int
 
 
-def require_comparable(first: Network, second: Network) -> None:
+def require_comparable(first: Signature, second: Signature) -> None:
     sizes = [f"{n.input_size} inputs and {n.output_size} outputs" for n in (first, second)]
     if sizes[0] != sizes[1]:
         raise InputError(f"the first network has {sizes[0]}, but the second has {sizes[1]}.")
+    if not (isinstance(first, Network) and isinstance(second, Network)):
+        return
     if first.softmax != second.softmax or (first.softmax and first.log_softmax != second.log_softmax):
         raise InputError("the networks do not end in the same Softmax. Export both with it, or both without.")
 
@@ -55,8 +59,11 @@ def distance(
     known: Floats | None = None,
 ) -> Distance:
     """The largest difference, observed and proved. `known` are inputs in the region to start from."""
-    first, second = network_of(ours), network_of(theirs)
+    first, second = model_of(ours), model_of(theirs)
     require_comparable(first, second)
+    if not (isinstance(first, Network) and isinstance(second, Network)):
+        points = _climbed(ours, theirs, region, allowance.random, known)
+        return _observed(ours, theirs, points, proved=math.inf, converged=False, branches=0)
     samples = samples_of(first, region, allowance.random, _RUNS)
     pair = _Pair(first, second, allowance, tolerance)
     if isinstance(region, Balls):
@@ -71,16 +78,38 @@ def distance(
     if first.softmax or not converged:
         pair.climb()
     points = np.vstack([pair.worst_point, samples, *([] if known is None else [known])])
-    worst = points[[np.abs(run_on(theirs, points) - run_on(ours, points)).max(axis=1).argmax()]]
-    gaps = np.abs(run_on(theirs, worst) - run_on(ours, worst))[0]
+    proved = _after_softmax(first, proved)
+    return _observed(ours, theirs, points, proved=proved, converged=converged, branches=allowance.branches)
+
+
+def _gaps(ours: Runnable, theirs: Runnable, points: Floats) -> Floats:
+    return np.abs(run_on(theirs, points) - run_on(ours, points))
+
+
+def _observed(ours: Runnable, theirs: Runnable, points: Floats, **proof: Any) -> Distance:
+    """The distance at the worst of these points, beside what is known of the proof."""
+    worst = points[[_gaps(ours, theirs, points).max(axis=1).argmax()]]
+    gaps = _gaps(ours, theirs, worst)[0]
     return Distance(
-        observed=float(gaps.max()),
-        proved=_after_softmax(first, proved),
-        inputs=tuple(worst[0].tolist()),
-        output=int(gaps.argmax()),
-        converged=converged,
-        branches=allowance.branches,
+        observed=float(gaps.max()), inputs=tuple(worst[0].tolist()), output=int(gaps.argmax()), **proof
     )
+
+
+def _climbed(
+    ours: Runnable, theirs: Runnable, region: Region, random: np.random.Generator, known: Floats | None
+) -> Floats:
+    """The point at which two models were seen to differ most, by running them alone."""
+
+    def heights(points: Floats) -> Floats:
+        return _gaps(ours, theirs, points).max(axis=1, keepdims=True)
+
+    dearer = max(model_of(ours), model_of(theirs), key=work_of)
+    starts = np.vstack([samples_of(dearer, region, random), *([] if known is None else [known])])
+    if isinstance(region, Balls):
+        start = starts[heights(starts).argmax()]
+        nearest = np.abs(region.centres - start).max(axis=1).argmin()
+        return peaks(heights, dearer, [region[int(nearest)]], start[None], random)
+    return peaks(heights, dearer, region, starts, random)
 
 
 class _Pair:

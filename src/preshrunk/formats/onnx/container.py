@@ -26,6 +26,8 @@ class Container:
     outputs: tuple[proto.ValueInfoProto, ...]
     external_data: tuple[bytes, ...]
     notes: tuple[str, ...]
+    declared_outputs: int = 0
+    """For a whole model, how many of its outputs the file has. The tensors within its maps follow."""
 
 
 def open_container(content: bytes, folder: Path, declared: DeclaredNetwork | None = None) -> Container:
@@ -49,6 +51,21 @@ def open_container(content: bytes, folder: Path, declared: DeclaredNetwork | Non
     graph.input.extend(value for value in source.graph.input if value.name not in unused)
     graph.output.extend({output.name: output for output in outputs}.values())
     return Container(model, opset, tuple(outputs), _inline_external_data(graph, folder), tuple(notes))
+
+
+def open_whole(content: bytes, folder: Path) -> Container:
+    """The model with every node and output, for running it. `outputs` are still the numeric ones."""
+    model = _parse(content)
+    model.ir_version, declared = min(model.ir_version, _IR_VERSION_CAP), len(model.graph.output)
+    outputs, notes = _numeric_outputs(model.graph)
+    named = {output.name for output in model.graph.output}
+    model.graph.output.extend(output for output in outputs if output.name not in named)
+    opset = max(
+        (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=OPSETS[1]
+    )
+    return Container(
+        model, opset, tuple(outputs), _inline_external_data(model.graph, folder), tuple(notes), declared
+    )
 
 
 def external_locations(content: bytes) -> set[str]:
@@ -118,7 +135,7 @@ def _numeric_outputs(graph: proto.GraphProto) -> tuple[list[proto.ValueInfoProto
                 f"Output {output.name!r} is a ZipMap; its tensor {outputs[-1].name!r} is read instead."
             )
         elif code and "float" not in type_name(code):
-            notes.append(f"Output {output.name!r} holds {type_name(code)} labels, and is left out.")
+            notes.append(f"Output {output.name!r} holds {type_name(code)} labels, which Y does not count.")
         elif code and DTYPES.get(code) not in ("float32", "float64"):
             raise InputError(f"output {output.name!r} is {type_name(code)}. Export in float32 or float64.")
         else:

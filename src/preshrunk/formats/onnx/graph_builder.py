@@ -6,24 +6,28 @@ from numpy.typing import NDArray
 
 from preshrunk.formats.onnx.schema import TYPE_CODES, proto
 from preshrunk.formats.onnx.tensors import encode_tensor
-from preshrunk.model.network import Tensor
+from preshrunk.model.network import DerivedOutput, Signature, Tensor
 
 # Old enough for other verifiers, and new enough for Clip and MaxPool in float64.
 _OPSET = 12
 _IR_VERSION = 7
+_ML_DOMAIN = "ai.onnx.ml"
 
 
 class GraphBuilder:
     """Names are numbered in order, so the same calls give the same bytes."""
 
-    def __init__(self, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
+    def __init__(self, signature: Signature) -> None:
         self._model = proto.ModelProto(ir_version=_IR_VERSION, producer_name="preshrunk")
         self._model.opset_import.add(domain="", version=_OPSET)
         self._graph = self._model.graph
         self._graph.name = "network"
-        self._graph.input.extend(map(_declaration, inputs))
-        self._graph.output.extend(map(_declaration, outputs))
-        self._reserved = {tensor.name for tensor in inputs + outputs}
+        self._graph.input.extend(map(declaration, signature.inputs))
+        in_maps = {output.tensor.name for output in signature.derived if output.keys}
+        self._graph.output.extend(declaration(t) for t in signature.outputs if t.name not in in_maps)
+        for output in signature.derived:
+            self._graph.output.insert(output.position, proto.ValueInfoProto.FromString(output.declaration))
+        self._reserved = {value.name for value in (*self._graph.input, *self._graph.output)} | in_maps
         self._producers: dict[str, proto.NodeProto] = {}
         self._read: set[str] = set()
 
@@ -47,6 +51,20 @@ class GraphBuilder:
         self._read.update(inputs)
         return name
 
+    def zip_map(self, output: DerivedOutput) -> None:
+        """Give a numeric output as the map from classes to scores that scikit-learn's exporter makes."""
+        if len(self._model.opset_import) == 1:
+            self._model.opset_import.add(domain=_ML_DOMAIN, version=1)
+        name = self._graph.output[output.position].name
+        node = self._graph.node.add(
+            op_type="ZipMap", domain=_ML_DOMAIN, input=[output.tensor.name], output=[name]
+        )
+        if isinstance(output.keys[0], str):
+            keys = [key.encode() for key in output.keys]
+            node.attribute.add(name="classlabels_strings", type=proto.AttributeProto.STRINGS, strings=keys)
+        else:
+            node.attribute.add(name="classlabels_int64s", type=proto.AttributeProto.INTS, ints=output.keys)
+
     def describe(self, tensor: str, text: str) -> None:
         """Set the doc string of the node that gives this tensor, if a node does."""
         if tensor in self._producers:
@@ -67,7 +85,7 @@ class GraphBuilder:
         return name
 
 
-def _declaration(tensor: Tensor) -> proto.ValueInfoProto:
+def declaration(tensor: Tensor) -> proto.ValueInfoProto:
     value = proto.ValueInfoProto(name=tensor.name)
     value.type.tensor_type.elem_type = TYPE_CODES[tensor.dtype]
     shape = value.type.tensor_type.shape

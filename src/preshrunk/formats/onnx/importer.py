@@ -62,7 +62,7 @@ class _Walk:
             self.values[initializer.name] = constant_value(decode_tensor(initializer))
             self.dtypes[initializer.name] = DTYPES[initializer.data_type]
 
-        self.inputs = tuple(_input_tensor(value) for value in graph.input if value.name not in self.values)
+        self.inputs = tuple(input_tensor(value) for value in graph.input if value.name not in self.values)
         if len({tensor.name for tensor in self.inputs}) < max(len(self.inputs), 1):
             raise InputError("the graph has no input, or two of the same name.")
         self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32)
@@ -138,7 +138,7 @@ class _Walk:
             if isinstance(value, np.ndarray) or 0 in value.shape or not isinstance(output.name, str):
                 raise InputError(f"output {output.name!r} must be a named floating-point tensor, not empty.")
             parts.append(reshaped(as_variable(value), [-1]))
-            shape = _output_shape(_declared_shape(output), value.shape, self.inputs[0])
+            shape = output_shape(declared_shape(output), value.shape, self.inputs[0])
             tensors.append(Tensor(output.name, shape, self.dtypes[output.name]))
         _check_width("outputs", sum(tensor.size for tensor in tensors))
         joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
@@ -184,7 +184,7 @@ def _refuse_unsupported(graph: proto.GraphProto) -> None:
     raise InputError(f"unsupported operators: {'; '.join(listed)}. {' '.join(advice)}")
 
 
-def _declared_shape(value: proto.ValueInfoProto) -> tuple[int | str, ...] | None:
+def declared_shape(value: proto.ValueInfoProto) -> tuple[int | str, ...] | None:
     if not value.type.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -193,8 +193,8 @@ def _declared_shape(value: proto.ValueInfoProto) -> tuple[int | str, ...] | None
     )
 
 
-def _input_tensor(value: proto.ValueInfoProto) -> Tensor:
-    dtype, shape = type_name(value.type.tensor_type.elem_type), _declared_shape(value)
+def input_tensor(value: proto.ValueInfoProto) -> Tensor:
+    dtype, shape = type_name(value.type.tensor_type.elem_type), declared_shape(value)
     if dtype not in ("float32", "float64"):
         raise InputError(f"input {value.name!r} is {dtype}. Only float32 and float64 tensors are supported.")
     if shape is None or len(shape) > MAX_AXES or not value.name or not isinstance(value.name, str):
@@ -202,7 +202,7 @@ def _input_tensor(value: proto.ValueInfoProto) -> Tensor:
     return Tensor(value.name, shape, dtype)
 
 
-def _output_shape(
+def output_shape(
     declared: tuple[int | str, ...] | None, computed: tuple[int, ...], first_input: Tensor
 ) -> tuple[int | str, ...]:
     """The declared shape where it is right, and the computed one where it is not."""

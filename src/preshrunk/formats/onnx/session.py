@@ -51,6 +51,17 @@ class Session:
         batches = (inputs[start : start + step] for start in range(0, len(inputs), step))
         return np.vstack([self._run_batch(self._batched, batch) for batch in batches])
 
+    def tensors(self, inputs: Floats, names: Sequence[str]) -> list[np.ndarray]:
+        """The named outputs as they are, for one row at a time, each stacked along a new first axis."""
+        if not names:
+            return []
+        feeds = self._columns(inputs, lambda shape: (len(inputs), *shape))
+        rows = [
+            self._single.run(names, {name: rows[index, ...] for name, rows in feeds.items()})
+            for index in range(len(inputs))
+        ]
+        return [np.array(output) for output in zip(*rows, strict=True)]
+
     def _open(self, model: proto.ModelProto) -> onnxruntime.InferenceSession:
         return onnxruntime.InferenceSession(
             model.SerializeToString(),
@@ -73,12 +84,7 @@ class Session:
         return None
 
     def _run_singly(self, inputs: Floats) -> Floats:
-        feeds = self._columns(inputs, lambda shape: (len(inputs), *shape))
-        rows = [
-            self._single.run(self._names, {name: rows[index, ...] for name, rows in feeds.items()})
-            for index in range(len(inputs))
-        ]
-        return _joined([np.array(output) for output in zip(*rows, strict=True)], len(inputs))
+        return _joined(self.tensors(inputs, self._names), len(inputs))
 
     def _run_batch(self, session: onnxruntime.InferenceSession, inputs: Floats) -> Floats:
         feed = self._columns(inputs, lambda shape: (len(inputs), *shape[shape[:1] == (1,) :]))

@@ -16,6 +16,11 @@ _FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_da
 
 
 def encode_tensor(name: str, array: NDArray[Any]) -> proto.TensorProto:
+    if array.dtype == object:
+        texts = [text.encode() for text in array.ravel()]
+        return proto.TensorProto(
+            name=name, dims=array.shape, data_type=proto.TensorProto.STRING, string_data=texts
+        )
     content = array.astype(array.dtype.newbyteorder("<")).tobytes()
     return proto.TensorProto(
         name=name, dims=array.shape, data_type=TYPE_CODES[array.dtype.name], raw_data=content

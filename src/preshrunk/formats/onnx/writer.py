@@ -7,6 +7,7 @@ from typing import Any, assert_never
 import numpy as np
 from numpy.typing import ArrayLike
 
+from preshrunk.formats.onnx.derived import write_label
 from preshrunk.formats.onnx.graph_builder import GraphBuilder
 from preshrunk.formats.onnx.schema import LAYER_END, TYPE_CODES
 from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
@@ -36,7 +37,7 @@ def write_onnx(network: Network) -> bytes:
 class _Writer:
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.graph = GraphBuilder(network.inputs, network.outputs)
+        self.graph = GraphBuilder(network)
         dynamic = any(isinstance(length, str) for tensor in network.inputs for length in tensor.shape)
         self.batch = -1 if dynamic else 1
 
@@ -48,9 +49,15 @@ class _Writer:
             if hidden and isinstance(layer.activation, Identity):
                 self.graph.describe(values[-1].name, LAYER_END)
         outputs, start = self._softmax(values[-1]), 0
+        for output in self.network.derived:
+            if not output.keys:
+                write_label(self.graph, output, self._flat(outputs).name, self.batch)
         for tensor in self.network.outputs:
             self._output(self._columns(outputs, np.arange(start, start + tensor.size)), tensor)
             start += tensor.size
+        for output in self.network.derived:
+            if output.keys:
+                self.graph.zip_map(output)
         return self.graph.encode()
 
     def _apply(self, operator: str, wire: _Wire, *others: str, **attributes: Any) -> _Wire:

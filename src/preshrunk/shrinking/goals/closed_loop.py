@@ -10,7 +10,7 @@ from preshrunk.data.original import Original
 from preshrunk.data.sampling import Sampler, evenly, uniform
 from preshrunk.data.scales import own_scale
 from preshrunk.data.usage import Usage
-from preshrunk.formats.runnable import network_of
+from preshrunk.formats.runnable import model_of, network_of
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
@@ -24,6 +24,7 @@ from preshrunk.training.tuning import STRAYING
 
 _PROBED_RUNS, _PROBED_STATES = 512, 4096
 _MOST_RUNS, _MOST_STATES = 10_000, 2**19
+_CALLS_FOR_RUNS, _FEWEST_RUNS = 0.05, 20  # the first as a share of a black box's, for each use
 _LARGEST_STATE = 1e30
 
 
@@ -53,8 +54,19 @@ class LoopSafetyGoal(SafetyGoal):
     def _visited(self) -> Floats:
         """States on and near the original's runs."""
         random = np.random.default_rng([self.seed, 4])
-        runs = _runs(self.original, self.loop, _starts(self.properties)(random, _PROBED_RUNS))
+        runs = _runs(
+            self.original, self.loop, _starts(self.properties)(random, self._affordable(_PROBED_RUNS))
+        )
         return _around(runs[:, :-1])(random, _PROBED_STATES)
+
+    @property
+    def _probed_rows(self) -> int:
+        return self._affordable(super()._probed_rows)
+
+    def _affordable(self, runs: int) -> int:
+        return max(
+            self.original.affordable(_CALLS_FOR_RUNS / 3 / self.loop.horizon.steps, runs), _FEWEST_RUNS
+        )
 
     def _outputs(self, inputs: Floats) -> Floats:
         return _runs(self.original, self.loop, inputs)[:, self.loop.horizon.window].reshape(len(inputs), -1)
@@ -69,7 +81,9 @@ def loop_usage(
 ) -> Usage:
     """What the original reads on runs from the starting boxes, beside any `stated` usage."""
     random, steps = np.random.default_rng([seed, 5]), loop.horizon.steps
-    count = min(_MOST_RUNS, _MOST_STATES // steps)
+    count = max(
+        original.affordable(_CALLS_FOR_RUNS / steps, min(_MOST_RUNS, _MOST_STATES // steps)), _FEWEST_RUNS
+    )
     training, choosing, measuring = (
         _runs(original, loop, _starts(properties)(random, count))[:, :-1] for _ in range(3)
     )
@@ -114,7 +128,7 @@ def _around(runs: Floats) -> Sampler:
 
 
 def _runs(original: Original, loop: Loop, starts: Floats) -> Floats:
-    runs, _ = replace(loop, plant=network_of(loop.plant)).simulate(original.graph, starts)
+    runs, _ = replace(loop, plant=network_of(loop.plant)).simulate(model_of(original.source), starts)
     if not (np.abs(runs) < _LARGEST_STATE).all():
         raise InputError("the original's closed loop diverges, so there is nothing to learn from its runs.")
     return runs

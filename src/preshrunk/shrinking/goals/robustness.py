@@ -1,6 +1,7 @@
 """The goal of being provably robust around inputs like the user's."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from preshrunk.data.costs import SMALL_BATCH
 from preshrunk.data.original import Original
@@ -10,8 +11,15 @@ from preshrunk.shrinking.goals.goal import Goal
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 from preshrunk.shrinking.robustness import RobustnessRequest
-from preshrunk.training.convolutional import Layout
-from preshrunk.training.drafts import Draft, Size, dense_student, fresh_draft
+from preshrunk.training.drafts import (
+    Draft,
+    ParameterBudget,
+    Size,
+    dense_student,
+    fresh_draft,
+    layout_for,
+    neurons_within,
+)
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.losses import COOL
 from preshrunk.training.provability import Provability, shallow_widths
@@ -36,10 +44,10 @@ class RobustGoal(Goal):
 
     def draft(self, size: Size, transfer: TransferSet, seed: int) -> Draft | None:
         """A student of its final size. Pruning goes by points, and would undo what balls teach."""
-        if isinstance(size, int):
-            size = Layout.within(self.original, size) or shallow_widths(
-                size, self.original.signature.input_size
-            )
+        widths = partial(shallow_widths, inputs=self.original.signature.input_size)
+        if isinstance(size, int | ParameterBudget):
+            neurons = size if isinstance(size, int) else neurons_within(self.original, size.most, widths)
+            size = layout_for(self.original, size) or widths(neurons)
         if isinstance(size, tuple):
             return Draft(dense_student(self.original, size, transfer, seed))
         return fresh_draft(self.original, size, transfer, seed)

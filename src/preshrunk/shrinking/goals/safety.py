@@ -13,10 +13,8 @@ from preshrunk.data.costs import affordable_probes
 from preshrunk.data.original import Original
 from preshrunk.data.usage import Usage
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.ending import kept_in_range
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.problem.binding import Problem, bind
-from preshrunk.problem.saturation import without_saturated
 from preshrunk.shrinking.contradiction import Contradiction, Contradictions
 from preshrunk.shrinking.goals.goal import Goal, Property
 from preshrunk.training.imitation import TransferSet
@@ -37,6 +35,8 @@ class SafetyGoal(Goal):
     original: Original
     usage: Usage
     seed: int
+    quick_branches: float = QUICK_BRANCHES
+    """For each case. A proof with more is slow, and training then eases it."""
 
     def objective(self, transfer: TransferSet, steps: int) -> Safety | None:
         return Safety(self.regions, self.margins) if self.regions else None
@@ -48,7 +48,7 @@ class SafetyGoal(Goal):
             almost = found.closest if found.verdict is Verdict.UNKNOWN else None
             point = found.counterexample or found.runtime_violation or almost
             # What took a long search is beyond the training's own attack, but not beyond bounds.
-            is_slow = found.branches > QUICK_BRANCHES * len(item.query.cases) or not (
+            is_slow = found.branches > self.quick_branches * len(item.query.cases) or not (
                 point or found.is_proved
             )
             if point:
@@ -140,8 +140,8 @@ class OutputSafety(SafetyGoal):
 
 def output_property(name: str, problem: Problem, original: Original, path: Path | None = None) -> Property:
     """A problem about the original's outputs, as a property that its students are to meet."""
-    exact = bind(problem.stated, original.source, arithmetic="real", place=path)
-    query = exact.posed.unsaturated
-    if original.ending.is_bounded:  # every student's last Clip sees to those conditions
-        query = without_saturated(query, kept_in_range(exact.network))
-    return Property(name, problem, query, path)
+    # A student's last Clip, if it has one, sees to some of the conditions.
+    exact = bind(problem.stated, original.skeleton, arithmetic="real", place=path)
+    return Property(
+        name, problem, exact.query if original.ending.is_bounded else exact.posed.unsaturated, path
+    )

@@ -11,7 +11,7 @@ from preshrunk.data.regions import storable
 from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.query import And, Box, Case, Formula, at_inputs, rewritten
-from preshrunk.model.verification import ROUNDING_REASON, Point, Verdict, Verification
+from preshrunk.model.verification import NO_GRAPH_REASON, ROUNDING_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.wording import in_words
 from preshrunk.verifier.verdicts.equations import has_equations, on_equations
@@ -28,6 +28,7 @@ _FLOAT32_REASON = (
 )
 _RANGE_REASON = "the region reaches beyond the largest value of the network's input type"
 _EXAMINED = 8
+_SECONDS_TO_ATTACK = 1.0
 
 
 def decide(
@@ -38,6 +39,8 @@ def decide(
         return Verification(
             verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=problem.vacuous, notes=problem.notes
         )
+    if not problem.has_graph:
+        return as_run(problem, _attacked(problem, deadline, seed), seed)
     with_equations = has_equations(problem.stated)
     found = _on_equations(problem, None, solve, deadline, seed) if with_equations else None
     if not (found and (found.counterexample or found.runtime_violation)):
@@ -67,7 +70,7 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
     short search finds them violating the property where the reals were not asked for.
     """
     found = replace(found, arithmetic=problem.arithmetic, notes=problem.notes + found.notes)
-    if problem.files and not (found.counterexample or found.runtime_violation):
+    if problem.files and problem.has_graph and not (found.counterexample or found.runtime_violation):
         found = _searched(problem, found, seed)
     if found.runtime_violation and problem.covers_runs and not found.counterexample:
         found = _violated_by_rounding(problem, found)
@@ -89,6 +92,14 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
         closest=rerun(found.closest),
         runtime_violation=rerun(found.runtime_violation),
     )
+
+
+def _attacked(problem: Problem, deadline: Deadline, seed: int) -> Verification:
+    """All that can be done with a black box."""
+    for inputs in rounding_suspects(problem, None, seed, min(deadline.left, _SECONDS_TO_ATTACK)):
+        if problem.replay(inputs):
+            return Verification(verdict=Verdict.SAT, counterexample=_at(inputs), seconds=deadline.seconds)
+    return Verification(verdict=Verdict.UNKNOWN, reason=NO_GRAPH_REASON, seconds=deadline.seconds)
 
 
 def _exceeds_input_type(problem: Problem) -> bool:

@@ -26,9 +26,11 @@ _SECONDS = 0.5
 _SUSPECTS = 16
 
 
-def rounding_suspects(problem: Problem, start: Floats | None, seed: int) -> Iterator[Floats]:
+def rounding_suspects(
+    problem: Problem, start: Floats | None, seed: int, seconds: float = _SECONDS
+) -> Iterator[Floats]:
     """Inputs at which the files seem to violate the property or overflow, the likeliest first."""
-    cases, random, deadline = problem.as_read.cases, np.random.default_rng(seed), Deadline(_SECONDS)
+    cases, random, deadline = problem.as_read.cases, np.random.default_rng(seed), Deadline(seconds)
     if len(cases) > _CASES:
         own = (case for case in cases if start is not None and inside(start[None], *case.box.outer).all())
         cases = (*islice(own, _CASES), *(cases[index] for index in random.choice(len(cases), _CASES)))
@@ -68,7 +70,8 @@ class RoundingSearch:
 
     def _rounding_matters(self, points: Floats, outputs: Floats, margins: Floats) -> bool:
         rounding = np.abs(outputs - self.problem.outputs(points, as_run=False)).max()
-        return not margins.min() > max(_ROUNDING_MATTERS * rounding, _THIN_MARGIN * np.abs(outputs).max())
+        is_far = margins.min() > max(_ROUNDING_MATTERS * rounding, _THIN_MARGIN * np.abs(outputs).max())
+        return not (is_far and self.problem.has_graph)  # with no proof behind it, the search is all there is
 
     def _searched(
         self, first: Floats, random: np.random.Generator, deadline: Deadline
@@ -80,7 +83,7 @@ class RoundingSearch:
         points, found = first, heights(first)
         count = max(min(_SAMPLES, _MOST_VALUES // len(self.lower)) // _TRIES, 1)
         for _ in range(_TRIES):
-            if deadline.left > _SECONDS / 2 and found.max() < 0:
+            if deadline.left > deadline.limit / 2 and found.max() < 0:
                 more = self._placed(self._samples(count, random))
                 points, found = np.vstack([points, more]), np.vstack([found, heights(more)])
         if found.max() >= 0:
