@@ -2,6 +2,7 @@
 
 seeds     network 1_1 with properties 1 to 6, once for each seed
 networks  every network of requirements.csv, with its properties
+repairs   `preshrunk repair` on each network that violates one of them
 proofs    after `networks`: the time to verify those properties on the originals and on the small networks
 """
 
@@ -26,13 +27,21 @@ COLUMNS = ("Proved", "Repaired", "Agreement", "Lowest recall", "RMS error / std"
 Record = dict[str, Any]
 
 
-def shrink(options: argparse.Namespace, network: str, specs: Sequence[str], seed: int, name: str) -> Record:
+def shrink(
+    options: argparse.Namespace, network: str, specs: Sequence[str], seed: int, name: str, job: str = "shrink"
+) -> Record:
     """The run's result.json, with the whole process's wall-clock time."""
     folder, data = options.output / name, options.folder
     if not (folder / "process_seconds").exists():
-        command = [sys.executable, "-m", "preshrunk", "shrink", data / network, *(data / s for s in specs)]
+        command = [sys.executable, "-m", "preshrunk", job, data / network, *(data / s for s in specs)]
         command += ["--domain", data / "domain.vnnlib", "--decision", "argmin", "-o", folder]
-        command += ["--neurons", str(options.neurons), "--seed", str(seed)]
+        command += [
+            "--seed",
+            str(seed),
+            "--threads",
+            "1",
+            *(["--neurons", str(options.neurons)] * (job == "shrink")),
+        ]
         started = time.perf_counter()
         subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
         if not (folder / "result.json").exists():
@@ -80,11 +89,21 @@ def seeds(options: argparse.Namespace) -> None:
         print_row([seed, *cells(shrink(options, HEADLINE, specs, seed, f"seed-{seed}"))])
 
 
-def networks(options: argparse.Namespace) -> None:
+def repairs(options: argparse.Namespace) -> None:
+    networks(options, "repair")
+
+
+def networks(options: argparse.Namespace, job: str = "shrink") -> None:
     print_header("Network", *COLUMNS)
     records = []
     for network, specs in requirements(options.folder).items():
-        records.append(shrink(options, network, specs, 0, Path(network).stem))
+        verdicts = (
+            preshrunk.verify(options.folder / network, options.folder / spec).verdict for spec in specs
+        )
+        if job == "repair" and "sat" not in verdicts:
+            continue
+        name = Path(network).stem + "-repaired" * (job == "repair")
+        records.append(shrink(options, network, specs, 0, name, job))
         print_row([Path(network).stem, *cells(records[-1])])
     properties = [item for record in records for item in record["properties"]]
     agreements = [record["measurements"][0]["agreement"]["value"] for record in records]
@@ -117,7 +136,7 @@ def proofs(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (seeds, networks, proofs)}
+    tables = {table.__name__: table for table in (seeds, networks, repairs, proofs)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="the networks, the properties and domain.vnnlib")
     parser.add_argument("tables", nargs="+", choices=tables)

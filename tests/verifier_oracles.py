@@ -111,10 +111,10 @@ def exact_outputs(weights, biases, point):
     return values
 
 
-def tightened(network, box=None, effort=UNSTABLE_ROWS):
+def tightened(network, box=None, effort=UNSTABLE_ROWS, limit=1e99):
     """The circuit of a network on a box after one pass of bounds, and its workspace."""
     obligation = Obligation(
-        lower_network(network), query_of(network, box or cube(network.input_size), [[[1]]], 1e99).cases[0]
+        lower_network(network), query_of(network, box or cube(network.input_size), [[[1]]], limit).cases[0]
     )
     circuit = obligation.within(None)
     work = new_workspace(len(circuit.variables), np.zeros(1, bool))

@@ -37,7 +37,8 @@ run()
 RUNS = {
     "batch": "batch instances.csv -o out/results.csv",
     "study": "study study.toml -o out --threads 1",
-    "shrink": "shrink net.onnx holds.vnnlib --domain domain.vnnlib --hidden 2 --training-steps 1 -o out",
+    "shrink": "shrink net.onnx holds.vnnlib --domain domain.vnnlib --hidden 2 --training-steps 1 "
+    "--max-error 100 -o out",
 }
 WRITES = {"batch": range(5, 14), "study": range(3, 8), "shrink": range(1, 5)}
 """By then `batch` and `study` have finished some of their work, and none has finished all."""

@@ -50,7 +50,13 @@ def test_the_student_of_a_brittle_teacher_is_robust_and_needs_no_property(brittl
 
 def test_properties_bind_while_a_poor_share_does_not(brittle, tmp_path):
     spec = write_property(tmp_path / "far.vnnlib", "(>= Y_1 Y_0)", ((-1.1, -0.9), (-0.1, 0.1)))
-    options = {"robust_on": brittle.inputs, "epsilon": 3, "hidden": [4], "training_steps": 200}
+    options = {
+        "robust_on": brittle.inputs,
+        "epsilon": 3,
+        "hidden": [4],
+        "training_steps": 200,
+        "min_agreement": 0.01,
+    }
     result = preshrunk.shrink(brittle.network, spec, tmp_path / "out", **options)
     assert (result.outcome, result.path.name, result.properties[0].repaired) == ("proved", "model.onnx", True)
     assert result.robustness.small.proved.value < 0.8

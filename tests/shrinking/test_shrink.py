@@ -200,6 +200,7 @@ def test_with_no_time_to_train_the_abstraction_is_proved(tmp_path, plain, monkey
     monkeypatch.delattr("preshrunk.shrinking.candidates.trainer_for")
     monkeypatch.setattr("preshrunk.shrinking.proving._GRACE_SECONDS", 600)
     arguments = [*plain, write_property(tmp_path / "p.vnnlib", "(>= Y_0 5)"), "--neurons", 1, "--timeout", 1]
+    arguments += ["--max-error", 100]
     for seconds_to_certify, outcome in (600, "proved"), (0, "unproved"):
         monkeypatch.setattr("preshrunk.shrinking.certifying._GRACE_SECONDS", seconds_to_certify)
         printed, result = cli(*arguments), record(tmp_path / "out")

@@ -9,8 +9,9 @@ from preshrunk.data.fidelity import compare_outputs
 from preshrunk.model.clock import Clock
 from preshrunk.model.decision import ARGMAX
 from preshrunk.shrinking import counterexample_loop, sizes
+from preshrunk.shrinking.bars import Bars
 
-JOB = SimpleNamespace(original=SimpleNamespace(graph=SimpleNamespace(hidden_neurons=300), image=None))
+JOB = SimpleNamespace(original=SimpleNamespace(size=SimpleNamespace(hidden_neurons=300), image=None))
 
 
 @pytest.fixture
@@ -32,19 +33,19 @@ def students(monkeypatch):
 @pytest.mark.parametrize("needed", [1, 2, 9, 37, 38, 120, 300])
 def test_the_smallest_size_is_found_to_within_a_tenth(students, needed):
     students(lambda size: 0.97 if size >= needed else 0.9)
-    chosen, tried = sizes.smallest_size(JOB, 0.97, Clock(None))
+    chosen, tried = sizes.smallest_size(JOB, Bars(0.97), Clock(None))
     assert needed <= chosen.neurons <= needed / 0.9
     assert len(tried) <= 8
 
 
 def test_an_unproved_size_is_never_enough(students):
     students(lambda size: 1, proved=lambda size: size >= 60)
-    assert 60 <= sizes.smallest_size(JOB, 0.97, Clock(None))[0].neurons <= 66
+    assert 60 <= sizes.smallest_size(JOB, Bars(0.97), Clock(None))[0].neurons <= 66
 
 
 def test_the_closest_is_kept_if_none_is_enough(students):
     students(lambda size: size / 1000)
-    assert sizes.smallest_size(JOB, 0.97, Clock(None))[0].neurons == 300
+    assert sizes.smallest_size(JOB, Bars(0.97), Clock(None))[0].neurons == 300
 
 
 def test_the_default_is_the_smallest_that_is_nearly_as_close(students):

@@ -11,7 +11,7 @@ import preshrunk
 from preshrunk import InputError, Network, Recipe
 from preshrunk.data.original import Original
 from preshrunk.formats.samples import Samples
-from preshrunk.model.decision import Decision
+from preshrunk.model.decision import ARGMAX
 from preshrunk.model.linear import Convolution
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
@@ -47,7 +47,7 @@ def test_the_command_writes_a_drop_in_student_and_its_curves(tmp_path):
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("decision", Decision)
+@pytest.mark.parametrize("decision", [ARGMAX, Decision("argmin")])
 def test_the_losses_are_those_of_the_thesis(decision):
     got, wanted = np.random.default_rng(0).normal(size=(2, 50, 2))
     scores, wanted_scores = decision.sign * got, decision.sign * wanted

@@ -11,7 +11,7 @@ from preshrunk.data.original import Original
 from preshrunk.data.sampling import uniform
 from preshrunk.data.variations import variations
 from preshrunk.model.activations import Clip, MaxPool, Relu, Sigmoid, Tanh
-from preshrunk.model.decision import ARGMAX, decision_for
+from preshrunk.model.decision import ARGMAX
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
@@ -115,11 +115,13 @@ def test_a_long_training_goes_on_narrow_with_what_it_has_learnt(monkeypatch):
     assert errors[3, 2][-1] < errors[3, 2][0] < 0.3 * teacher(INPUTS).std()
 
 
-def test_swaps_keep_each_column_to_its_own_values():
-    rows = np.random.default_rng(0).integers(2, size=(50, 20)) * np.arange(1.0, 21)
+def test_variations_of_a_curve_stay_near_it_and_within_its_range():
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (2000, 1))
+    rows = np.tile(np.hstack([np.cos(angles), np.sin(angles)]), 10)
     drawn = variations(rows)(np.random.default_rng(0), 1000)
-    assert set(np.unique(drawn / np.arange(1, 21))) == {0, 1}
-    assert len(np.unique(drawn, axis=0)) > 500
+    assert np.abs(drawn).max() <= 1
+    assert np.median(np.abs(np.hypot(drawn[:, 0], drawn[:, 1]) - 1)) < 0.03
+    assert len(np.unique(drawn, axis=0)) == 1000
 
 
 def random_formula(random, depth):
@@ -176,7 +178,7 @@ def test_an_output_in_small_units_is_not_hidden_by_a_large_one():
 
 def test_a_final_softmax_implies_argmax_and_one_output_decides_nothing():
     values = Network.dense([np.eye(2)], [np.zeros(2)])
-    assert decision_for(values, None) is None
-    assert decision_for(replace(values, softmax=((0, 1),)), None) is ARGMAX
+    assert Original(values).decision(None) is None
+    assert Original(replace(values, softmax=((0, 1),))).decision(None) == ARGMAX
     with pytest.raises(InputError, match="only output"):
-        decision_for(Network.dense([np.eye(1)], [np.zeros(1)]), "argmax")
+        Original(Network.dense([np.eye(1)], [np.zeros(1)])).decision("argmax")

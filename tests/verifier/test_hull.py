@@ -84,7 +84,7 @@ def test_no_slopes_prove_more_than_the_minimum(seed, scale, spread):
 def test_a_plane_is_exact_at_a_corner_where_no_line_is():
     """The least of x - y / 2 - relu(x + y) is -1.5, at (-1, 1) and (1, 1). The chord gives -2.5."""
     weights = [np.array([[1.0, 1], [1, 0], [0, 1]]), np.array([[-1, 1, -0.5]])]
-    circuit, work = tightened(Network.dense(weights, [np.array([0.0, 1, 1]), [-0.5]]), cube(2))
+    circuit, work = tightened(Network.dense(weights, [np.array([0.0, 1, 1]), [-0.5]]), cube(2), limit=0)
     convex_hull.choose_planes(circuit)
     work.slopes[2:6], work.betas[6] = [0.5, 1, 1, 1], 1
     plain, raised = both_bounds(circuit, (6, 7), work)

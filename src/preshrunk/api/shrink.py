@@ -150,7 +150,9 @@ def shrink(
     paths = [path_of(spec) for spec in specs]
     named = list(map(Spec, _names(paths), queries, paths))
     if not (loop or keeps_shape):
-        original = with_limits(original, queries, corners(boxes, samples, robustness.samples if robustness else None))
+        original = with_limits(
+            original, queries, corners(boxes, samples, robustness.samples if robustness else None)
+        )
     goals, usage = goals_and_usage(
         original,
         named,

@@ -56,7 +56,10 @@ def _lines(result: Shrunk) -> Iterator[str]:
     if result.contradiction:
         yield f"No output is safe at the input {tables.numbers(result.contradiction.inputs)}."
     elif result.properties:
-        yield f"The proofs are about {result.proofs_are_about}, not about the original."
+        yield (
+            "The proofs are about "
+            f"{result.proofs_are_about}{', not about the original' * (not result.is_unchanged)}."
+        )
         yield from aligned(tables.verdicts(result))
     if result.robustness:
         yield from aligned(tables.robustness(result.robustness))

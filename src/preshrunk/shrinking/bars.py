@@ -37,7 +37,10 @@ class Bars:
         return not self.max_error or fidelity.worst_error * room <= self.max_error
 
     def judge(self, measurements: Mapping[str, Fidelity]) -> tuple[Outcome | None, str | None]:
-        """The outcome of a student that falls short on any of these, and how it does."""
+        """The outcome of a student that falls short on any of these, and in words how it does.
+
+        Too few rows to judge by get words, and no outcome.
+        """
         for on, fidelity in measurements.items():
             if self.min_agreement and fidelity.score < self.min_agreement:
                 return (
@@ -52,16 +55,14 @@ class Bars:
                 )
         if self:
             return None, None
-        enough = {on: fidelity for on, fidelity in measurements.items() if fidelity.samples >= _FEWEST_ROWS}
-        if not enough:
-            rows = max(fidelity.samples for fidelity in measurements.values())
-            return (
-                Outcome.TOO_FEW_ROWS,
-                f"TOO FEW ROWS TO JUDGE BY: {rows} were held out, and {_FEWEST_ROWS} are needed",
-            )
-        for on, fidelity in enough.items():
+        for on, fidelity in measurements.items():
             if flaw := _flaw(fidelity):
-                return Outcome.NO_REPLACEMENT, f"NO REPLACEMENT: {flaw} on {on}"
+                return Outcome.NO_REPLACEMENT, f"NO REPLACEMENT: {flaw} on {fidelity.samples:,} {on}"
+        if (rows := max(fidelity.samples for fidelity in measurements.values())) < _FEWEST_ROWS:
+            return (
+                None,
+                f"TOO FEW ROWS TO JUDGE ITS CLOSENESS: {rows} were held out, and {_FEWEST_ROWS} are needed",
+            )
         return None, None
 
 

@@ -1,6 +1,6 @@
 """The counterexample-guided loop (CEGIS): train a student, verify it, learn from what fails, and repeat."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 
@@ -104,17 +104,25 @@ def best_of(rounds: Iterator[Attempt]) -> Attempt:
     )
 
 
+def usual_schedule(training: Training) -> Iterator[tuple[int, float]]:
+    """The steps and the rate of each round. It is gentle at first, to keep what was learnt."""
+    steps = max(FEWEST_ROUND_STEPS, round(training.steps * ROUND_SHARE))
+    return ((steps, number * min(FIRST_ROUND_RATE, training.rate / 2)) for number in range(1, _ROUNDS + 1))
+
+
 def rounds(
     job: Job,
     student: Candidate,
     starts: dict[Start, Fidelity],
     clock: Clock,
     fewest_branches: int = _FEWEST_BRANCHES,
+    schedule: Callable[[Training], Iterator[tuple[int, float]]] = usual_schedule,
 ) -> Iterator[Attempt]:
     """The student as it is, and again after each round of training on what the verifier found."""
     network, training = student.network, student.training
     work = max(work_of(network), _LEAST_BRANCH_WORK) * max((goal.passes for goal in job.goals), default=1)
     branches, growth = max(fewest_branches, _FIRST_PROOF_WORK // work), 1.0
+    plans = schedule(training) if training else iter(())
     for number in count():
         proof = prove_file(job, encode_network(network), round(growth * branches), clock)
         fidelity = job.fidelity(proof.file)
@@ -127,18 +135,16 @@ def rounds(
             contradiction=job.contradiction(proof.verifications),
         )
         is_lost = fidelity.error > student.fidelity.error + _MOST_CLOSENESS_LOST
-        if number == _ROUNDS or is_lost or not training:
+        if is_lost or not training or not (plan := next(plans, None)):
             return
         if not feed_back(job, proof.verifications, training.objectives) or clock.is_up(SECONDS_TO_COMPILE):
             return
         if any(found.verdict is Verdict.TIMED_OUT for found in proof.verifications):
             growth = min(_BRANCH_GROWTH * growth, _MOST_BRANCH_GROWTH)
-        network = _retrained(job, training, number + 1, clock.part(_ROUND_TIME_SHARE))
+        network = _retrained(job, training, number + 1, *plan, clock.part(_ROUND_TIME_SHARE))
 
 
-def _retrained(job: Job, training: Training, number: int, clock: Clock) -> Network:
-    steps = max(FEWEST_ROUND_STEPS, round(training.steps * ROUND_SHARE))
-    rate = number * min(FIRST_ROUND_RATE, training.rate / 2)  # gentle at first, to keep what was learnt
+def _retrained(job: Job, training: Training, number: int, steps: int, rate: float, clock: Clock) -> Network:
     activity = f"Refining {training.student.network().hidden_neurons} neurons, round {number}"
     job.progress(activity, 0)
     for done in training.student.train(steps, rate, clock.pace()):

@@ -21,7 +21,7 @@ from preshrunk.shrinking.goals.goal import Goal, Property
 from preshrunk.shrinking.goals.robustness import RobustGoal
 from preshrunk.shrinking.goals.safety import OutputSafety, output_property
 from preshrunk.shrinking.robustness import RobustnessRequest
-from preshrunk.training.tuning import COST_OF_A_LOOP_STEP, QUICK_BRANCHES, REPAIR_STEPS
+from preshrunk.training.tuning import COST_OF_A_LOOP_STEP, REPAIR_STEPS
 
 
 class Spec(NamedTuple):
@@ -54,11 +54,9 @@ def goals_and_usage(
     usage = loop_usage(original, loop, properties, usage, seed) if loop else usage
     assert usage
     if properties:
-        # A repair changes nothing only to make a proof quicker.
         goal = partial(LoopSafetyGoal, loop=loop) if loop else OutputSafety
-        quick = math.inf if keeps_shape else QUICK_BRANCHES
         goals.append(
-            goal(properties=properties, original=original, usage=usage, seed=seed, quick_branches=quick)
+            goal(properties=properties, original=original, usage=usage, seed=seed, is_gentle=keeps_shape)
         )
     if robustness:
         goals.append(RobustGoal(original, robustness))

@@ -1,22 +1,37 @@
 """Repair: the original's own weights, changed as little as the properties allow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from preshrunk.data.costs import usual_steps
 from preshrunk.data.original import Original
 from preshrunk.formats.files import suffix_of
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network, self_contained
 from preshrunk.formats.runnable import network_of
+from preshrunk.model.activations import Relu
 from preshrunk.model.clock import Clock
-from preshrunk.model.verification import Verification
-from preshrunk.shrinking.candidates import trained
-from preshrunk.shrinking.counterexample_loop import Attempt, best_of, rounds
+from preshrunk.model.linear import Dense
+from preshrunk.model.network import Network
+from preshrunk.model.verification import Verdict, Verification
+from preshrunk.shrinking.candidates import Training, trained
+from preshrunk.shrinking.counterexample_loop import Attempt, attempt, best_of, rounds
+from preshrunk.shrinking.goals.safety import SafetyGoal
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import VerifiedStudent, prove_file
 from preshrunk.shrinking.result import Start
 from preshrunk.training.drafts import Draft
-from preshrunk.training.tuning import REPAIR_RATE
+from preshrunk.training.safety import Safety
+from preshrunk.training.tuning import (
+    PATIENT_ROUNDS,
+    REPAIR_RATE,
+    REPAIR_ROUND_RATE,
+    REPAIR_ROUND_STEPS,
+    REPAIR_ROUNDS,
+    STUCK_GROWTH,
+)
 
 _FEWEST_BRANCHES, _BRANCH_GROWTH = 200_000, 10  # the second over the original's hardest proof
+_MOST_RATE, _MOST_TIMEOUTS, _GOOD_AGREEMENT = 1e-3, 2, 0.99
 _TRAINING_SHARE = 0.5  # of the time
 
 
@@ -34,7 +49,41 @@ def repaired(job: Job, before: Sequence[Verification], clock: Clock) -> Attempt:
             return Attempt(proof=as_it_is, fidelity=fidelity, start=Start.ORIGINAL, is_trained=False)
     draft = Draft(job.original.kept_in_range(network), REPAIR_RATE, is_trained=True)
     student = trained(job, Start.ORIGINAL, draft, job.steps, clock.part(_TRAINING_SHARE), before)
-    return best_of(rounds(job, student, {student.start: student.fidelity}, clock, branches))
+    attempts = rounds(job, student, {student.start: student.fidelity}, clock, branches, _schedule)
+    if not _is_like_a_student(network):
+        return best_of(attempts)
+    # Some weights are too hard to verify, however little they violate. New ones of the same shape are not.
+    nudged = best_of(_until_too_hard(attempts))
+    is_close = not (agreement := nudged.fidelity.agreement) or agreement.value >= _GOOD_AGREEMENT
+    if nudged.contradiction or (nudged.proved and is_close) or clock.is_up():
+        return nudged
+    job = replace(
+        job,
+        steps=usual_steps(job.original),
+        goals=tuple(
+            replace(goal, is_gentle=False) if isinstance(goal, SafetyGoal) else goal for goal in job.goals
+        ),
+    )
+    return max(nudged, attempt(job, network.hidden_widths, 1, clock), key=lambda done: done.merit)
+
+
+def _until_too_hard(attempts: Iterator[Attempt]) -> Iterator[Attempt]:
+    timeouts = 0
+    for done in attempts:
+        yield done
+        timeouts += any(found.verdict is Verdict.TIMED_OUT for found in done.proof.verifications)
+        if timeouts == _MOST_TIMEOUTS:
+            return
+
+
+def _schedule(training: Training) -> Iterator[tuple[int, float]]:
+    """Short rounds at a rate that barely moves the weights, and rises only where that is too slow."""
+    rate = REPAIR_ROUND_RATE
+    for number in range(REPAIR_ROUNDS):
+        is_stuck = any(isinstance(each, Safety) and each.is_stuck for each in training.objectives)
+        if is_stuck or (number >= PATIENT_ROUNDS and number % 3 == 1):
+            rate = min(STUCK_GROWTH * rate, _MOST_RATE)
+        yield REPAIR_ROUND_STEPS, rate
 
 
 def _own_content(original: Original) -> bytes:
@@ -43,3 +92,11 @@ def _own_content(original: Original) -> bytes:
     if isinstance(source, NetworkFile) and suffix_of(source.path) != ".nnet" and source.path.is_file():
         return self_contained(source.path, whole=True)
     return encode_network(network_of(source))
+
+
+def _is_like_a_student(network: Network) -> bool:
+    """Whether it is a chain of dense ReLU layers, up to its ending."""
+    body = network.layers[: network.output_layer + 1]
+    reads = [[(term.source, type(term.map)) for term in layer.terms] for layer in body]
+    is_chain = reads == [[(index, Dense)] for index in range(len(body))]
+    return is_chain and {layer.activation == Relu() for layer in body[:-1]} == {True}

@@ -28,10 +28,9 @@ class Outcome(StrEnum):
     MEASURED = "measured"
     """No property was given, so there was none to prove."""
     AGREEMENT_MISSED = "agreement-missed"
-    """This and the next three have every property proved, and fall short in closeness."""
+    """This and the next two have every property proved, and fall short in closeness."""
     ERROR_MISSED = "error-missed"
     NO_REPLACEMENT = "no-replacement"
-    TOO_FEW_ROWS = "too-few-rows"
     UNPROVED = "unproved"
     CONTRADICTORY = "contradictory"
 
@@ -153,7 +152,7 @@ class Shrunk(Readable):
     trials: tuple[Trial, ...] = field(default=(), repr=False)
     contradiction: Contradiction | None = None
     shortfall: str | None = None
-    """How a proved network fails to be close enough, if it does."""
+    """How a proved network fails to be close enough, or why that cannot be judged."""
     is_unchanged: bool = False
     """Whether a repair found nothing to change."""
     hit_time_limit: bool = False

@@ -95,9 +95,8 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
     )
     is_unchanged = best.start is Start.ORIGINAL and not best.is_trained
     outcome, shortfall = Bars(settings.min_agreement, settings.max_error).judge(measurements)
-    if not proved or is_unchanged or not outcome:
-        outcome = Outcome.UNPROVED if not proved else Outcome.PROVED if job.properties else Outcome.MEASURED
-        shortfall = None
+    if not proved or is_unchanged:
+        outcome, shortfall = None if proved else Outcome.UNPROVED, None
     path = result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED)
     properties = (
         replace(
@@ -111,7 +110,7 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
     contents = {result.folder / name: content for name, content in certificates.values()}
     return replace(
         result,
-        outcome=outcome,
+        outcome=outcome or (Outcome.PROVED if job.properties else Outcome.MEASURED),
         properties=tuple(properties),
         network=file.network,
         path=path,
@@ -195,7 +194,7 @@ def _notes(result: Shrunk, original: Original) -> Iterator[str]:
         yield (
             "Try a larger size or more inputs, or give a bar of your own with --max-error or --min-agreement."
         )
-    if result.outcome is Outcome.TOO_FEW_ROWS:
+    if result.shortfall and result.outcome.is_success:
         yield (
             "Give more different --inputs, or a --domain, or a bar of your own with --max-error or "
             "--min-agreement."

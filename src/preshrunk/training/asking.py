@@ -16,13 +16,18 @@ from preshrunk.training.drafts import dense_student
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.losses import SOFT, loss_for
 from preshrunk.training.students import trainer_for
-from preshrunk.training.tuning import BORDER_SHARE, LEAST_INTEREST, SHARE_ASKED_AT_RANDOM
+from preshrunk.training.tuning import (
+    BORDER_SHARE,
+    LEAST_INTEREST_IN_DECISIONS,
+    LEAST_INTEREST_IN_VALUES,
+    SHARE_ASKED_AT_RANDOM,
+)
 
 _SHARE_OF_THE_TIME, _SHARE_FOR_A_BLACK_BOX = 0.15, 0.4
 _MOST_ROWS_TO_CHOOSE = 20_000  # more are drawn at random
 _CANDIDATES_FOR_A_ROW = 16
-_PILOT_WIDTHS, _PILOT_STEPS, _PILOT_RATE = (48, 24), 2000, 0.01
-_NEIGHBOURS = 4
+_PILOT_WIDTHS, _PILOT_STEPS, _PILOT_RATE = (48, 24), 1000, 0.01
+_FEWEST_ROWS_TO_CHOOSE, _NEIGHBOURS = 64, 2
 
 
 def transfer_set(
@@ -37,7 +42,7 @@ def transfer_set(
     """That many answers, if there is time.
 
     Where they are few, the first part trains a pilot student, and the rest are asked for near its borders and
-    its errors. Weights then undo the preference, so that the loss is still that of the sampler's inputs.
+    its errors.
     """
     clock = clock.part(_SHARE_OF_THE_TIME if original.graph else _SHARE_FOR_A_BLACK_BOX)
 
@@ -49,7 +54,7 @@ def transfer_set(
         return TransferSet.draw(original, draw, count, decision, random, time_is_up)
 
     progress("Asking the original", 0)
-    if not original.calls or not _NEIGHBOURS * 16 <= rows <= _MOST_ROWS_TO_CHOOSE:
+    if not original.calls or not _FEWEST_ROWS_TO_CHOOSE <= rows <= _MOST_ROWS_TO_CHOOSE:
         return ask(sampler, rows, 0)
     first = ask(sampler, round(SHARE_ASKED_AT_RANDOM * rows), 0)
     if clock.is_up(SECONDS_TO_COMPILE):
@@ -58,7 +63,9 @@ def transfer_set(
     rest = rows - len(first.inputs)
     candidates = np.vstack([first.inputs, sampler(random, _CANDIDATES_FOR_A_ROW * rest)])
     interest = _interest(original, first, candidates, decision, int(random.integers(2**31)))
-    chance = LEAST_INTEREST + interest / (interest.mean() or 1)
+    chance = (LEAST_INTEREST_IN_DECISIONS if decision else LEAST_INTEREST_IN_VALUES) + interest / (
+        interest.mean() or 1
+    )
     chance = np.minimum(chance / chance.mean(), _CANDIDATES_FOR_A_ROW / 2)
     known = len(first.inputs)
     picked = known + random.choice(
@@ -66,15 +73,11 @@ def transfer_set(
     )
     waiting = iter(candidates[picked])
     second = ask(lambda _, count: np.array(list(islice(waiting, count))), rest, known)
-    density = (
-        known + len(second.inputs) * chance[np.concatenate([np.arange(known), picked[: len(second.inputs)]])]
-    )
-    both = TransferSet.of(
-        np.vstack([first.inputs, second.inputs]), np.vstack([first.logits, second.logits]), decision
-    )
-    weights, order = both.weights / density, random.permutation(len(density))
-    return TransferSet(
-        both.inputs[order], both.logits[order], (weights / weights.mean()).astype(np.float32)[order]
+    order = random.permutation(known + len(second.inputs))
+    return TransferSet.of(
+        np.vstack([first.inputs, second.inputs])[order],
+        np.vstack([first.logits, second.logits])[order],
+        decision,
     )
 
 

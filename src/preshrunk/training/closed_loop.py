@@ -32,13 +32,14 @@ class LoopSafety(Safety):
         self,
         regions: SafetyRegions,
         margins: Floats,
+        is_gentle: bool,
         *,
         plant: Network,
         sensor: Network | None,
         horizon: Horizon,
         visited: Floats,
     ) -> None:
-        super().__init__(regions, margins)
+        super().__init__(regions, margins, is_gentle)
         self._plant, self._sensor, self._horizon = Differentiable.of(plant), sensor, horizon
         room = _FARTHEST * own_scale(visited)
         self._fence = np.array([visited.min(axis=0) - room, visited.max(axis=0) + room])

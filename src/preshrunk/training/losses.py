@@ -32,9 +32,9 @@ SOFT = Targets(0.6, 1.0, 0.03)
 """These get more out of few real inputs."""
 COOL = Targets(0.1, 1.0, 0.03)
 """Soft, but steep enough to hold their own beside the loss for robustness."""
-
-
-FAITHFUL = Targets(0.2, 1.0, 0.3, may_widen=False)
+CALIBRATED = Targets(0.4, 1.0, 0.1, may_widen=False)
+"""For probabilities, which sharpening would make overconfident. Saturated logits count for little."""
+FAITHFUL = Targets(0.4, 1.0, 3.0, may_widen=False)
 """The teacher's own outputs are the best that there are, so a copy of it has nothing to learn."""
 
 
@@ -103,4 +103,6 @@ def usual_lead(logits: Floats, decision: Decision) -> float:
 
 def targets_for(teacher: Original) -> Targets:
     """The targets that suit a teacher. With many inputs, samples are too sparse to trace sharp borders."""
-    return SOFT if teacher.signature.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS else SHARP
+    if teacher.signature.input_size > _MOST_INPUTS_FOR_SHARP_TARGETS:
+        return SOFT
+    return CALIBRATED if teacher.signature.softmax or teacher.ending.is_probability else SHARP

@@ -17,6 +17,10 @@ from preshrunk.training.tuning import (
     HINGE_GROWTH,
     HINGE_WEIGHT,
     MARGIN_GROWTH,
+    REPAIR_HINGE,
+    REPAIR_HINGE_GROWTH,
+    REPAIR_MARGINS,
+    STUCK_SHARE,
     USUAL_MARGIN,
     WIDEST_MARGIN,
 )
@@ -45,9 +49,13 @@ class Safety:
 
     _batch = 64
 
-    def __init__(self, regions: SafetyRegions, margins: Floats) -> None:
-        self._regions, self._margins = regions, margins.copy()
-        self._weights = np.full(len(margins), HINGE_WEIGHT)
+    def __init__(self, regions: SafetyRegions, margins: Floats, is_gentle: bool = False) -> None:
+        """A repair `is_gentle`: it pushes no harder than it must."""
+        self._regions, self._margins = regions, margins * (REPAIR_MARGINS if is_gentle else 1)
+        self._weights = np.full(len(margins), REPAIR_HINGE if is_gentle else HINGE_WEIGHT)
+        self._growth = REPAIR_HINGE_GROWTH if is_gentle else HINGE_GROWTH
+        self.is_stuck = False
+        """Whether many of the last lesson's own points were unsafe."""
         self._box_weights = np.zeros(len(margins))
         self._reaches = np.zeros(len(margins))
         self._counterexamples: list[tuple[Floats, int]] = []
@@ -57,7 +65,7 @@ class Safety:
         """Try harder on a query that the student violates."""
         regions = self._regions
         own = np.flatnonzero(regions.query_of == query)
-        self._weights[own] *= HINGE_GROWTH
+        self._weights[own] *= max(self._growth, HINGE_GROWTH * self.is_stuck)
         self._margins[own] = np.minimum(MARGIN_GROWTH * self._margins[own], WIDEST_MARGIN)
         nearest = counterexample.clip(regions.lower[own], regions.upper[own])
         distance = np.abs(nearest - counterexample).max(axis=1)
@@ -75,7 +83,7 @@ class Safety:
         points, cases = self._suspects(trainer)
         logits = trainer.logits(points, self._outputs)
         slack, directions = self._regions.measure(points, cases, logits)
-        movable = np.isfinite(slack)
+        movable, self.is_stuck = np.isfinite(slack), bool(np.mean(slack <= 0) > STUCK_SHARE)
         margins = self._margins[cases]
         order = np.argsort(np.where(movable, slack / margins, np.inf), kind="stable")
         worst = order[self._ranks(trainer.random, _ATTACKED)]

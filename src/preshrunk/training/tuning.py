@@ -72,18 +72,36 @@ RATE_PER_SQUARED_ERROR = 0.012
 LEAST_TUNING_RATE, MOST_TUNING_RATE = 0.0002, 0.003
 """The limits of that rate."""
 
-# Repair: ACAS Xu's networks 2_1, 3_3 and 5_3.
+# Repair: ACAS Xu's networks 2_1, 2_7, 3_5, 3_9, 4_7 and 5_1.
 
-REPAIR_STEPS, REPAIR_RATE = 3000, 1e-4
-"""The steps and the learning rate with which the original's own weights are trained."""
+REPAIR_STEPS, REPAIR_RATE = 1500, 3e-5
+"""The steps and the rate with which the original's own weights are trained. Noise grows with the rate."""
+
+REPAIR_ROUNDS, REPAIR_ROUND_STEPS, REPAIR_ROUND_RATE = 30, 500, 1e-5
+"""The most rounds after that, and each one's steps and rate."""
+
+STUCK_SHARE, STUCK_GROWTH, PATIENT_ROUNDS = 0.05, 3, 10
+"""The rate grows by this factor while that share of the training's own points is unsafe, or after so many
+rounds.
+"""
+
+
+REPAIR_HINGE, REPAIR_HINGE_GROWTH, REPAIR_MARGINS = 0.004, 1.5, 2
+"""A weak hinge changes less.
+
+This is its weight, that weight's factor, and the factor on the first margins.
+"""
 
 # Asking a slow original: Friedman's functions, and classifiers of few inputs.
 
 SHARE_ASKED_AT_RANDOM = 0.4
 """The share of the calls that comes before the pilot student."""
 
-BORDER_SHARE, LEAST_INTEREST = 0.1, 0.3
-"""That share of the inputs is near a border. Any input is asked for this often, against an average one."""
+BORDER_SHARE = 0.1
+"""The share of the inputs that counts as near a border."""
+
+LEAST_INTEREST_IN_DECISIONS, LEAST_INTEREST_IN_VALUES = 0.3, 1.0
+"""What is added to each input's interest, whose mean is 1. Values gain little from a strong preference."""
 
 # Robustness: mnistfc's networks, with MNIST images.
 

@@ -44,6 +44,7 @@ class LoopSafetyGoal(SafetyGoal):
         return LoopSafety(
             self.regions,
             self.margins,
+            self.is_gentle,
             plant=network_of(self.loop.plant),
             sensor=self.loop.sensor,
             horizon=self.loop.horizon,

@@ -35,11 +35,11 @@ class SafetyGoal(Goal):
     original: Original
     usage: Usage
     seed: int
-    quick_branches: float = QUICK_BRANCHES
-    """For each case. A proof with more is slow, and training then eases it."""
+    is_gentle: bool = False
+    """Whether it is a repair, which changes nothing only to make a proof quicker."""
 
     def objective(self, transfer: TransferSet, steps: int) -> Safety | None:
-        return Safety(self.regions, self.margins) if self.regions else None
+        return Safety(self.regions, self.margins, self.is_gentle) if self.regions else None
 
     def learn(self, objective: Objective, verifications: Sequence[Verification]) -> bool:
         assert isinstance(objective, Safety)
@@ -48,9 +48,8 @@ class SafetyGoal(Goal):
             almost = found.closest if found.verdict is Verdict.UNKNOWN else None
             point = found.counterexample or found.runtime_violation or almost
             # What took a long search is beyond the training's own attack, but not beyond bounds.
-            is_slow = found.branches > self.quick_branches * len(item.query.cases) or not (
-                point or found.is_proved
-            )
+            is_slow = not self.is_gentle and found.branches > QUICK_BRANCHES * len(item.query.cases)
+            is_slow = is_slow or not (point or found.is_proved)
             if point:
                 objective.learn_from(index, np.array(point.inputs))
             if is_slow:
