@@ -11,7 +11,7 @@ import preshrunk
 from preshrunk import InputError, Network, Recipe
 from preshrunk.data.original import Original
 from preshrunk.formats.samples import Samples
-from preshrunk.model.decision import ARGMAX
+from preshrunk.model.decision import ARGMAX, Decision
 from preshrunk.model.linear import Convolution
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import TransferSet
