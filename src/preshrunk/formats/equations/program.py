@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,25 @@ OPERATIONS = {
     "clip": Operation(3, np.clip, _clip),
 }
 
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "<=": np.less_equal,
+    "<": np.less,
+    ">=": np.greater_equal,
+    ">": np.greater,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+LOGIC: dict[str, Callable[..., Any]] = COMPARISONS | {
+    "true": lambda: True,
+    "false": lambda: False,
+    "not": np.logical_not,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "implies": lambda premise, conclusion: np.logical_or(np.logical_not(premise), conclusion),
+    "if": np.where,
+}
+"""What gives or takes a condition, on floats. `if` gives whatever its branches are."""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -73,14 +92,22 @@ class Program:
     def __init__(self, inputs: int) -> None:
         self.inputs = inputs
         self._entries: dict[Fraction | Call, int] = {}
+        self._conditions: set[int] = set()
 
     def enter(self, entry: Fraction | Call) -> int:
         if len(self._entries) >= MAX_OPERATIONS:
             raise InputError(f"one step takes more than the limit of {MAX_OPERATIONS:,} operations.")
         return self._entries.setdefault(entry, self.inputs + len(self._entries))
 
-    def call(self, name: str, *operands: int, place: str) -> int:
-        return self.enter(Call(name, operands, place))
+    def call(self, name: str, *operands: int, place: str, condition: bool = False) -> int:
+        """`condition` marks a call that the language does not know as one that is true or false."""
+        entry = self.enter(Call(name, operands, place))
+        if condition or (self.is_condition(operands[1]) if name == "if" else name in LOGIC):
+            self._conditions.add(entry)
+        return entry
+
+    def is_condition(self, entry: int) -> bool:
+        return entry in self._conditions
 
     def function(self, results: Sequence[int]) -> "Function":
         return Function(self.inputs, tuple(self._entries), tuple(results))
@@ -100,7 +127,8 @@ class Function:
         with np.errstate(all="ignore"):
             for entry in self.entries:
                 if isinstance(entry, Call):
-                    known.append(OPERATIONS[entry.name].on_floats(*(known[i] for i in entry.operands)))
+                    operation = LOGIC.get(entry.name) or OPERATIONS[entry.name].on_floats
+                    known.append(operation(*(known[i] for i in entry.operands)))
                 else:
                     known.append(float(entry))
         return np.column_stack([np.broadcast_to(known[index], len(inputs)) for index in self.results])
@@ -121,6 +149,8 @@ class Function:
 def _real(call: Call, known: Sequence[Real]) -> Real:
     operands = [known[index] for index in call.operands]
     try:
+        if call.name not in OPERATIONS:
+            raise InputError(f"{call.name!r} cannot be part of a network.")
         result = OPERATIONS[call.name].on_reals(*operands)
         if not (result if isinstance(result, Ball) else result.affine).is_finite:
             raise InputError("the numbers here overflow float64.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from preshrunk.formats.equations.expressions import FUNCTIONS, NAME, names_in, parse_expression
+from preshrunk.formats.equations.expressions import NAME, names_in, parse_expression
 from preshrunk.formats.equations.program import Function, Program
 from preshrunk.formats.vnnlib.numbers import parse_number
 from preshrunk.formats.vnnlib.syntax import Malformed
@@ -18,6 +18,8 @@ MAX_VARIABLES = 256
 
 _SETTINGS = ("version", "states", "controls", "observations", "period", "substeps")
 _TABLES = ("definitions", "next", "derivatives")
+_RESERVED = ("sin", "cos", "tanh", "abs", "min", "max", "clip")
+"""Any other word of the language may be a name, as it could before the language had it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,10 @@ def parse_equations(text: str) -> Equations:
         names = dict(zip(states + controls, [*state, *range(len(states), program.inputs)], strict=True))
         for name, source in definitions.items():
             names[name] = parse_expression(source, f"definitions.{name}", names, program)
-        return [parse_expression(equations[name], f"{kind}.{name}", names, program) for name in states]
+        return [
+            parse_expression(equations[name], f"{kind}.{name}", names, program, condition=False)
+            for name in states
+        ]
 
     state: Sequence[int] = range(len(states))
     if period and substeps:
@@ -82,7 +87,7 @@ def _sensor(
         source = _source(value, key := f"observations[{number}]")
         if early := steered & names_in(source):
             raise InputError(f"{key}: {min(early)!r} is not known until the controller has acted.")
-        results.append(parse_expression(source, key, names, program))
+        results.append(parse_expression(source, key, names, program, condition=False))
     return program.function(results)
 
 
@@ -112,7 +117,7 @@ def _names(document: Mapping[str, Any], key: str) -> tuple[str, ...]:
 
 
 def _check_names(names: Sequence[str]) -> None:
-    taken = set(FUNCTIONS)
+    taken = set(_RESERVED)
     for name in names:
         if not NAME.fullmatch(name):
             raise InputError(f"{name!r} is not a name: use letters, digits and _, and no digit first.")
