@@ -10,6 +10,7 @@ from preshrunk.data.fidelity import Fidelity
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
+from preshrunk.model.signals import Signals
 from preshrunk.model.size import ModelSize
 from preshrunk.model.verification import NO_GRAPH_REASON, Verdict, Verification
 from preshrunk.shrinking.contradiction import Contradiction
@@ -139,6 +140,8 @@ class Shrunk(Readable):
     properties: tuple[PropertyResult, ...]
     settings: Settings = field(repr=False)
     files: tuple[InputFile, ...] = field(repr=False)
+    signals: Signals | None = field(default=None, repr=False)
+    """The names and units from a requirements file."""
     network: Network | None = None
     """As read back from `path`. None where the properties contradict each other."""
     path: Path | None = None
