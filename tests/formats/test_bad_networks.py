@@ -61,18 +61,18 @@ def test_text_is_read_as_people_save_it(tmp_path):
         (lambda g: g.Max("x", np.inf), "result is infinite"),
         (lambda g: g.Div("x", [1.0, 0.0]), "divides by zero"),
         (lambda g: g.Mul(g.Mul("x", 1e200), 1e200), "overflow"),
-        (lambda g: g.Pow("x", 3.0), "only the constant exponent 2"),
+        (lambda g: g.Pow("x", 300.0), "past the limit of 64"),
         (lambda g: g.MatMul("x", np.ones((3, 3))), "[1, 2] and [3, 3] cannot be multiplied"),
         (lambda g: g.Add("x", "y"), "no tensor named 'y'"),
         (lambda g: g.Add("x", "Add_0_0"), "cycle"),
         (lambda g: g.Relu("x", slope=2.0), "attribute slope is not supported"),
-        (lambda g: g.Relu(g.Softmax("x")), "only at the end"),
-        (lambda g: g.Gather(g.Softmax("x"), [0, 0], axis=1), "exactly once"),
+        (lambda g: g.Relu(g.Softmax(g.Add("x", -np.inf))), "hides every entry"),
+        (lambda g: g.Add("x", g.Log([1.0, 0.0])), "log of a constant at which that is not finite"),
         (lambda g: g.Cast(g.Cast("x", to=TensorProto.INT64), to=TensorProto.DOUBLE), "float64 to int64"),
-        (lambda g: g.Concat(g.Softmax("x"), g.LogSoftmax("x"), axis=1), "cannot mix"),
+        (lambda g: g.ScatterND("x", [[0], [0]], np.ones((2, 2))), "writes twice"),
         (lambda g: g.Resize("x", "", [1.0, 1.5]), "whole multiples"),
         (lambda g: g.Resize("x", "", [1.0, 2.0], nearest_mode="floor"), "nearest mode 'floor'"),
-        (lambda g: g.Resize("x", "", [1.0, 2.0], mode="linear"), "mode 'linear' is not supported"),
+        (lambda g: g.Resize("x", "", [1.0, 2.0], mode="cubic"), "mode 'cubic' is not supported"),
         (lambda g: g.Normalizer(g.Cast("x", to=1), norm="L1", domain="ai.onnx.ml"), "after a Softmax"),
         (lambda g: g.Imputer("x", imputed_value_floats=[1.0], domain="ai.onnx.ml"), "replaces NaN"),
         (lambda g: g.Dropout("x", 0.5, True), "training mode"),
@@ -88,8 +88,8 @@ def test_the_obstacle_is_named(build, cause, tmp_path):
 def test_all_unsupported_nodes_are_named_at_once(tmp_path):
     g = Graph(x=[1, 2])
     g.Sin("x")
-    message = refusal(g.save(tmp_path, g.Erf(g.Relu(g.Erf(g.Exp("x")), domain="custom"))))
-    assert "Exp (at 'Exp_1_0'); Erf (at 'Erf_2_0', 'Erf_4_0'); custom.Relu (at 'Relu_3_0')." in message
+    message = refusal(g.save(tmp_path, g.Det(g.Relu(g.Det(g.Asin("x")), domain="custom"))))
+    assert "Asin (at 'Asin_1_0'); Det (at 'Det_2_0', 'Det_4_0'); custom.Relu (at 'Relu_3_0')." in message
     assert "Sin" not in message
 
 

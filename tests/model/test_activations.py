@@ -6,7 +6,19 @@ import numpy as np
 import pytest
 
 from preshrunk.checker.system import SystemBuilder
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.activations import (
+    Activation,
+    Clip,
+    Curve,
+    Identity,
+    MaxPool,
+    Relu,
+    Sigmoid,
+    Sin,
+    Square,
+    Tanh,
+)
+from preshrunk.model.curves import CURVES
 from preshrunk.model.window import Window
 from preshrunk.problem.lowering import diagonal
 from preshrunk.verifier.circuits.building import CircuitBuilder
@@ -23,6 +35,7 @@ ENTRIES = [
     Sin(),
     Square(),
     MaxPool(WINDOW),
+    *map(Curve, ("atan", "erf", "gelu", "gelu_tanh", "softplus", "elu", "probability")),
 ]
 POINTS = np.random.default_rng(0).normal(0, 3, (500, 4))
 
@@ -44,6 +57,19 @@ def test_the_facts_are_those_of_the_function(entry):
     assert entry.is_piecewise_linear == (len(np.unique(own.round(3))) <= 2)
     if entry.asymptotes:
         assert tuple(entry.apply(np.array([[-99.0, 99.0]]))[0]) == pytest.approx(entry.asymptotes)
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_a_curve_keeps_within_its_range_and_its_slopes(name):
+    curve, (lower, upper) = Curve(name), np.sort(POINTS[:, :2] + 2 * POINTS[:, 2:3]).T / 3
+    z = np.linspace(lower, upper, 200)
+    values, (least, most), slopes = curve.apply(z), curve.range(lower, upper), curve.slope_range(lower, upper)
+    is_defined = np.isfinite(most)
+    assert is_defined.sum() > 100
+    assert ((least <= values) & (values <= most))[:, is_defined].all()
+    assert (values.min(axis=0) - least)[is_defined].max() < 0.02
+    quotients = np.diff(values, axis=0) / np.diff(z, axis=0)
+    assert ((slopes[0] - 1e-7 <= quotients) & (quotients <= slopes[1] + 1e-7))[:, is_defined].all()
 
 
 @pytest.mark.parametrize("builder", [CircuitBuilder, SystemBuilder.of_inputs])

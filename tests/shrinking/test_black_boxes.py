@@ -19,7 +19,7 @@ QUICK = preshrunk.Recipe(training_steps=1200)
 
 
 def smooth(folder, batch="n", ending=lambda g, z: z, outputs=1):
-    """A network that the verifier cannot read, with its batch in a Reshape."""
+    """A network with smooth layers, which `shrink` only runs, with its batch in a Reshape."""
     random, g = np.random.default_rng(0), Graph(x=[batch, 2])
     hidden = g.Softplus(
         g.LayerNormalization(g.Gemm("x", random.normal(size=(2, 8)), 3 * random.normal(size=8)), np.ones(8))
@@ -40,8 +40,6 @@ def relative_error(got, wanted):
 @pytest.mark.parametrize("batch", [1, "n"])
 def test_a_file_that_only_runs_is_shrunk_and_never_called_proved(tmp_path, batch):
     net = smooth(tmp_path, batch)
-    with pytest.raises(preshrunk.InputError, match="unsupported"):
-        preshrunk.load_network(net)
     wanted = outputs_of(net)
     limits = [preshrunk.outputs_within(SQUARE, outputs=1, upper=float(wanted.max()) + d) for d in (1, -0.02)]
     result = preshrunk.shrink(

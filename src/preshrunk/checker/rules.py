@@ -22,7 +22,7 @@ from preshrunk.checker.jit import compiled, uncounted
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import STEEP_CHORD
-from preshrunk.problem.lowering import CONDITION, INPUT, RELU
+from preshrunk.problem.lowering import CONDITION, INPUT, RELU, SQUARE
 
 _NARROW = 1e-6  # back-substitution is not worth its time on a range as narrow as this
 
@@ -87,6 +87,8 @@ def narrow_bounds(system: System, region: Records, is_open: NDArray[np.bool_], e
             is_open[group] = False
 
         reaches[index] = largest_value(kind, variable.least, variable.most)
+        if kind > SQUARE and reaches[index] == math.inf:
+            return  # it may be undefined here, and until it is not, no later row has a bound
         across = chord(kind, variable.lower, variable.upper)
         below, above = 1.0 * (across > STEEP_CHORD), across
         if kind > RELU:

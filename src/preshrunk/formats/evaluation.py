@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from preshrunk.model.activations import Sin
+from preshrunk.model.activations import Curve, Sin
 from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF
 from preshrunk.model.arrays import Floats
-from preshrunk.model.network import Network
+from preshrunk.model.network import Layer, Network
 
 _ROUNDINGS_ALLOWED = 256
 _SAMPLE_SCALES = (0.1, 1.0, 10.0)
@@ -60,6 +60,8 @@ def disagreement(
         allowed = _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF * scale + 1 / _LARGEST_COMPARED
         in_range = np.max([np.abs(value).max(axis=1) for value in values], axis=0) < _LARGEST_COMPARED
         wrong = ~(gap <= allowed) & in_range[:, None]
+        if wrong.any():
+            wrong &= ~_is_near_a_jump(network, values)[:, None]
         calm = as_run(inputs) if as_run else expected
         for run in range(_NOISY_RUNS):
             if wrong.any():
@@ -75,10 +77,7 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
     """The outputs under exaggerated rounding errors, which shows how far cancellation magnifies them."""
     values = [inputs]
     for index, layer in enumerate(network.layers):
-        size = _size(layer.bias, layer.bias_radius)
-        for term in layer.terms:
-            sizes = replace(term.map, weight=_size(term.map.weight, term.map.radius))
-            size = size + sizes.apply(np.abs(values[term.source]))
+        size = _size_of_terms(layer, values)
         # Runs come in pairs of opposite sign, so that one of them crosses a nearby kink.
         noise = scatter(size.shape, index + run // 2 * len(network.layers)) * (-1) ** run
         noise *= _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF
@@ -88,6 +87,24 @@ def _noisy_outputs(network: Network, inputs: Floats, run: int) -> Floats:
         # Runtimes approximate these with an absolute error.
         values.append(value + noise if layer.activation.is_approximated else value)
     return network.after_softmax(values[-1])
+
+
+def _is_near_a_jump(network: Network, values: list[Floats]) -> np.ndarray:
+    """For each input, whether rounding could take a step either way. No output can be predicted then."""
+    found = np.zeros(len(values[0]), bool)
+    for layer in network.layers:
+        if isinstance(layer.activation, Curve) and (to_jump := layer.activation.facts.to_jump):
+            noise = _ROUNDINGS_ALLOWED * FLOAT32_ROUNDOFF * _size_of_terms(layer, values)
+            found |= (to_jump(layer.affine(values)) < noise).any(axis=1)
+    return found
+
+
+def _size_of_terms(layer: Layer, values: list[Floats]) -> Floats:
+    size = _size(layer.bias, layer.bias_radius)
+    for term in layer.terms:
+        sizes = replace(term.map, weight=_size(term.map.weight, term.map.radius))
+        size = size + sizes.apply(np.abs(values[term.source]))
+    return size
 
 
 def _size(values: Floats, radius: Floats | None) -> Floats:

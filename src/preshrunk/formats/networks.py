@@ -3,7 +3,7 @@
 import gzip
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,7 +21,8 @@ from preshrunk.formats.files import (
     write_atomically,
 )
 from preshrunk.formats.nnet import format_nnet, input_limits, parse_nnet
-from preshrunk.formats.onnx.container import external_locations, open_container, open_whole
+from preshrunk.formats.onnx.balancing import probes_of
+from preshrunk.formats.onnx.container import Container, external_locations, open_container, open_whole
 from preshrunk.formats.onnx.derived import derived_outputs
 from preshrunk.formats.onnx.importer import import_float32, import_network
 from preshrunk.formats.onnx.outline import Outline
@@ -32,7 +33,7 @@ from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Network
-from preshrunk.model.query import DeclaredNetwork
+from preshrunk.model.query import Box, DeclaredNetwork
 from preshrunk.model.readable import Readable
 from preshrunk.model.size import ModelSize
 
@@ -66,6 +67,18 @@ class NetworkFile(Readable):
     _run: Callable[[Floats], Floats] = field(repr=False)
     _import_float32: Callable[[], Float32Network] = field(repr=False)
     _size: Callable[[], ModelSize] | None = field(default=None, repr=False)
+    _container: Container | None = field(default=None, repr=False)
+    """Kept only if the network has products."""
+
+    def fitted(self, boxes: Sequence[Box]) -> "NetworkFile":
+        """The same function, with its products spelled out in the way that is tightest in this region."""
+        if not self._container or not boxes:
+            return self
+        probes = probes_of(boxes)
+        network = replace(import_network(self._container, probes), derived=self.network.derived)
+        return replace(
+            self, network=network, _import_float32=partial(import_float32, self._container, probes)
+        )
 
     @property
     def size(self) -> ModelSize:
@@ -196,11 +209,11 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
     if container.notes and not (runtime_notes or declared):
         network = replace(network, derived=derived_outputs(open_whole(content, path.parent), network))
     # The graph repeats the weights before a product, so only the file has their true number.
-    has_products = any(layer.activation == Square() for layer in network.layers) and not runtime_notes
+    has_squares = any(layer.activation == Square() for layer in network.layers)
 
     def size() -> ModelSize:
         own = ModelSize.of(network)
-        if not has_products:
+        if not has_squares or runtime_notes:
             return own
         return replace(Outline(container).size, hidden_widths=own.hidden_widths)
 
@@ -210,7 +223,9 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
                 f"Input {tensor.name!r} has dynamic axes, and is read as {list(tensor.fixed_shape)}."
             )
     digest = hashlib.sha256(b"".join([content, *container.external_data])).hexdigest()
-    return NetworkFile(path, digest, network, tuple(notes), run, in_float32, size)
+    return NetworkFile(
+        path, digest, network, tuple(notes), run, in_float32, size, container if has_squares else None
+    )
 
 
 def _load_nnet(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:

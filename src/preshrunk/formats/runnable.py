@@ -1,16 +1,20 @@
 """A model as its user has it: a network's file, layers in memory, or a black box."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from preshrunk.formats.black_box import BlackBox, onnx_black_box
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile, as_file, decode_network, is_onnx
+from preshrunk.model.activations import Curve
 from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 
 Runnable = NetworkFile | Network | BlackBox
 """A file runs in onnxruntime. A network that has no file runs in float64."""
+
+_ONLY_RUN = "it has smooth layers, attention or steps, which this command only runs. `verify` reads them."
 
 
 def model_of(source: Runnable) -> Network | BlackBox:
@@ -48,14 +52,24 @@ def file_of(source: Runnable) -> NetworkFile | BlackBox:
     return as_file(source) if isinstance(source, Network) else source
 
 
-def decode_model(content: bytes, path: PathLike, threads: int = 1) -> NetworkFile | BlackBox:
-    """A network if the file can be read as one, and else a black box if onnxruntime runs it."""
+def decode_model(
+    content: bytes, path: PathLike, threads: int = 1, needs_layers: bool = False
+) -> NetworkFile | BlackBox:
+    """A network if the file can be read as one, and else a black box if onnxruntime runs it.
+
+    So is a file with curves or steps, unless its layers are needed. A student learns faster from its runs.
+    """
     try:
-        return decode_network(content, path)
+        file = decode_network(content, path)
     except InputError as error:
         if not is_onnx(content, path):
             raise
         unread = error
+    else:
+        if not needs_layers and any(isinstance(layer.activation, Curve) for layer in file.network.layers):
+            with suppress(InputError):
+                return onnx_black_box(content, Path(path), _ONLY_RUN, threads)
+        return file
     try:
         return onnx_black_box(content, Path(path), unread.cause, threads)
     except InputError as error:

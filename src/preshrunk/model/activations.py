@@ -10,7 +10,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
+from preshrunk.model.curves import CURVES, NUMPY, Facts
 from preshrunk.model.window import Window
 
 
@@ -26,8 +27,11 @@ class _Entry(ABC):
     @abstractmethod
     def is_piecewise_linear(self) -> bool: ...
 
-    is_approximated: ClassVar[bool] = False
-    """Whether runtimes compute it with an absolute error, and not by a few rounded operations."""
+    @property
+    def is_approximated(self) -> bool:
+        """Whether runtimes compute it with an absolute error, and not by a few rounded operations."""
+        return False
+
     asymptotes: ClassVar[tuple[float, float] | None] = None
     """The limits that it approaches from within and never reaches, if it squashes its argument."""
 
@@ -38,6 +42,14 @@ class _Entry(ABC):
     def backward(self, preactivations: Floats, values: Floats, gradient: Floats) -> Floats:
         """The gradient by the preactivations, from that by the values."""
 
+    def range(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Its least and greatest value between these arguments, with no care for rounding."""
+        return self._extremes(lower, upper, 0.0)
+
+    def _extremes(self, lower: Floats, upper: Floats, turn: float) -> tuple[Floats, Floats]:
+        values = [self.apply(z) for z in (lower, upper, np.clip(turn, lower, upper))]
+        return np.min(values, axis=0), np.max(values, axis=0)
+
     @property
     def steepness(self) -> float:
         """Its Lipschitz constant in the 1-norm."""
@@ -46,7 +58,7 @@ class _Entry(ABC):
     @property
     def is_rising(self) -> bool:
         """Whether it bends each neuron's value, and never reverses their order."""
-        return self.slopes[0] >= 0 and not isinstance(self, Identity | MaxPool)
+        return self.slopes[0] >= 0 and self.slopes[1] < np.inf and not isinstance(self, Identity | MaxPool)
 
 
 @dataclass(frozen=True)
@@ -129,6 +141,9 @@ class Sin(_Entry):
     def backward(self, preactivations: Floats, values: Floats, gradient: Floats) -> Floats:
         return gradient * np.cos(preactivations)
 
+    def range(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        return np.full_like(lower, -1), np.ones_like(upper)
+
 
 @dataclass(frozen=True)
 class Square(_Entry):
@@ -139,6 +154,67 @@ class Square(_Entry):
 
     def backward(self, preactivations: Floats, values: Floats, gradient: Floats) -> Floats:
         return gradient * 2 * preactivations
+
+
+@dataclass(frozen=True)
+class Curve(_Entry):
+    """A smooth function or a step, by its name in `model/curves.py`. Where it is undefined it gives NaN."""
+
+    name: str
+    is_piecewise_linear = False
+
+    @property
+    def facts(self) -> Facts:
+        return CURVES[self.name]
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return self.facts.slopes
+
+    @property
+    def is_approximated(self) -> bool:
+        return self.facts.is_approximated
+
+    @np.errstate(all="ignore")
+    def apply(self, values: Floats) -> Floats:
+        return self.facts.function(values, NUMPY)
+
+    @np.errstate(all="ignore")
+    def backward(self, preactivations: Floats, values: Floats, gradient: Floats) -> Floats:
+        return gradient * self.facts.derivative(preactivations, values)
+
+    @np.errstate(all="ignore")
+    def range(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """This one is rigorous. It is infinite where the function is not defined throughout."""
+        ends = self._extremes(lower, upper, self.facts.turn)
+        return _widened(*ends, self.facts.is_defined(lower, upper), self._noise(lower, upper))
+
+    @np.errstate(all="ignore")
+    def slope_range(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Rigorous limits on its difference quotients. They are infinite across a jump or a pole."""
+        if self.facts.to_jump:
+            return np.zeros_like(lower), np.where(self.apply(lower) == self.apply(upper), 0, np.inf)
+        bends = (np.pi * np.rint(lower / np.pi),) if self.name == "tan" else self.facts.bends
+        places = (lower, upper, *(np.clip(bend, lower, upper) for bend in bends))
+        slopes = [self.facts.derivative(z, self.apply(z)) for z in places]
+        is_defined, noise = self.facts.is_defined(lower, upper), self._noise(lower, upper)
+        least, most = _widened(np.min(slopes, axis=0), np.max(slopes, axis=0), is_defined, noise)
+        return np.fmax(least, self.slopes[0]), np.fmin(most, self.slopes[1])
+
+    def _noise(self, lower: Floats, upper: Floats) -> Floats | None:
+        """What the error of its evaluation is in proportion to, beside its value."""
+        if not self.facts.roundings:
+            return None
+        return self.is_approximated * (1 + np.maximum(np.abs(lower), np.abs(upper)))
+
+
+def _widened(
+    least: Floats, most: Floats, is_defined: np.ndarray, noise: Floats | None
+) -> tuple[Floats, Floats]:
+    if noise is not None:
+        least = least - 64 * UNIT_ROUNDOFF * (np.abs(least) + noise) - 1e-300
+        most = most + 64 * UNIT_ROUNDOFF * (np.abs(most) + noise) + 1e-300
+    return np.where(is_defined, least, -np.inf), np.where(is_defined, most, np.inf)
 
 
 @dataclass(frozen=True)
@@ -169,6 +245,6 @@ class MaxPool(_Entry):
         return np.pad(images, ((0, 0), (0, 1)), constant_values=-np.inf)[:, self.window.taps]
 
 
-Activation = Identity | Relu | Clip | Sigmoid | Tanh | Sin | Square | MaxPool
+Activation = Identity | Relu | Clip | Sigmoid | Tanh | Sin | Square | Curve | MaxPool
 BOUNDED = Clip | Sigmoid | Tanh
 """Those that keep an output in a range."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from preshrunk.model.activations import Curve
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -18,7 +19,9 @@ SAFELY_FINITE = 2.0**120
 """Far enough below the largest float32 that the bounds which are compared with it need not be sharp."""
 
 LIBRARY_ERROR = 2.0**-20
-"""The absolute error of Sigmoid, Tanh, Sin and Cos."""
+"""The absolute error of Sigmoid, Tanh, Sin, Cos, and the curves that are marked as approximated."""
+NEAREST_TO_A_POLE = 2.0**-40
+"""A proof in float32 shows that no argument comes nearer than this to a pole or the edge of a domain."""
 SOFTMAX_RELATIVE_ERROR = 2.0**-16
 """Of each output, apart from the rounding of the sum of the powers."""
 SOFTMAX_ABSOLUTE_ERROR = 2.0**-120
@@ -37,24 +40,49 @@ class Float32Network:
     gains: tuple[float, ...]
 
     def may_overflow(self, largest_inputs: Floats) -> bool:
-        """Whether float32 may overflow on inputs of at most these magnitudes. False is a proof."""
-        bounds = [largest_inputs[None]]
+        """Whether float32 may overflow on inputs of at most these magnitudes.
+
+        False is a proof, together with a proof of any property, which shows that no pole is near.
+        """
+        centres, radii = [np.zeros((1, len(largest_inputs)))], [largest_inputs[None]]
         with np.errstate(all="ignore"):
             for layer, gain in zip(self.network.layers, self.gains, strict=True):
-                total, read = _largest(layer.bias, layer.bias_radius)[None], 1.0
+                size, reach, read = _largest(layer.bias, layer.bias_radius)[None], np.zeros(1), 1.0
                 for term in layer.terms:
-                    widest = replace(term.map, weight=_largest(term.map.weight, term.map.radius))
-                    total = total + widest.apply(bounds[term.source])
-                    read = max(read, bounds[term.source].max())
-                ends = np.abs([layer.activation.apply(total), layer.activation.apply(-total)])
-                bounds.append(ends.max(axis=0, initial=1))  # 1 covers a sine, whose ends say nothing
-                if not (gain * read <= SAFELY_FINITE and bounds[-1].max() <= SAFELY_FINITE):
+                    linear, sizes = term.map, np.abs(centres[term.source]) + radii[term.source]
+                    widest = replace(linear, weight=_largest(linear.weight, linear.radius))
+                    size = size + widest.apply(sizes)
+                    reach = reach + replace(linear, weight=np.abs(linear.weight)).apply(
+                        sizes - radii[term.source]
+                    )
+                    read = max(read, sizes.max())
+                # What is not centre times weight is radius, with room for the rounding of these sums.
+                centre, radius = layer.affine(centres), size * (1 + 2.0**-24) - reach - np.abs(layer.bias)
+                least, most = layer.activation.range(centre - radius, centre + radius)
+                if isinstance(layer.activation, Curve) and layer.activation.facts.has_pole:
+                    ceiling = _at_a_pole(layer.activation, size)
+                    least, most = np.fmax(least, -ceiling), np.fmin(most, ceiling)
+                if not (gain * read <= SAFELY_FINITE and np.abs([least, most]).max() <= SAFELY_FINITE):
                     return True
+                centres.append((least + most) / 2)
+                radii.append((most - least) / 2)
         return False
+
+
+def _at_a_pole(curve: Curve, size: Floats) -> Floats:
+    """The most that the curve can be, for arguments up to `size` that keep clear of its poles."""
+    if curve.name == "tan":
+        return np.full_like(size, 2 / NEAREST_TO_A_POLE)
+    return 2 * np.abs([curve.apply(size), curve.apply(np.full_like(size, NEAREST_TO_A_POLE))]).max(axis=0)
 
 
 def _largest(values: Floats, radius: Floats | None) -> Floats:
     return np.abs(values) if radius is None else np.abs(values) + radius
+
+
+def softmax_error(size: int) -> float:
+    """The relative error of each output of a Softmax over so many logits."""
+    return SOFTMAX_RELATIVE_ERROR + 2 * size * FLOAT32_ROUNDOFF
 
 
 def relative_error(roundings: Floats | float) -> Floats:

@@ -1,7 +1,7 @@
 """Networks and unsafe conditions as rows: `z = weights · (earlier values) + bias`, and a value `f(z)`.
 
-Leaks, clips and pools become ReLUs, and tanh a sigmoid. This only rewrites, and bounds nothing. The order in
-which rows are added is part of the certificate format.
+Leaks, clips and pools become ReLUs, tanh a sigmoid, and every step a STEP or a CEIL. This only rewrites, and
+bounds nothing. The order in which rows are added is part of the certificate format.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,18 @@ from typing import Protocol
 
 import numpy as np
 
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.activations import (
+    Activation,
+    Clip,
+    Curve,
+    Identity,
+    MaxPool,
+    Relu,
+    Sigmoid,
+    Sin,
+    Square,
+    Tanh,
+)
 from preshrunk.model.arrays import Floats, Indices, round_up
 from preshrunk.model.linear import Dense, LinearMap, Sparse
 from preshrunk.model.network import Layer, Network
@@ -19,6 +30,35 @@ from preshrunk.model.query import And, Constraint, Formula, Or, constraints_of
 
 # The kinds of variable, which name f. Up to CONDITION it is the identity. A PINNED input has one value.
 INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE = range(8)
+EXP, LOG, SQRT, RECIPROCAL, INVERSE_SQRT, CUBE, TAN, ATAN, ERF, GELU, GELU_TANH, SOFTPLUS, ELU = range(8, 21)
+ROOT, PROBABILITY, SATURATE, STEP, CEIL = range(21, 26)
+
+KIND_OF: dict[Activation, int] = {
+    Identity(): IDENTITY,
+    Relu(): RELU,
+    Sigmoid(): SIGMOID,
+    Sin(): SIN,
+    Square(): SQUARE,
+    Curve("exp"): EXP,
+    Curve("log"): LOG,
+    Curve("sqrt"): SQRT,
+    Curve("reciprocal"): RECIPROCAL,
+    Curve("inverse_sqrt"): INVERSE_SQRT,
+    Curve("cube"): CUBE,
+    Curve("tan"): TAN,
+    Curve("atan"): ATAN,
+    Curve("erf"): ERF,
+    Curve("gelu"): GELU,
+    Curve("gelu_tanh"): GELU_TANH,
+    Curve("softplus"): SOFTPLUS,
+    Curve("elu"): ELU,
+    Curve("root"): ROOT,
+    Curve("probability"): PROBABILITY,
+    Curve("saturate"): SATURATE,
+    Curve("step"): STEP,
+    Curve("ceil"): CEIL,
+}
+"""The activations that are one row each. The verifier and the checker each have a rule for all of these."""
 
 # Multiplying out `or`s stops at this many conditions. Past it they become minima among the rows.
 _MOST_CONDITIONS = 256
@@ -80,9 +120,7 @@ def _lower_layer(builder: Rows, layer: Layer, values: Sequence[Indices]) -> Indi
             sources = builder.add(IDENTITY, [diagonal(sources)])
         readings.append((term.map, sources))
     readings = readings or [(Dense(np.zeros((len(layer.bias), 1))), values[0][:1])]
-    direct = {Identity(): IDENTITY, Relu(): RELU, Sigmoid(): SIGMOID, Sin(): SIN, Square(): SQUARE}.get(
-        layer.activation
-    )
+    direct = KIND_OF.get(layer.activation)
     result = builder.add(direct or IDENTITY, readings, layer.bias, layer.bias_radius)
     return result if direct else _lower_activation(builder, layer.activation, result)
 
@@ -96,6 +134,13 @@ def _lower_activation(builder: Rows, activation: Activation, z: Indices) -> Indi
             )
         case Tanh():
             return builder.add(IDENTITY, [diagonal(builder.add(SIGMOID, [diagonal(z, 2)]), 2)], -1.0)
+        case Curve("floor"):
+            return builder.add(IDENTITY, [diagonal(builder.add(CEIL, [diagonal(z, -1)]), -1)])
+        case Curve("round"):  # the error lets a tie go either way
+            return builder.add(CEIL, [diagonal(z)], -0.5, np.full(len(z), 2.0**-60))
+        case Curve("sign"):
+            above, below = (builder.add(STEP, [diagonal(z, side)]) for side in (1, -1))
+            return builder.add(IDENTITY, [diagonal(above), diagonal(below, -1)])
         case Clip(lower, upper):
             return _limit(builder, _limit(builder, z, lower, 1), upper, -1)
         case MaxPool(window):

@@ -8,11 +8,10 @@ from functools import lru_cache
 from itertools import islice
 
 from preshrunk.model.arithmetic import (
-    FLOAT32_ROUNDOFF,
     LOG_SOFTMAX_ERROR,
     SOFTMAX_ABSOLUTE_ERROR,
-    SOFTMAX_RELATIVE_ERROR,
     Arithmetic,
+    softmax_error,
 )
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Signature
@@ -105,7 +104,7 @@ def _rounded_constraint(constraint: Constraint, group: Group, leads: _Leads) -> 
     least = sum(each for each in coefficients.values() if each < 0)  # outputs lie in [0, 1]
     if least > constraint.bound or (least == constraint.bound and constraint.strict):
         return Or(())
-    error = Fraction(SOFTMAX_RELATIVE_ERROR + 2 * len(group) * FLOAT32_ROUNDOFF)
+    error = Fraction(softmax_error(len(group)))
     bound = constraint.bound + Fraction(SOFTMAX_ABSOLUTE_ERROR) * sum(map(abs, coefficients.values()))
     # Outputs that the constraint does not name have one weight. Unless it is positive, two stand for all.
     unnamed = (k for k in (group if least else sorted(group)) if k not in coefficients)

@@ -12,6 +12,7 @@ from preshrunk.model.activations import (
     BOUNDED,
     Activation,
     Clip,
+    Curve,
     Identity,
     MaxPool,
     Relu,
@@ -20,6 +21,7 @@ from preshrunk.model.activations import (
     Square,
     Tanh,
 )
+from preshrunk.model.curves import Library
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Network, Term
 
@@ -120,7 +122,7 @@ def _turning_points(activation: Activation, low: jax.Array) -> list[Any]:
     if isinstance(activation, Sin):
         first = (jnp.ceil(low / np.pi - 0.5) + 0.5) * np.pi
         return [first, first + np.pi]
-    return [0]
+    return [activation.facts.turn if isinstance(activation, Curve) else 0]
 
 
 def _apply(linear: LinearMap, weight: Any, values: jax.Array) -> jax.Array:
@@ -156,6 +158,8 @@ def _activate(activation: Activation, values: jax.Array) -> jax.Array:
             return jnp.sin(values)
         case Square():
             return values * values
+        case Curve():
+            return activation.facts.function(values, Library(jnp, jax.lax.erf))
         case MaxPool(window=window):
             images = values.reshape(len(values), -1, window.input_positions)
             padded = jnp.pad(images, ((0, 0), (0, 0), (0, 1)), constant_values=-jnp.inf)

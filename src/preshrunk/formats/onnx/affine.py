@@ -9,8 +9,8 @@ import numpy as np
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.maps import Kernel, Map, Matrix, Pick, Scaling, counts_up, exact_sum, take_rows
 from preshrunk.formats.onnx.rounding import Rounding
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Square
-from preshrunk.model.arithmetic import LIBRARY_ERROR
+from preshrunk.model.activations import Activation, Clip, Curve, Identity, MaxPool, Relu, Square
+from preshrunk.model.arithmetic import LIBRARY_ERROR, NEAREST_TO_A_POLE, SMALLEST_NORMAL
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import LinearMap
@@ -21,7 +21,8 @@ from preshrunk.model.network import Layer, Term
 class Source:
     """The output of a layer or, with no argument, the network's input. It is deeper than what it reads.
 
-    Whatever is computed from an input that is `in_float32` keeps count of a runtime's roundings.
+    Whatever is computed from an input that is `in_float32` keeps count of a runtime's roundings. Where the
+    region is known, `probes` has the value at some of its points, as [point, size].
     """
 
     size: int
@@ -29,6 +30,21 @@ class Source:
     argument: "Affine | None" = None
     activation: Activation = Identity()  # noqa: RUF009
     in_float32: bool = False
+    probes: Floats | None = None
+
+    @property
+    def is_nonnegative(self) -> bool:
+        """Whether it is so for every input, also as a runtime computes it."""
+        match self.activation:
+            case Identity():
+                return bool(self.argument and self.argument.is_nonnegative)
+            case Relu(leak):
+                return leak <= 0
+            case Clip(lower):
+                return bool((lower >= 0).all())
+            case Curve(name):
+                return name in ("exp", "sqrt", "root", "inverse_sqrt", "probability", "step")
+        return self.activation == Square()
 
     def read(self) -> "Affine":
         terms, zero = ((self, Pick.identity(self.size)),), Ball(np.zeros(self.size))
@@ -37,7 +53,13 @@ class Source:
         if self.activation.is_approximated:
             zero = zero.widened(np.full(self.size, LIBRARY_ERROR))
         rounding = Rounding.of_copies(self.size)
-        return Affine(terms, zero, rounding.squared() if self.activation == Square() else rounding)
+        if (
+            self.activation == Square()
+        ):  # Pow may be two units in the last place off, where Mul is half of one
+            rounding = rounding.rounded(4)
+        if isinstance(self.activation, Curve) and self.activation.facts.roundings:
+            rounding = rounding.rounded(self.activation.facts.roundings)
+        return Affine(terms, zero, rounding)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +81,19 @@ class Affine:
     @property
     def is_finite(self) -> bool:
         return self.bias.is_finite and all(linear.weight.is_finite for _, linear in self.terms)
+
+    @cached_property
+    def is_nonnegative(self) -> bool:
+        """Whether it is a sum of products of what cannot be negative."""
+        return bool((self.bias.mid >= self.bias.error).all()) and all(
+            (linear.weight.mid >= linear.weight.error).all() and source.is_nonnegative
+            for source, linear in self.terms
+        )
+
+    def probed(self) -> Floats | None:
+        """Its values at the probes, if there are any."""
+        parts = [linear.finished().apply(s.probes) for s, linear in self.terms if s.probes is not None]
+        return sum(parts, self.bias.mid) if parts and len(parts) == len(self.terms) else None
 
     @property
     def plain_source(self) -> Source | None:
@@ -127,7 +162,12 @@ class Affine:
         argument = self
         if self.rounding and isinstance(activation, Relu):
             argument = replace(self, rounding=self.rounding.leaked(activation.leak))
-        return Source(size, depth, argument, activation, self.rounding is not None).read()
+        if self.rounding and isinstance(activation, Curve):
+            # A runtime may take a subnormal for 0. And a proof must keep clear of a pole, or it may overflow.
+            room = NEAREST_TO_A_POLE if activation.facts.has_pole else SMALLEST_NORMAL
+            argument = replace(self, bias=self.bias.widened(np.full(size, room)))
+        probes = None if (probed := self.probed()) is None else activation.apply(probed)
+        return Source(size, depth, argument, activation, self.rounding is not None, probes).read()
 
     def _folded(
         self,
@@ -167,13 +207,13 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
     numbers = {source: number for number, source in enumerate([network_input, *arguments])}
 
     maps = [linear for argument in arguments.values() for _, linear in argument.terms]
-    has_windows = any(isinstance(linear, Kernel) for linear in maps) or any(
-        isinstance(source.activation, MaxPool) for source in arguments
+    has_wiring = any(isinstance(linear, Kernel) for linear in maps) or any(
+        isinstance(source.activation, MaxPool | Square) for source in arguments
     )
 
     def finished(linear: Map) -> LinearMap:
         # A dense network stays all dense, the form that every engine is fastest on.
-        return (linear if has_windows else linear.as_matrix() or linear).finished()
+        return (linear if has_wiring else linear.as_matrix() or linear).finished()
 
     def layer(argument: Affine, activation: Activation) -> Layer:
         nothing = Pick(Ball(np.zeros(argument.size)), np.zeros(argument.size, np.int64), network_input.size)

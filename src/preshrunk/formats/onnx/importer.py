@@ -16,32 +16,30 @@ from preshrunk.formats.onnx.softmaxes import Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
 from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped
 from preshrunk.model.arithmetic import SAFELY_FINITE, Float32Network
+from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
 
 _NAMES_SHOWN = 5
-_ADVICE = {
-    "Log": "If the Log follows a Softmax, export the two as one LogSoftmax.",
-    "ArgMax": "Export the scores without the ArgMax.",
-}
 
 
-def import_network(container: Container) -> Network:
-    return _import(container, in_float32=False)[0]
+def import_network(container: Container, probes: Floats | None = None) -> Network:
+    """`probes` are points of the region in question, by which products are balanced."""
+    return _import(container, False, probes)[0]
 
 
-def import_float32(container: Container) -> Float32Network:
+def import_float32(container: Container, probes: Floats | None = None) -> Float32Network:
     """The network with radii that cover every rounding of a float32 runtime."""
-    network, output, source = _import(container, in_float32=True)
+    network, output, source = _import(container, True, probes)
     roundings = [argument.rounding for argument in arguments_of(output, source).values()]
     return Float32Network(network, tuple(float(rounding.gain.max()) for rounding in roundings if rounding))
 
 
-def _import(container: Container, in_float32: bool) -> tuple[Network, Affine, Source]:
+def _import(container: Container, in_float32: bool, probes: Floats | None) -> tuple[Network, Affine, Source]:
     graph = container.model.graph
     _refuse_unsupported(graph)
     with np.errstate(all="ignore"):  # overflow is caught where a layer ends
-        walk = _Walk(graph, container.opset, in_float32)
+        walk = _Walk(graph, container.opset, in_float32, probes)
         for node in graph.node:
             walk.evaluate(node)
         return *walk.network(container.outputs), walk.source
@@ -50,7 +48,7 @@ def _import(container: Container, in_float32: bool) -> tuple[Network, Affine, So
 class _Walk:
     """The value and the element type of every tensor so far."""
 
-    def __init__(self, graph: proto.GraphProto, opset: int, in_float32: bool) -> None:
+    def __init__(self, graph: proto.GraphProto, opset: int, in_float32: bool, probes: Floats | None) -> None:
         self.opset = opset
         self.values: dict[str, Value] = {}
         self.dtypes: dict[str, str] = {}
@@ -65,7 +63,7 @@ class _Walk:
         self.inputs = tuple(input_tensor(value) for value in graph.input if value.name not in self.values)
         if len({tensor.name for tensor in self.inputs}) < max(len(self.inputs), 1):
             raise InputError("the graph has no input, or two of the same name.")
-        self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32)
+        self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32, probes=probes)
         _check_width("inputs", self.source.size)
         whole, start = self.source.read(), 0
         for tensor in self.inputs:
@@ -125,11 +123,9 @@ class _Walk:
         if isinstance(value, Ball) and not value.is_finite:
             if np.isnan(value.mid).any():
                 raise InputError(f"the weights {name!r} hold NaN.")
-            if operator not in ACCEPT_INFINITY:
+            if operator not in ACCEPT_INFINITY or (operator == "Add" and np.isposinf(value.mid).any()):
                 raise InputError(f"the weights {name!r} hold an infinite value.")
-        if isinstance(value, Variable) and value.softmax is not None and operator not in AFTER_SOFTMAX:
-            raise InputError("it computes with the output of a Softmax, which is supported only at the end.")
-        return value
+        return value if operator in AFTER_SOFTMAX else self.softmaxes.computed(value)
 
     def network(self, declared: tuple[proto.ValueInfoProto, ...]) -> tuple[Network, Affine]:
         parts, tensors = [], []
@@ -142,9 +138,10 @@ class _Walk:
             tensors.append(Tensor(output.name, shape, self.dtypes[output.name]))
         _check_width("outputs", sum(tensor.size for tensor in tensors))
         joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
-        flat, groups = joined.flat(), self.softmaxes.groups_among(joined)
-        layers, are_logarithms = layers_of(flat, self.source), bool(groups) and self.softmaxes.are_logarithmic
-        return Network(layers, self.inputs, tuple(tensors), groups, are_logarithms), flat
+        if not (final := self.softmaxes.groups_among(joined)):
+            joined, final = as_variable(self.softmaxes.computed(joined)), ((), False)
+        flat = joined.flat()
+        return Network(layers_of(flat, self.source), self.inputs, tuple(tensors), *final), flat
 
 
 def _rounded_constant(result: Real, dtype: str) -> Ball:
@@ -179,9 +176,9 @@ def _refuse_unsupported(graph: proto.GraphProto) -> None:
     for name, nodes in labels.items():
         more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
         listed.append(f"{name} (at {', '.join(nodes[:_NAMES_SHOWN])}{more})")
-    advice = [_ADVICE[name] for name in labels if name in _ADVICE]
-    advice.append("docs/networks.md lists the supported ones.")
-    raise InputError(f"unsupported operators: {'; '.join(listed)}. {' '.join(advice)}")
+    raise InputError(
+        f"unsupported operators: {'; '.join(listed)}. docs/networks.md lists the supported ones."
+    )
 
 
 def declared_shape(value: proto.ValueInfoProto) -> tuple[int | str, ...] | None:

@@ -88,6 +88,14 @@ class Node:
     def text(self, name: str, default: str) -> str:
         return self._take(name, _Attribute.STRING, lambda found: found.s.decode(errors="replace"), default)
 
+    def texts(self, name: str, default: list[str]) -> list[str]:
+        return self._take(
+            name,
+            _Attribute.STRINGS,
+            lambda found: [s.decode(errors="replace") for s in found.strings],
+            default,
+        )
+
     def choice(self, name: str, default: str, *others: str) -> str:
         """A text that is one of these."""
         if (found := self.text(name, default)) not in (default, *others):

@@ -68,9 +68,9 @@ class Rounding:
             return self
         return self._after(Rounding(np.ones(1), np.ones(1), np.array([max(abs(leak), 1 / abs(leak))])))
 
-    def squared(self) -> "Rounding":
-        """Pow may be two units in the last place off, where Mul is half of one."""
-        return self._after(Rounding(np.array([4.0]), np.ones(1), np.ones(1)))
+    def rounded(self, roundings: float) -> "Rounding":
+        """After a function with a relative error of so many units of roundoff."""
+        return self._after(Rounding(np.array([float(roundings)]), np.ones(1), np.ones(1)))
 
     def widen(self, numbers: Ball, is_bias: bool = False) -> Ball:
         """A bias or a map's weights, with radii that cover the errors. A kernel's row serves many outputs."""

@@ -117,6 +117,26 @@ def divide(left: Real, right: Real) -> Real:
     return _scale(Ball.__truediv__, left, right)
 
 
+def settled(value: Real) -> Real:
+    """The value as a layer of its own, so that those who read it many times do not repeat its weights."""
+    return value if isinstance(value, Ball) else Variable(value.affine.settled, value.rows)
+
+
+def is_in_float32(value: Real) -> bool:
+    return isinstance(value, Variable) and value.affine.rounding is not None
+
+
+def erring(value: Real, relative: float, absolute: float = 0.0, of: Real | None = None) -> Real:
+    """In float32, the value with an error of `absolute`, and of `relative` times itself or times `of`."""
+    if not is_in_float32(value):
+        return value
+    if of is None:
+        value = multiply(value, Ball(np.ones(()), np.array(relative)))
+    else:
+        value = add(value, multiply(of, Ball(np.zeros(()), np.array(relative))))
+    return add(value, Ball(np.zeros(()), np.array(absolute))) if absolute else value
+
+
 def activate(value: Real, activation: Activation) -> Variable:
     base = one_row_each(as_variable(value), value.shape)
     return Variable(base.affine.activated(activation), base.rows)

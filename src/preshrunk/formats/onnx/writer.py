@@ -10,8 +10,20 @@ from numpy.typing import ArrayLike
 from preshrunk.formats.onnx.derived import write_label
 from preshrunk.formats.onnx.graph_builder import GraphBuilder
 from preshrunk.formats.onnx.schema import LAYER_END, TYPE_CODES
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Sin, Square, Tanh
+from preshrunk.model.activations import (
+    Activation,
+    Clip,
+    Curve,
+    Identity,
+    MaxPool,
+    Relu,
+    Sigmoid,
+    Sin,
+    Square,
+    Tanh,
+)
 from preshrunk.model.arrays import Floats
+from preshrunk.model.curves import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Layer, Network, Tensor
@@ -195,7 +207,32 @@ class _Writer:
                 return _Wire(name, (channels, *window.output_shape))
             case Sigmoid() | Tanh() | Sin():
                 return self._apply(type(activation).__name__, wire)
+            case Curve(name):
+                return self._curve(wire, name)
         assert_never(activation)
+
+    def _curve(self, z: _Wire, name: str) -> _Wire:
+        """Most have an operator of their own name. The rest are spelled out."""
+
+        def then(wire: _Wire, *steps: tuple[Any, ...]) -> _Wire:
+            for operator, *operands in steps:
+                names = (each.name if isinstance(each, _Wire) else self._floats(each) for each in operands)
+                wire = self._apply(operator, wire, *names)
+            return wire
+
+        gated = (("Add", 1), ("Mul", z), ("Mul", 0.5))
+        cubic = (("Mul", z), ("Mul", GELU_TANH_CUBIC), ("Add", 1), ("Mul", z), ("Mul", GELU_TANH_SCALE))
+        recipes: dict[str, tuple[tuple[Any, ...], ...]] = {
+            "inverse_sqrt": (("Sqrt",), ("Reciprocal",)),
+            "cube": (("Pow", 3),),
+            "gelu": (("Div", math.sqrt(2)), ("Erf",), *gated),
+            "gelu_tanh": (*cubic, ("Tanh",), *gated),
+            "root": (("Relu",), ("Sqrt",)),
+            "probability": (("Min", 0), ("Exp",)),
+            "saturate": (("Clip", -1, 1),),
+            "step": (("Sign",), ("Relu",)),
+        }
+        return then(z, *recipes.get(name, ((name.capitalize(),),)))
 
     def _softmax(self, logits: _Wire) -> _Wire:
         groups = self.network.softmax

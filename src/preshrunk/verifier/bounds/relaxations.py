@@ -1,4 +1,4 @@
-"""All that the verifier knows about each activation.
+"""All that the verifier knows about each activation, with `curves.py` and `steps.py`.
 
 Soundness rests on `lowest` alone. Slopes are suggestions: any slope gets a valid offset from it. A `side` is
 +1 for a line below the function, and -1 for one above.
@@ -6,18 +6,32 @@ Soundness rests on `lowest` alone. Slopes are suggestions: any slope gets a vali
 
 import math
 
-from preshrunk.model.arrays import UNIT_ROUNDOFF
 from preshrunk.model.certificate import STEEP_CHORD
-from preshrunk.problem.lowering import CONDITION, IDENTITY, INPUT, PINNED, RELU, SIGMOID, SIN, SQUARE
+from preshrunk.problem.lowering import (
+    CONDITION,
+    INPUT,
+    KIND_OF,
+    PINNED,
+    RELU,
+    SATURATE,
+    SIGMOID,
+    SIN,
+    SQUARE,
+    STEP,
+)
+from preshrunk.verifier.bounds.curves import (
+    EVALUATION_ERROR,
+    LARGEST_ANGLE,
+    curvature_of,
+    lowest_on_curve,
+    value_and_slope,
+)
+from preshrunk.verifier.bounds.steps import hull_slopes, levels, lowest_on_steps, middle_jump, step_value
 from preshrunk.verifier.jit import inlined, kernel
 
-# Covers the few operations in `lowest`, and a math library that is off by up to 8 units in the last place.
-_EVALUATION_ERROR = 32 * UNIT_ROUNDOFF
-# Up to here, the sine's turning points can be placed well enough.
-_LARGEST_ANGLE = 1e6
 _SECANTS = 6
 
-KINDS = frozenset({INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE})
+KINDS = frozenset({INPUT, PINNED, CONDITION, *KIND_OF.values()})
 """Those that this file has rules for. A circuit refuses any other."""
 
 
@@ -26,7 +40,9 @@ def _smooth_value(kind: int, z: float) -> float:
     if kind == SIGMOID:
         small = math.exp(-abs(z))
         return (1.0 if z >= 0 else small) / (1.0 + small)
-    return math.sin(z) if kind == SIN else z * z if kind == SQUARE else math.nan
+    if kind > SQUARE:
+        return step_value(kind, z) if kind >= STEP else value_and_slope(kind, z)[0]
+    return math.sin(z) if kind == SIN else z * z
 
 
 @kernel
@@ -34,7 +50,9 @@ def _smooth_derivative(kind: int, z: float) -> float:
     if kind == SIGMOID:
         small = _smooth_value(kind, -abs(z))
         return small * (1.0 - small)
-    return math.cos(z) if kind == SIN else 2 * z if kind == SQUARE else math.nan
+    if kind >= STEP:  # that of a smoothed copy, for the attack
+        return 1 / (1 + z * z) if kind == STEP else 1.0
+    return math.cos(z) if kind == SIN else 2 * z if kind == SQUARE else value_and_slope(kind, z)[1]
 
 
 @inlined
@@ -54,7 +72,7 @@ def derivative(kind: int, z: float) -> float:
 @inlined
 def _term(kind: int, z: float, outer: float, inner: float) -> float:
     gain, loss = outer * value(kind, z), inner * z
-    return gain - loss - _EVALUATION_ERROR * (abs(gain) + abs(loss))
+    return gain - loss - EVALUATION_ERROR * (abs(gain) + abs(loss))
 
 
 @inlined
@@ -76,10 +94,10 @@ def _dips(kind: int, lower: float, upper: float, outer: float, inner: float) -> 
     return (slope / 2 if kind == SQUARE else lower), lower
 
 
-@kernel
+@inlined
 def _lowest_inside(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
-    if kind == SIN and max(-lower, upper) > _LARGEST_ANGLE:
-        return -abs(outer) * (1 + _EVALUATION_ERROR) + min(
+    if kind == SIN and max(-lower, upper) > LARGEST_ANGLE:
+        return -abs(outer) * (1 + EVALUATION_ERROR) + min(
             _term(0, lower, 0.0, inner), _term(0, upper, 0.0, inner)
         )
     first, last = _dips(kind, lower, upper, outer, inner)
@@ -89,13 +107,23 @@ def _lowest_inside(kind: int, lower: float, upper: float, outer: float, inner: f
     return least
 
 
+@kernel
+def _lowest_nonlinear(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
+    if kind >= STEP:
+        return lowest_on_steps(kind, lower, upper, outer, inner)
+    if kind > SQUARE:
+        return lowest_on_curve(kind, lower, upper, outer, inner)
+    ends = min(_term(kind, lower, outer, inner), _term(kind, upper, outer, inner))
+    misplacement = 0.0 if kind == SQUARE else EVALUATION_ERROR * abs(outer)
+    return min(ends, _lowest_inside(kind, lower, upper, outer, inner)) - misplacement
+
+
 @inlined
 def lowest(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
-    """A lower bound on outer * f(z) - inner * z for lower <= z <= upper."""
-    ends = min(_term(kind, lower, outer, inner), _term(kind, upper, outer, inner))
+    """A lower bound on outer * f(z) - inner * z for lower < z <= upper, and -inf where f is undefined."""
     if kind > RELU:
-        misplacement = 0.0 if kind == SQUARE else _EVALUATION_ERROR * abs(outer)
-        return min(ends, _lowest_inside(kind, lower, upper, outer, inner)) - misplacement
+        return _lowest_nonlinear(kind, lower, upper, outer, inner)
+    ends = min(_term(kind, lower, outer, inner), _term(kind, upper, outer, inner))
     return min(ends, 0.0) if lower < 0 < upper else ends
 
 
@@ -114,7 +142,23 @@ def value_range(kind: int, lower: float, upper: float) -> tuple[float, float]:
 
 @inlined
 def is_linear(kind: int, lower: float, upper: float) -> bool:
-    return kind < RELU or (kind == RELU and (lower >= 0 or upper <= 0))
+    if kind > RELU:
+        return kind == SATURATE and lower >= -1 and upper <= 1
+    return kind < RELU or lower >= 0 or upper <= 0
+
+
+@kernel
+def _rise(kind: int, lower: float, upper: float) -> float:
+    if kind >= STEP:
+        first, last = levels(kind, lower, upper)
+        return last - first
+    return value(kind, upper) - value(kind, lower)
+
+
+@inlined
+def is_level(kind: int, lower: float, upper: float) -> bool:
+    """Whether it is a step with no jump in the range."""
+    return kind >= STEP and _rise(kind, lower, upper) == 0
 
 
 @inlined
@@ -124,8 +168,8 @@ def chord(kind: int, lower: float, upper: float) -> float:
     if kind == RELU:
         return upper / (upper - lower)
     if upper - lower < 1e-6:
-        return derivative(kind, (lower + upper) / 2)
-    return (value(kind, upper) - value(kind, lower)) / (upper - lower)
+        return 0.0 if kind >= STEP else derivative(kind, (lower + upper) / 2)
+    return _rise(kind, lower, upper) / (upper - lower)
 
 
 @inlined
@@ -137,12 +181,14 @@ def _curvature(kind: int, lower: float, upper: float) -> int:
         if upper - lower > math.pi or math.sin(lower) * math.sin(upper) < 0:
             return 0
         return 1 if math.sin((lower + upper) / 2) < 0 else -1
-    return 1
+    return 1 if kind <= SQUARE else 0 if kind >= STEP else curvature_of(kind, lower, upper)
 
 
 @kernel
 def slope_range(kind: int, lower: float, upper: float, side: float) -> tuple[float, float]:
     """The slopes of f's convex hull on that side, at each end. The useful lines lie between."""
+    if kind >= STEP:
+        return hull_slopes(kind, lower, upper, side)
     across, curvature = chord(kind, lower, upper), _curvature(kind, lower, upper)
     if is_linear(kind, lower, upper) or curvature == -side:
         return across, across
@@ -186,4 +232,6 @@ def best_slope(kind: int, lower: float, upper: float, side: float) -> float:
 
 @inlined
 def split_point(kind: int, lower: float, upper: float) -> float:
+    if kind >= STEP:
+        return middle_jump(kind, lower, upper)
     return 0.0 if kind == RELU else (lower + upper) / 2

@@ -6,7 +6,11 @@ from preshrunk.formats.onnx.operators import (
     arithmetic,
     constants,
     curves,
+    indexing,
+    logic,
+    normalising,
     products,
+    recurrent,
     scikit_learn,
     shapes,
     upsampling,
@@ -20,7 +24,11 @@ OPERATORS: dict[str, Operator] = {
         arithmetic,
         constants,
         curves,
+        indexing,
+        logic,
+        normalising,
         products,
+        recurrent,
         scikit_learn,
         shapes,
         upsampling,
@@ -30,17 +38,14 @@ OPERATORS: dict[str, Operator] = {
 }
 """By name. Operators from outside the default domain have that domain as a prefix."""
 
-_ON_CONSTANTS_ONLY = {"Equal", "Mod", "Range", "Reciprocal", "ReduceProd", "Sqrt"}
+_ON_CONSTANTS_ONLY = {"Mod", "Range", "ReduceProd"}
 _IN_PART = {
     "Cast",
     "CastLike",
-    "Div",
-    "LogSoftmax",
-    "Mul",
-    "Pow",
     "Shape",
     "Size",
-    "Where",
+    "IsNaN",
+    *recurrent.OPERATORS,
     *upsampling.OPERATORS,
 }
 
@@ -52,9 +57,21 @@ AFTER_SOFTMAX = frozenset(shapes.OPERATORS) - {"Pad"} | {
     "CastLike",
     "Shape",
     "Size",
+    "IsNaN",
+    "MatMul",
+    "Where",
     "ai.onnx.ml.Normalizer",
 }
-"""The operators that may read a Softmax's output, since they compute nothing from it."""
+"""The operators that get a Softmax's output as marked logits. They compute nothing from it, or see to it."""
 
-ACCEPT_INFINITY = frozenset(shapes.OPERATORS) - {"Where"} | {"Cast", "CastLike", "Clip", "Min", "Max"}
-"""An infinite constant is a missing limit to these, or is only passed on."""
+ACCEPT_INFINITY = frozenset(shapes.OPERATORS) | {
+    "Add",
+    "Cast",
+    "CastLike",
+    "Clip",
+    "Min",
+    "Max",
+    "Trilu",
+    "Where",
+}
+"""An infinite constant is a missing limit to these, or a mask on its way to a Softmax, or is passed on."""

@@ -1,4 +1,4 @@
-"""Elementwise nonlinear operators, and the final Softmax or LogSoftmax."""
+"""Elementwise nonlinear operators that are made of kinks, sigmoids and products."""
 
 import math
 from collections.abc import Callable
@@ -8,21 +8,18 @@ from functools import partial, reduce
 import numpy as np
 
 from preshrunk.formats.ball import Ball
-from preshrunk.formats.onnx.node import Node, Operator, checked_axis
-from preshrunk.formats.onnx.operators.curves import product
+from preshrunk.formats.onnx.node import Node, Operator
+from preshrunk.formats.onnx.operators.curves import ONE, curve, product, quotient
 from preshrunk.formats.onnx.values import (
     Real,
     Value,
-    Variable,
     activate,
     add,
-    as_variable,
     common_shape,
     divide,
     in_order_of,
     multiply,
     one_row_each,
-    reshaped,
     subtract,
 )
 from preshrunk.model.activations import Clip, Relu, Sigmoid, Tanh
@@ -111,12 +108,9 @@ def _hard_swish(node: Node) -> Real:
     return product(node.real(0), _clipped(slope, Ball.exact(0), Ball.exact(1)))
 
 
-def _softmax(node: Node, logarithmic: bool = False) -> Variable:
-    value = as_variable(node.real(0))
-    axis = checked_axis(node.integer("axis", -1 if node.opset >= 13 else 1), len(value.shape))
-    # Before opset 13 it normalises over all the axes from `axis` on.
-    logits = value if node.opset >= 13 else reshaped(value, (*value.shape[:axis], -1))
-    return reshaped(node.softmaxes.along(logits, axis, logarithmic), value.shape)
+def _swish(node: Node) -> Real:
+    value = node.real(0)
+    return product(value, activate(multiply(value, Ball.exact(node.number("alpha", 1))), Sigmoid()))
 
 
 OPERATORS: dict[str, Operator] = {
@@ -131,6 +125,7 @@ OPERATORS: dict[str, Operator] = {
     "Min": partial(_extreme, minimum, np.minimum),
     "Sigmoid": lambda node: activate(node.real(0), Sigmoid()),
     "Tanh": lambda node: activate(node.real(0), Tanh()),
-    "Softmax": _softmax,
-    "LogSoftmax": partial(_softmax, logarithmic=True),
+    "Mish": lambda node: product(node.real(0), activate(curve(node.real(0), "softplus"), Tanh())),
+    "Softsign": lambda node: quotient(node.real(0), add(leaky(node.real(0), -1.0), ONE)),
+    "Swish": _swish,
 }

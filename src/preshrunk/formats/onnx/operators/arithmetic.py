@@ -7,7 +7,7 @@ import numpy as np
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.node import Node, Operator, checked_axis
-from preshrunk.formats.onnx.operators.curves import product
+from preshrunk.formats.onnx.operators.curves import product, quotient
 from preshrunk.formats.onnx.values import (
     Real,
     Value,
@@ -36,6 +36,12 @@ def _binary(
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         common_shape(left, right)
         return np.asarray(on_integers(left, right))
+    if node.dtype.startswith(("int", "uint")):  # they depend on the input, as an ArgMax does
+        if on_reals is quotient:
+            raise InputError("a division of integers that depend on the input is not supported.")
+        return on_reals(
+            *(Ball.exact(each) if isinstance(each, np.ndarray) else each for each in (left, right))
+        )
     return on_reals(node.real(0), node.real(1))
 
 
@@ -69,11 +75,9 @@ OPERATORS: dict[str, Operator] = {
     "Add": partial(_binary, add, np.add),
     "Sub": partial(_binary, subtract, np.subtract),
     "Mul": partial(_binary, product, np.multiply),
-    "Div": partial(_binary, divide, _truncated_quotient),
+    "Div": partial(_binary, quotient, _truncated_quotient),
     "Neg": _negate,
     "Sum": lambda node: reduce(add, node.reals()),
     "Mean": lambda node: divide(reduce(add, node.reals()), Ball.exact(len(node.inputs))),
-    "Sqrt": lambda node: node.constant(0).sqrt(),
-    "Reciprocal": lambda node: Ball.exact(1) / node.constant(0),
     "BatchNormalization": _batch_normalization,
 }

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.limits import check_size
 from preshrunk.formats.onnx.node import Node, Operator, constant_value, required
+from preshrunk.formats.onnx.operators.curves import curve
 from preshrunk.formats.onnx.schema import DTYPES, type_name
-from preshrunk.formats.onnx.values import Real, Value, Variable, add, common_shape, multiply
+from preshrunk.formats.onnx.values import Real, Value, add, common_shape, multiply, negate
 from preshrunk.model.errors import InputError
 
 
@@ -47,11 +48,6 @@ def _range(node: Node) -> Value:
     return np.array(steps, np.int64)
 
 
-def _equal(node: Node) -> Value:
-    common_shape(node.indices(0), node.indices(1))
-    return _typed(node, np.asarray(node.indices(0) == node.indices(1)))
-
-
 def _modulo(node: Node) -> Value:
     left, right = node.indices(0), node.indices(1)
     common_shape(left, right)
@@ -78,7 +74,12 @@ def _converted(node: Node, dtype: str) -> Value:
         if np.dtype(dtype).kind in "iu" and not (np.trunc(value.mid) == value.mid.astype(dtype)).all():
             raise InputError(f"a constant does not fit in {dtype}.")
         return constant_value(value.mid.astype(dtype))
-    if dtype != "float32" or (isinstance(value, Variable) and value.softmax is not None):
+    value = node.softmaxes.computed(value)
+    if dtype == "bool":
+        return add(curve(value, "step"), curve(negate(value), "step"), rounds=False)
+    if node.dtypes[0] == "bool" or (dtype == "int64" and not node.dtypes[0].startswith("float")):
+        return value
+    if dtype != "float32":
         raise InputError(f"rounding a computed tensor from {node.dtypes[0]} to {dtype} is not supported.")
     return _rounded_to_float32(value)
 
@@ -95,7 +96,6 @@ OPERATORS: dict[str, Operator] = {
     "Shape": _shape,
     "Size": lambda node: _typed(node, np.array(math.prod(node.value(0).shape), np.int64)),
     "Range": _range,
-    "Equal": _equal,
     "Mod": _modulo,
     "Cast": _cast,
     "CastLike": lambda node: _converted(node, node.dtypes[1]),

@@ -10,8 +10,10 @@ from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.limits import check_size
 from preshrunk.formats.onnx.maps import Matrix
 from preshrunk.formats.onnx.node import Node, Operator, checked_axis
+from preshrunk.formats.onnx.operators.curves import product
 from preshrunk.formats.onnx.operators.windows import convolve, plain_window, window_maxima, window_sums
 from preshrunk.formats.onnx.values import (
+    AnyValue,
     Real,
     Value,
     Variable,
@@ -19,10 +21,13 @@ from preshrunk.formats.onnx.values import (
     add,
     as_variable,
     divide,
+    is_in_float32,
     moved,
     multiply,
     negate,
     reshaped,
+    settled,
+    subtract,
 )
 from preshrunk.model.activations import Relu
 from preshrunk.model.errors import InputError
@@ -44,19 +49,56 @@ def matrix_product(left: Real, right: Real) -> Real:
     )
     shape = (*stack, *rows, *columns)
     check_size(shape)
+    if isinstance(left, Ball) and isinstance(right, Ball):
+        return left @ right
+    if not any(isinstance(each, Ball) and math.prod(each.shape[:-2]) == 1 for each in (left, right)):
+        return reshaped(_term_by_term(left, right), shape)
     if isinstance(right, Ball):
-        return left @ right if isinstance(left, Ball) else _times_weights(left, _transposed(right), shape)
-    if isinstance(left, Variable):
-        raise InputError("it multiplies two tensors that both depend on the input. One must be a constant.")
+        return _times_weights(left, _transposed(right), shape)
     flipped = _times_weights(_transposed(right), left, (*stack, *columns, *rows))
     return _transposed(flipped) if rows and columns else flipped
+
+
+def _term_by_term(left: Real, right: Real) -> Real:
+    """For two computed tensors, or a stack of weight matrices."""
+    rows = settled(left).moved(lambda array: np.atleast_2d(array)[..., :, None, :])
+    columns = settled(_transposed(right)).moved(lambda array: np.atleast_2d(array)[..., None, :, :])
+    return sum_along(product(rows, columns), -1)
+
+
+def _matmul(node: Node) -> Real:
+    left, right = node.softmaxes.computed(node.real(0)), node.softmaxes.computed(node.real(1))
+    is_attention = node.softmaxes.sums_to_one(node.real(0)) and isinstance(right, Variable)
+    if not is_attention or min(len(left.shape), len(right.shape)) < 2 or is_in_float32(left):
+        return matrix_product(left, right)
+    # The weights sum to 1, so the values' mean can pass them by. Their slack then meets only the deviations.
+    mean = divide(sum_along(right := settled(right), -2), Ball.exact(right.shape[-2]))
+    mean = settled(mean.moved(lambda array: array[..., None, :]))
+    return add(matrix_product(left, subtract(right, mean)), mean)
+
+
+def along_axis(value: Real, matrix: Ball, axis: int) -> Real:
+    """A matrix, as [outputs, inputs], applied along one axis."""
+    result = matrix_product(value.moved(lambda array: np.moveaxis(array, axis, -1)), _transposed(matrix))
+    return result.moved(lambda array: np.moveaxis(array, -1, axis))
+
+
+def rows_of(value: AnyValue, axes: list[int]) -> AnyValue:
+    """As [1, rest, length], with these axes joined in the last."""
+    length = math.prod(value.shape[axis] for axis in axes)
+    return moved(value, lambda array: np.moveaxis(array, axes, range(-len(axes), 0)).reshape(1, -1, length))
+
+
+def sum_along(value: Real, axis: int) -> Real:
+    rows, shape = rows_of(value, [axis]), np.delete(value.shape, axis).tolist()
+    if isinstance(rows, Ball):
+        return reshaped(rows @ Ball(np.ones(rows.shape[-1])), shape)
+    return reshaped(window_sums(rows, plain_window(rows.shape[-1:], rows.shape[-1:])), shape)
 
 
 def _times_weights(vectors: Real, weight: Real, shape: tuple[int, ...]) -> Variable:
     """`weight`, as [outputs, inputs], applied along the last axis."""
     assert isinstance(vectors, Variable) and isinstance(weight, Ball)
-    if math.prod(weight.shape[:-2]) > 1:
-        raise InputError("a stack of weight matrices is not supported.")
     length = weight.shape[-1]
     count = vectors.rows.size // length
     if count == 1:
@@ -90,7 +132,7 @@ def _gemm(node: Node) -> Real:
     return total
 
 
-def _reduction(node: Node) -> tuple[list[int], tuple[int, ...]]:
+def reduction(node: Node) -> tuple[list[int], tuple[int, ...]]:
     """The axes to reduce, and the shape of the result."""
     shape = node.value(0).shape
     every_axis = range(0 if node.integer("noop_with_empty_axes", 0) else len(shape))
@@ -102,11 +144,9 @@ def _reduction(node: Node) -> tuple[list[int], tuple[int, ...]]:
 
 
 def _reduce(pool: Callable[[Variable, Window], Real], node: Node) -> Real:
-    axes, shape = _reduction(node)
-    value = as_variable(node.real(0))
-    length = math.prod(value.shape[axis] for axis in axes)
-    rows = value.moved(lambda array: np.moveaxis(array, axes, range(-len(axes), 0)).reshape(1, -1, length))
-    return reshaped(pool(rows, plain_window((length,), (length,))), shape)
+    axes, shape = reduction(node)
+    rows = rows_of(as_variable(node.real(0)), axes)
+    return reshaped(pool(rows, plain_window(rows.shape[-1:], rows.shape[-1:])), shape)
 
 
 def _window_means(images: Variable, window: Window) -> Real:
@@ -122,13 +162,13 @@ def _window_l1_norms(images: Variable, window: Window) -> Real:
 
 
 def _reduce_product(node: Node) -> Value:
-    axes, shape = _reduction(node)
+    axes, shape = reduction(node)
     return np.asarray(node.indices(0).prod(axis=tuple(axes))).reshape(shape)
 
 
 OPERATORS: dict[str, Operator] = {
     "Gemm": _gemm,
-    "MatMul": lambda node: matrix_product(node.real(0), node.real(1)),
+    "MatMul": _matmul,
     "ReduceSum": partial(_reduce, window_sums),
     "ReduceMean": partial(_reduce, _window_means),
     "ReduceMax": partial(_reduce, window_maxima),

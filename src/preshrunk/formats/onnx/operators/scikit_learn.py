@@ -6,6 +6,7 @@ import numpy as np
 
 from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.node import Node, Operator, required
+from preshrunk.formats.onnx.operators.normalising import marked_softmax
 from preshrunk.formats.onnx.operators.products import matrix_product
 from preshrunk.formats.onnx.values import (
     Real,
@@ -67,7 +68,7 @@ def _linear_classifier(node: Node) -> list[Value | None]:
     scores = _scores(node, len(names.strings if names else node.integers("classlabels_ints", ())))
     transform = node.choice("post_transform", "NONE", "LOGISTIC", "SOFTMAX")
     if transform == "SOFTMAX":
-        return [None, node.softmaxes.along(as_variable(scores), axis=1)]
+        return [None, marked_softmax(node, as_variable(scores), 1)]
     return [None, activate(scores, Sigmoid()) if transform == "LOGISTIC" else scores]
 
 

@@ -112,12 +112,15 @@ def _tile(node: Node) -> Value:
     return moved(value, partial(np.tile, reps=repeats))
 
 
-def _where(node: Node) -> Value:
-    condition, chosen, other = node.indices(0), node.value(1), node.value(2)
-    shape, node.dtype = common_shape(condition, chosen, other), node.dtypes[1]
-    if isinstance(chosen, np.ndarray):
-        return np.where(condition, chosen, node.indices(2))
-    both = [moved(node.real(position), partial(np.broadcast_to, shape=(1, *shape))) for position in (1, 2)]
+def choose(condition: np.ndarray, chosen: Value, other: Value) -> Value:
+    """As numpy.where, on a constant condition."""
+    shape = common_shape(condition, chosen, other)
+    if isinstance(chosen, np.ndarray) and isinstance(other, np.ndarray):
+        return np.where(condition, chosen, other)
+    reals = [Ball.exact(each) if isinstance(each, np.ndarray) else each for each in (chosen, other)]
+    both = [moved(each, partial(np.broadcast_to, shape=(1, *shape))) for each in reals]
+    if not condition.any():
+        return reshaped(both[1], shape)
     return moved(concatenate(both, 0), lambda array: np.where(condition, array[0], array[1]))
 
 
@@ -160,6 +163,5 @@ OPERATORS: dict[str, Operator] = {
     "Gather": _gather,
     "Expand": _expand,
     "Tile": _tile,
-    "Where": _where,
     "Pad": _pad,
 }

@@ -1,4 +1,4 @@
-"""The operators with which decoders enlarge an image."""
+"""The operators that resize an image, as decoders do."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.limits import check_size
 from preshrunk.formats.onnx.node import Node, Operator, required
+from preshrunk.formats.onnx.operators.products import along_axis
 from preshrunk.formats.onnx.operators.windows import convolved, images_of, plain_window, window_of
-from preshrunk.formats.onnx.values import Real, Value, moved
+from preshrunk.formats.onnx.values import Real, Value, is_in_float32, moved
+from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF
+from preshrunk.model.arrays import UNIT_ROUNDOFF
 from preshrunk.model.errors import InputError
 
 _REPEATING = {
@@ -54,12 +58,43 @@ def _conv_transpose(node: Node) -> Real:
     return convolved(node, images, weight.moved(mirrored), sliding, groups)
 
 
+def _interpolated(node: Node, lengths: list[int], scales: list[float]) -> Real:
+    """Linear interpolation, an axis at a time."""
+    value, mappings = node.real(0), ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+    mapping = node.choice("coordinate_transformation_mode", *mappings) if node.opset >= 11 else "asymmetric"
+    check_size(lengths)
+    if min(lengths) < 1:
+        raise InputError(f"it resizes to {lengths}, which is empty.")
+    for axis, (old, new, scale) in enumerate(zip(value.shape, lengths, scales, strict=True)):
+        if new == old and scale == 1:
+            continue
+        check_size([old, new])
+        places, half = Ball.exact(np.arange(new)), Ball.exact(0.5 * ("half" in mapping))
+        if mapping == "align_corners":
+            places = places * Ball.exact(old - 1) / Ball.exact(max(new - 1, 1))
+        elif new > 1 or mapping != "pytorch_half_pixel":
+            ratio = Ball.exact(new) / Ball.exact(old) if node.has(3) else Ball.exact(scale)
+            places = (places + half) / ratio - half
+        distances = np.abs(places.mid.clip(0, old - 1)[:, None] - np.arange(old))
+        # A runtime works out the places in float32, and a weight moves no more than its place does.
+        doubt = np.max(places.error) + old * (
+            8 * FLOAT32_ROUNDOFF if is_in_float32(value) else 2 * UNIT_ROUNDOFF
+        )
+        weights = Ball(np.maximum(1 - distances, 0)).widened(doubt * (distances <= 1 + doubt))
+        value = along_axis(value, weights, axis)
+    return value
+
+
 def _resize(node: Node) -> Value:
     value = node.value(0)
-    node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value", "antialias")  # for other modes
-    node.choice("mode", "nearest")
+    node.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")  # for other modes
+    is_linear = node.choice("mode", "nearest", "linear", "bilinear") != "nearest"
     node.choice("keep_aspect_ratio_policy", "stretch")
-    if node.opset >= 11:
+    if not is_linear:
+        node.ignore("antialias")
+    elif node.integer("antialias", 0):
+        raise InputError("antialiasing is not supported.")
+    if node.opset >= 11 and not is_linear:
         mapping = node.text("coordinate_transformation_mode", "half_pixel")
         rounding = node.text("nearest_mode", "round_prefer_floor")
         if rounding not in _REPEATING.get(mapping, ()):
@@ -73,6 +108,11 @@ def _resize(node: Node) -> Value:
         scales[axes] = node.indices(3) / np.take(value.shape, axes)
     else:
         scales[axes] = node.constant(2 if node.opset >= 11 else 1).mid
+    if is_linear:
+        node.ignore("nearest_mode")
+        sizes = np.array(value.shape) * scales
+        lengths = (np.rint(sizes) if node.has(3) else np.floor(sizes.astype(np.float32))).astype(np.int64)
+        return _interpolated(node, lengths.tolist(), scales.tolist())
     if (scales < 1).any() or (scales % 1).any():
         raise InputError(f"it scales by {scales.tolist()}. Only whole multiples are supported.")
     counts = [int(scale) for scale in scales]
