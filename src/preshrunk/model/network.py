@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preshrunk.model.activations import BOUNDED, Activation, Identity, MaxPool, Relu
+from preshrunk.model.activations import BOUNDED, Activation, Clip, Identity, MaxPool, Relu
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, LinearMap
@@ -54,6 +54,10 @@ class Term:
 
     source: int
     map: LinearMap
+
+
+class Saturation(Clip):
+    """The limits of an integer. Its layer's bias radius holds a rounding that differs from input to input."""
 
 
 class Readings(NamedTuple):
@@ -107,6 +111,11 @@ class Layer:
     def is_wiring(self) -> bool:
         """Whether no row reads more than one value."""
         return bool((self.readings.weights <= 1).all())
+
+    @property
+    def is_quantiser(self) -> bool:
+        """Whether it only rounds values to integers, and so has no neurons."""
+        return isinstance(self.activation, Saturation) and self.is_wiring
 
     def affine(self, values: Sequence[Floats]) -> Floats:
         """The activation's argument, given the earlier values."""
@@ -237,7 +246,7 @@ class Network(Signature, Readable):
     @property
     def hidden_widths(self) -> tuple[int, ...]:
         """The sizes of the hidden layers that have an elementwise activation."""
-        hidden = self.layers[: self.output_layer]
+        hidden = [layer for layer in self.layers[: self.output_layer] if not layer.is_quantiser]
         return tuple(layer.size for layer in hidden if not isinstance(layer.activation, Identity | MaxPool))
 
     @property

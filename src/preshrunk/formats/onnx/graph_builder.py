@@ -31,8 +31,8 @@ class GraphBuilder:
         self._producers: dict[str, proto.NodeProto] = {}
         self._read: set[str] = set()
 
-    def constant(self, array: NDArray[Any]) -> str:
-        name = self._unreserved(f"constant_{len(self._graph.initializer)}")
+    def constant(self, array: NDArray[Any], name: str = "") -> str:
+        name = self._unreserved(name or f"constant_{len(self._graph.initializer)}")
         self._graph.initializer.append(encode_tensor(name, array))
         return name
 
