@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from preshrunk.checker.curves import curve_chord, lowest_curve
 from preshrunk.checker.jit import compiled, inlined, uncounted
 from preshrunk.checker.system import System
 from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
@@ -59,6 +60,8 @@ def lowest(kind: int, lower: float, upper: float, outer: float, inner: float) ->
     """A lower bound on outer * f(z) - inner * z over the range. The minimum is at an end, a kink or a dip."""
     if not max(abs(outer), abs(inner), abs(lower), abs(upper)) < _LARGEST or math.isnan(outer + inner):
         return -math.inf
+    if kind > SQUARE:
+        return lowest_curve(kind, lower, upper, outer, inner)
     ends = min(_at(kind, lower, outer, inner), _at(kind, upper, outer, inner))
     if kind <= RELU:
         return min(ends, 0.0) if lower < 0 < upper else ends
@@ -91,6 +94,8 @@ def _lowest_dip(kind: int, lower: float, upper: float, outer: float, inner: floa
 def chord(kind: int, lower: float, upper: float) -> float:
     if kind < RELU or (kind == RELU and (lower >= 0 or upper <= 0)):
         return 0.0 if kind == RELU and upper <= 0 else 1.0
+    if kind > SQUARE:
+        return curve_chord(kind, lower, upper)
     return (_value(kind, upper) - _value(kind, lower)) / (upper - lower) if lower < upper else 0.0
 
 

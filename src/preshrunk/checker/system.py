@@ -11,17 +11,13 @@ from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.query import And
 from preshrunk.problem.lowering import (
     CONDITION,
-    IDENTITY,
     INPUT,
-    RELU,
-    SIGMOID,
-    SIN,
-    SQUARE,
+    KIND_OF,
     Reading,
     add_conditions,
 )
 
-_KINDS = frozenset({IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE})
+_KINDS = frozenset({CONDITION, *KIND_OF.values()})
 NO_GROUP = -1
 ROW = np.dtype(
     [

@@ -15,7 +15,10 @@ _MOST_DEAD_ENDS = 400
 _HOPELESS_DEAD_ENDS = 10_000
 
 _NO_SUCH_INPUT = "the network's input type has no value in that part of the region"
-OVERFLOW_REASON = "the network's values grow past 1e100 in this region, too far to bound"
+OVERFLOW_REASON = (
+    "the network's values cannot be bounded in this region: they grow past 1e100, or it may divide by zero "
+    "or leave the domain of a function"
+)
 
 
 @dataclass

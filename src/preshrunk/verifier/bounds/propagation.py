@@ -79,8 +79,9 @@ def _relax(variable: Record, margin: float) -> None:
         slope = relaxations.derivative(kind, upper)
         _set_lines(variable, (slope, 0.0), (slope, 0.0), margin)
         variable.settled = True
-    elif variable.settled:
+    elif variable.settled or relaxations.is_level(kind, lower, upper):
         _set_lines(variable, (0.0, low), (0.0, high), margin)
+        variable.settled = True
     else:
         low_slope = relaxations.best_slope(kind, lower, upper, 1.0)
         high_slope = relaxations.best_slope(kind, lower, upper, -1.0)
@@ -211,5 +212,7 @@ def propagate_bounds(circuit: Circuit, radii: Table, work: Workspace, effort: in
                 if variable.lower > variable.upper:
                     return REFUTED
                 _relax(variable, margin)
+                if not variable.radius < np.inf:  # a pole, or a domain error
+                    return OVERFLOW
         start = end
     return OPEN if _any_group_is_open(circuit) else REFUTED

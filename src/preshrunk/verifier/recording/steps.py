@@ -25,6 +25,8 @@ _GRAIN = 2.0**-10
 def coarsen(variable: Record, lower: float, upper: float) -> tuple[float, float]:
     """Outwards, to multiples of a power of two near a thousandth of the width, with a little to spare."""
     width = abs(min(upper, variable.upper) - max(lower, variable.lower)) + TINY
+    if variable.kind != RELU:  # it may be a divisor or a part of one, so its distance from 0 matters
+        width = min(width, max(min(abs(lower), abs(upper)), _GRAIN**4 * width))
     grid = math.ldexp(_GRAIN, math.frexp(width)[1] - 1)
     return min(np.floor(lower / grid - 2**-6) * grid, lower), max(np.ceil(upper / grid + 2**-6) * grid, upper)
 
