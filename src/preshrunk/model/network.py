@@ -250,6 +250,11 @@ class Network(Signature, Readable):
         return tuple(layer.size for layer in hidden if not isinstance(layer.activation, Identity | MaxPool))
 
     @property
+    def is_quantised(self) -> bool:
+        """Whether it rounds to integers. Its weights alone then only come near to what it computes."""
+        return any(isinstance(layer.activation, Saturation) for layer in self.layers)
+
+    @property
     def hidden_neurons(self) -> int:
         return sum(self.hidden_widths)
 

@@ -14,7 +14,6 @@ from preshrunk.formats.networks import NetworkFile, decode_network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.footprint import Footprint
-from preshrunk.model.network import Saturation
 from preshrunk.model.size import ModelSize
 
 
@@ -37,9 +36,7 @@ class CBundle:
 
     @staticmethod
     def of(network: NetworkFile, name: str, path: Path) -> "CBundle":
-        if not network.integers and any(
-            isinstance(layer.activation, Saturation) for layer in network.network.layers
-        ):
+        if network.network.is_quantised and not network.integers:
             raise InputError(
                 "it is quantised, and runtimes round such a file in their own ways, so no C is the same "
                 "network. `shrink --arithmetic int8` makes an integer network whose C is."

@@ -18,7 +18,7 @@ from preshrunk.formats.onnx.values import (
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Saturation
 
-_TYPES = ("int8", "uint8", "int16", "uint16")
+QUANTISED_TYPES = ("int8", "uint8", "int16", "uint16")
 # A runtime that fuses a node with its neighbours rounds a little before it rounds to a whole number.
 _ROUNDING = 0.5 + 2.0**-8
 
@@ -39,8 +39,8 @@ def _quantize(node: Node) -> Value:
     node.ignore("saturate")  # it concerns 8-bit floats only
     code = node.integer("output_dtype", 0)
     node.dtype = node.dtypes[2] if node.has(2) else type_name(code) if code else "uint8"
-    if node.dtype not in _TYPES or node.dtypes[0] != "float32":
-        raise InputError(f"only float32 can be quantised, and only to {', '.join(_TYPES)}.")
+    if node.dtype not in QUANTISED_TYPES or node.dtypes[0] != "float32":
+        raise InputError(f"only float32 can be quantised, and only to {', '.join(QUANTISED_TYPES)}.")
     value, (scale, zero), limits = node.real(0), _scale_and_zero(node), np.iinfo(node.dtype)
     if isinstance(value, Ball) and not (value.steps or scale.steps) and value.radius is scale.radius is None:
         quotient = value.mid.astype(np.float32) / scale.mid.astype(np.float32)
