@@ -70,11 +70,14 @@ class NetworkFile(Readable):
     _container: Container | None = field(default=None, repr=False)
     """Kept only if the network has products."""
 
-    def fitted(self, boxes: Sequence[Box]) -> "NetworkFile":
-        """The same function, with its products spelled out in the way that is tightest in this region."""
+    def fitted(self, boxes: Sequence[Box], first: int = 0) -> "NetworkFile":
+        """The same function, with its products spelled out in the way that is tightest in this region.
+
+        Its inputs are those of the boxes from `first` on.
+        """
         if not self._container or not boxes:
             return self
-        probes = probes_of(boxes)
+        probes = probes_of(boxes)[:, first : first + self.network.input_size]
         network = replace(import_network(self._container, probes), derived=self.network.derived)
         return replace(
             self, network=network, _import_float32=partial(import_float32, self._container, probes)

@@ -1,6 +1,8 @@
 """A model as its user has it: a network's file, layers in memory, or a black box."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from preshrunk.formats.black_box import BlackBox, onnx_black_box
@@ -10,6 +12,7 @@ from preshrunk.model.activations import Curve
 from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
+from preshrunk.model.query import Box
 
 Runnable = NetworkFile | Network | BlackBox
 """A file runs in onnxruntime. A network that has no file runs in float64."""
@@ -29,6 +32,15 @@ def network_of(source: Runnable) -> Network:
             f"this needs the network's layers, which cannot be read: {source.reason}", source.name
         )
     return source.network if isinstance(source, NetworkFile) else source
+
+
+def fitted(sources: Sequence[Runnable], boxes: Sequence[Box]) -> tuple[Runnable, ...]:
+    """The sources as they are best verified in this region, whose inputs are all of theirs in turn."""
+    firsts = accumulate((model_of(source).input_size for source in sources), initial=0)
+    return tuple(
+        source.fitted(boxes, first) if isinstance(source, NetworkFile) else source
+        for source, first in zip(sources, firsts, strict=False)
+    )
 
 
 def run_on(source: Runnable, inputs: Floats) -> Floats:

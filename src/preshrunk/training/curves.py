@@ -15,7 +15,7 @@ _SCORES = 50
 _DIVERGENCE = 3  # times the loss of the start, and of a constant answer
 
 
-class Curve:
+class LearningCurve:
     """Scores students on the validation rows, and on at most as many of the training rows."""
 
     def __init__(

@@ -20,7 +20,7 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.training.asking import transfer_set
 from preshrunk.training.compiling import compiled
 from preshrunk.training.convolutional import Layout
-from preshrunk.training.curves import Curve
+from preshrunk.training.curves import LearningCurve
 from preshrunk.training.drafts import Draft, ParameterBudget, Size, fresh_draft, glorot_student
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Trainer
@@ -72,7 +72,7 @@ class Distiller:
         held_out = self._usage.choosing
         rows = min(math.ceil(_VALIDATION_SHARE * len(transfer.inputs)), _MOST_VALIDATION_ROWS, len(held_out))
         validation = self._labelled(held_out[random.choice(len(held_out), rows, replace=False)])
-        curve = Curve(transfer, validation, self._compiled_loss, self._decision)
+        curve = LearningCurve(transfer, validation, self._compiled_loss, self._decision)
 
         def fit(draft: Draft, clock: Clock) -> Network:
             trainer = self._trainer(draft.network, transfer, seed)
@@ -136,7 +136,7 @@ class Distiller:
             self._untrained[start.hidden_widths] = Trainer(Trainable.plain(start), objectives, seed, Adam)
         return self._untrained[start.hidden_widths].fork(start, objectives, seed)
 
-    def _epochs(self, trainer: Trainer, rows: int, curve: Curve, clock: Clock) -> Iterator[float]:
+    def _epochs(self, trainer: Trainer, rows: int, curve: LearningCurve, clock: Clock) -> Iterator[float]:
         """Stops once the validation loss has not fallen for `patience` epochs, and keeps the last weights."""
         rate, epochs, patience = self.recipe.rate, self.recipe.epochs, self.recipe.patience
         assert rate and epochs and patience

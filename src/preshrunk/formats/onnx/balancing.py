@@ -1,4 +1,4 @@
-"""How to scale two factors so that they vary alike. Any powers of two are sound, and good ones are tight."""
+"""How to scale two factors so that they vary alike. Any scale is sound, and a good one is tight."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.query import Box
 
 _MOST_EXPONENT = 100
-_PAIRS = 16
+_PAIRS, _NEAR_ROOT_TWO = 16, 1.40625
 # An element is taken to vary by at least these shares: of how its tensor does, and of its own size.
 _OF_TENSOR, _OF_SIZE = 0.05, 1e-4
 # Not quite a half. Simple ratios then lie far from a tie, so every machine rounds them alike.
@@ -24,17 +24,16 @@ def probes_of(boxes: Sequence[Box]) -> Floats:
     return np.where(scatter(ends[:, 0].shape, 0) > 0, ends[:, 0], ends[:, 1])
 
 
-def balance_exponents(left: Variable, right: Variable) -> tuple[Floats, Floats]:
-    """For each element of the product, the binary exponent by which to scale each factor."""
+def balance_of(left: Variable, right: Variable) -> Floats:
+    """For each element of the product, what to multiply the left factor by, and divide the right one by."""
     shape = common_shape(left, right)
     spreads = [_spread(factor) for factor in (left, right)]
     if spreads[0] is None or spreads[1] is None:
         half = (_weight_exponents(right, shape) - _weight_exponents(left, shape)) // 2
-        half = half.clip(-_MOST_EXPONENT, _MOST_EXPONENT)
-        return half, -half
+        return np.exp2(half.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
     ratio = (spreads[1] + _OF_SIZE**3 * spreads[0]) / (spreads[0] + _OF_SIZE**3 * spreads[1])
     exponent = np.floor(np.nan_to_num(np.log2(ratio)).clip(-_MOST_EXPONENT, _MOST_EXPONENT) + _ROUNDING_POINT)
-    return exponent // 2, exponent // 2 - exponent
+    return np.exp2(exponent // 2) * np.where(exponent % 2, _NEAR_ROOT_TWO, 1)
 
 
 def _spread(value: Variable) -> Floats | None:

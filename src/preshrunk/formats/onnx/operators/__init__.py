@@ -10,6 +10,7 @@ from preshrunk.formats.onnx.operators import (
     logic,
     normalising,
     products,
+    quantisation,
     recurrent,
     scikit_learn,
     shapes,
@@ -28,6 +29,7 @@ OPERATORS: dict[str, Operator] = {
         logic,
         normalising,
         products,
+        quantisation,
         recurrent,
         scikit_learn,
         shapes,
@@ -45,6 +47,7 @@ _IN_PART = {
     "Shape",
     "Size",
     "IsNaN",
+    *quantisation.OPERATORS,
     *recurrent.OPERATORS,
     *upsampling.OPERATORS,
 }
@@ -63,6 +66,9 @@ AFTER_SOFTMAX = frozenset(shapes.OPERATORS) - {"Pad"} | {
     "ai.onnx.ml.Normalizer",
 }
 """The operators that get a Softmax's output as marked logits. They compute nothing from it, or see to it."""
+
+AFTER_QUANTISING = frozenset(shapes.OPERATORS) | {"Cast", "DequantizeLinear", "MaxPool", "Shape", "Size"}
+"""The operators that may read narrow integers that depend on the input. Arithmetic on those wraps around."""
 
 ACCEPT_INFINITY = frozenset(shapes.OPERATORS) | {
     "Add",

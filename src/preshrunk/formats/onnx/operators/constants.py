@@ -77,7 +77,7 @@ def _converted(node: Node, dtype: str) -> Value:
     value = node.softmaxes.computed(value)
     if dtype == "bool":
         return add(curve(value, "step"), curve(negate(value), "step"), rounds=False)
-    if node.dtypes[0] == "bool" or (dtype == "int64" and not node.dtypes[0].startswith("float")):
+    if np.can_cast(node.dtypes[0], dtype):
         return value
     if dtype != "float32":
         raise InputError(f"rounding a computed tensor from {node.dtypes[0]} to {dtype} is not supported.")

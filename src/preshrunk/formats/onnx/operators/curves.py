@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from preshrunk.formats.ball import Ball
-from preshrunk.formats.onnx.balancing import balance_exponents
+from preshrunk.formats.onnx.balancing import balance_of
 from preshrunk.formats.onnx.node import Node, Operator
 from preshrunk.formats.onnx.values import (
     Real,
@@ -83,15 +83,12 @@ def product(left: Real, right: Real) -> Real:
         return multiply(right, left)
     if left is right:
         return activate(left, Square())
-    on_left, on_right = balance_exponents(left, right)
-    a, b = (
-        multiply(left, Ball.exact(np.exp2(on_left - 1))),
-        multiply(right, Ball.exact(np.exp2(on_right - 1))),
-    )
-    scaled = subtract(activate(add(a, b), Square()), activate(subtract(a, b), Square()))
-    return (
-        multiply(scaled, Ball.exact(np.exp2(-on_left - on_right))) if (on_left + on_right).any() else scaled
-    )
+    balance = balance_of(left, right)
+    inverse = Ball.exact(0.5 / balance)
+    if (is_inexact := np.frexp(balance)[0] != 0.5).any():
+        inverse = inverse.widened(np.spacing(inverse.mid) * is_inexact)
+    a, b = multiply(left, Ball.exact(balance / 2)), multiply(right, inverse)
+    return subtract(activate(add(a, b), Square()), activate(subtract(a, b), Square()))
 
 
 def quotient(left: Real, right: Real) -> Real:
