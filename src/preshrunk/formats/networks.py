@@ -25,6 +25,8 @@ from preshrunk.formats.onnx.balancing import probes_of
 from preshrunk.formats.onnx.container import Container, external_locations, open_container, open_whole
 from preshrunk.formats.onnx.derived import derived_outputs
 from preshrunk.formats.onnx.importer import import_float32, import_network
+from preshrunk.formats.onnx.integer_reader import read_integer_onnx
+from preshrunk.formats.onnx.integer_writer import write_integer_onnx
 from preshrunk.formats.onnx.outline import Outline
 from preshrunk.formats.onnx.runtime import checked_runner
 from preshrunk.formats.onnx.writer import write_onnx
@@ -32,6 +34,7 @@ from preshrunk.model.activations import Clip, Square
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
+from preshrunk.model.integers import IntegerNetwork
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box, DeclaredNetwork
 from preshrunk.model.readable import Readable
@@ -69,6 +72,8 @@ class NetworkFile(Readable):
     _size: Callable[[], ModelSize] | None = field(default=None, repr=False)
     _container: Container | None = field(default=None, repr=False)
     """Kept only if the network has products."""
+    integers: IntegerNetwork | None = field(default=None, repr=False)
+    """What it computes, if that is in integers. `network` then encloses it, with radii for the rounding."""
 
     def fitted(self, boxes: Sequence[Box], first: int = 0) -> "NetworkFile":
         """The same function, with its products spelled out in the way that is tightest in this region.
@@ -119,7 +124,7 @@ class NetworkFile(Readable):
 
 
 def load_network(path: PathLike, declared: DeclaredNetwork | None = None) -> NetworkFile:
-    """Read an ONNX or .nnet file, gzipped or not.
+    """Read an ONNX or .nnet file, or C that preshrunk wrote, gzipped or not.
 
     `declared` is what a VNN-LIB 2 query says of it. The hidden nodes there become the first outputs.
     """
@@ -140,7 +145,7 @@ def is_onnx(content: bytes, path: PathLike) -> bool:
         external_locations(content)
     except InputError:
         return False
-    return suffix_of(path) != ".nnet"
+    return suffix_of(path) not in (".nnet", ".c")
 
 
 def self_contained(path: Path, whole: bool = False) -> bytes:
@@ -149,7 +154,7 @@ def self_contained(path: Path, whole: bool = False) -> bytes:
     Unless it is to be `whole`, it keeps only what Y needs.
     """
     content = read_bytes(path)
-    if suffix_of(path) == ".nnet":
+    if suffix_of(path) in (".nnet", ".c"):
         return content
     if not whole:
         return open_container(content, path.parent).model.SerializeToString()
@@ -160,24 +165,24 @@ def self_contained(path: Path, whole: bool = False) -> bytes:
 
 def decode_network(content: bytes, path: PathLike, declared: DeclaredNetwork | None = None) -> NetworkFile:
     """Reads a network from the bytes that `path` holds."""
-    read = _load_nnet if suffix_of(path) == ".nnet" else _load_onnx
+    read = {".nnet": _load_nnet, ".c": _load_c}.get(suffix_of(path), _load_onnx)
     try:
         for start, cause in _OTHER_FORMATS.items():
             if re.match(start, content):
                 raise InputError(cause)
         return read(Path(path), content, declared)
     except InputError as error:
-        raise InputError(error.cause, path, error.line) from error
+        raise type(error)(error.cause, path, error.line) from error
     except MemoryError as error:
         raise InputError("the network does not fit in memory.", path) from error
 
 
-def encode_network(network: Network) -> bytes:
+def encode_network(network: Network | IntegerNetwork) -> bytes:
     """The network as a drop-in ONNX file. The same network always gives the same bytes."""
-    return write_onnx(network)
+    return write_onnx(network) if isinstance(network, Network) else write_integer_onnx(network)
 
 
-def as_file(network: Network, name: PathLike = "<network>") -> NetworkFile:
+def as_file(network: Network | IntegerNetwork, name: PathLike = "<network>") -> NetworkFile:
     """The file that `save_network` would write under that name, held in memory."""
     return decode_network(_content_for(network, name), name)
 
@@ -187,30 +192,49 @@ def save_network(network: Network | NetworkFile, path: PathLike) -> None:
     check_network_name(path)
     if isinstance(network, NetworkFile):
         refuse_overwrite(path, [network.path, *external_data_files(network.path)])
-        network = network.network
-    content, is_gzip = _content_for(network, path), Path(path).suffix.lower() == ".gz"
+    model = (network.integers or network.network) if isinstance(network, NetworkFile) else network
+    content, is_gzip = _content_for(model, path), Path(path).suffix.lower() == ".gz"
     write_atomically(path, gzip.compress(content, mtime=0) if is_gzip else content)
 
 
 def check_network_name(path: PathLike) -> None:
     """Stop if the name promises a format that a network is not written in."""
     if _OTHER_FORMAT.fullmatch(suffix_of(path)):
-        raise InputError(f"a network is written as .onnx or .nnet, not as {suffix_of(path)}.", path)
+        advice = " `preshrunk export` writes C." * (suffix_of(path) == ".c")
+        raise InputError(f"a network is written as .onnx or .nnet, not as {suffix_of(path)}.{advice}", path)
 
 
-def _content_for(network: Network, path: PathLike) -> bytes:
+def _content_for(network: Network | IntegerNetwork, path: PathLike) -> bytes:
     with about(path):
-        return format_nnet(network).encode() if suffix_of(path) == ".nnet" else encode_network(network)
+        if suffix_of(path) != ".nnet":
+            return encode_network(network)
+        if isinstance(network, IntegerNetwork):
+            raise InputError("a .nnet file cannot hold an integer network. Write it as ONNX.")
+        return format_nnet(network).encode()
 
 
 def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
     container = open_container(content, path.parent, declared)
-    network = import_network(container)
-    in_float32 = partial(import_float32, container)
+    integers = read_integer_onnx(container)
+    network = integers.enclosure.network if integers else import_network(container)
+
+    def in_float32() -> Float32Network:
+        return integers.enclosure if integers else import_float32(container)
+
     run, runtime_notes = checked_runner(container.model, network, in_float32)
     notes = [*container.notes, *runtime_notes]
     if container.notes and not (runtime_notes or declared):
         network = replace(network, derived=derived_outputs(open_whole(content, path.parent), network))
+        integers = integers and replace(integers, signature=network)
+    if network.is_quantised and runtime_notes:
+        raise InputError(
+            "onnxruntime cannot run this quantised file, so no counterexample could be replayed."
+        )
+    if network.is_quantised and not integers:
+        notes.append(
+            "The file is quantised. A proof covers its nodes as they are written, however each value is "
+            "rounded, but not a fused kernel that saturates its sums or quantises more than they do."
+        )
     # The graph repeats the weights before a product, so only the file has their true number.
     has_squares = any(layer.activation == Square() for layer in network.layers)
 
@@ -227,8 +251,26 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
             )
     digest = hashlib.sha256(b"".join([content, *container.external_data])).hexdigest()
     return NetworkFile(
-        path, digest, network, tuple(notes), run, in_float32, size, container if has_squares else None
+        path,
+        digest,
+        network,
+        tuple(notes),
+        run,
+        in_float32,
+        size,
+        container if has_squares else None,
+        integers,
     )
+
+
+def _load_c(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
+    """The C is one way to run the ONNX file of its network, so what is proved of that file covers it."""
+    from preshrunk.formats.c.reader import read_c  # few commands need it
+
+    if declared and (hidden := declared.hidden_nodes):
+        raise InputError(f"a C file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
+    twin = as_file(read_c(decode_text(content)))
+    return replace(twin, path=path, sha256=hashlib.sha256(content).hexdigest())
 
 
 def _load_nnet(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:

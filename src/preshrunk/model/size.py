@@ -30,7 +30,9 @@ class ModelSize:
             multiply_adds += sum(linear.outputs * linear.weight[0].size for linear in maps)
         hidden = network.layers[: network.output_layer]
         widths = tuple(
-            each.size for each in hidden if not isinstance(each.activation, Identity | MaxPool | Square)
+            each.size
+            for each in hidden
+            if not (isinstance(each.activation, Identity | MaxPool | Square) or each.is_quantiser)
         )
         return ModelSize(widths or network.hidden_widths, parameters, multiply_adds)
 

@@ -47,6 +47,8 @@ def write_onnx(network: Network) -> bytes:
 
 
 class _Writer:
+    """A subclass may compute the outputs in its own way, between the same inputs and outputs."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self.graph = GraphBuilder(network)
@@ -54,13 +56,8 @@ class _Writer:
         self.batch = -1 if dynamic else 1
 
     def encode(self) -> bytes:
-        values = [self._joined([self._input(tensor) for tensor in self.network.inputs])]
-        for layer in self.network.layers:
-            values.append(self._activation(self._affine(layer, values), layer.activation))
-            hidden = len(values) <= len(self.network.layers)
-            if hidden and isinstance(layer.activation, Identity):
-                self.graph.describe(values[-1].name, LAYER_END)
-        outputs, start = self._softmax(values[-1]), 0
+        inputs = self._joined([self._input(tensor) for tensor in self.network.inputs])
+        outputs, start = self._outputs_from(inputs), 0
         for output in self.network.derived:
             if not output.keys:
                 write_label(self.graph, output, self._flat(outputs).name, self.batch)
@@ -71,6 +68,15 @@ class _Writer:
             if output.keys:
                 self.graph.zip_map(output)
         return self.graph.encode()
+
+    def _outputs_from(self, inputs: _Wire) -> _Wire:
+        values = [inputs]
+        for layer in self.network.layers:
+            values.append(self._activation(self._affine(layer, values), layer.activation))
+            hidden = len(values) <= len(self.network.layers)
+            if hidden and isinstance(layer.activation, Identity):
+                self.graph.describe(values[-1].name, LAYER_END)
+        return self._softmax(values[-1])
 
     def _apply(self, operator: str, wire: _Wire, *others: str, **attributes: Any) -> _Wire:
         """An operator that keeps the shape."""
@@ -234,13 +240,16 @@ class _Writer:
         }
         return then(z, *recipes.get(name, ((name.capitalize(),),)))
 
+    def _normalised(self, logits: _Wire, group: tuple[int, ...]) -> _Wire:
+        operator = "LogSoftmax" if self.network.log_softmax else "Softmax"
+        return self._apply(operator, self._columns(logits, group), axis=1)
+
     def _softmax(self, logits: _Wire) -> _Wire:
         groups = self.network.softmax
         if not groups:
             return logits
         logits = self._flat(logits)
-        operator = "LogSoftmax" if self.network.log_softmax else "Softmax"
-        parts = [self._apply(operator, self._columns(logits, group), axis=1) for group in groups]
+        parts = [self._normalised(logits, group) for group in groups]
         grouped = np.concatenate(groups)
         others = np.setdiff1d(np.arange(logits.shape[0]), grouped)
         if len(others):
