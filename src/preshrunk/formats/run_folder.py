@@ -11,13 +11,14 @@ from preshrunk.formats.locks import lock
 from preshrunk.model.errors import InputError
 
 MODEL = "model.onnx"
+SOURCE, HEADER, KNOWN_ANSWERS = "model.c", "model.h", "model_test.c"
 UNPROVED = "unproved.onnx"
 RESULT = "result.json"
 REPORT = "report.html"
 CERTIFICATES = "certificates"
 
 # The model leaves first, so it never stays without its proof.
-_RUN_FILES = (MODEL, UNPROVED, RESULT, REPORT, CERTIFICATES)
+_RUN_FILES = (MODEL, SOURCE, HEADER, KNOWN_ANSWERS, UNPROVED, RESULT, REPORT, CERTIFICATES)
 _MOVING = ".moving"
 
 

@@ -11,6 +11,7 @@ from preshrunk.model.arithmetic import (
     FLOAT32_ROUNDOFF,
     LIBRARY_ERROR,
     SMALLEST_NORMAL,
+    Arithmetic,
     Float32Network,
     relative_error,
 )
@@ -33,6 +34,15 @@ FACTOR_RANGE = 2.0**-90, 2.0**90
 
 # Rounding down moves a value by -1 to 0. Two float32 roundings move one of 16 bits by under 2^-6.
 _CONVERSION_RADIUS = 0.5 + 2.0**-6
+
+
+def integers_of(arithmetic: str | None) -> IntegerArithmetic | None:
+    return next((kind for kind in INTEGER_ARITHMETICS if kind == arithmetic), None)
+
+
+def proved_in(arithmetic: Arithmetic | IntegerArithmetic | None) -> Arithmetic | None:
+    """An integer network's inputs and outputs are float32, so its proofs are about every run of its file."""
+    return arithmetic if arithmetic is None or arithmetic == "real" else "float32"
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The chosen student's proofs as certificates, each checked from the very bytes that will be written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from preshrunk.checker.evidence import certificate_for, flaw_in
 from preshrunk.formats.certificate import decode_certificate, encode_certificate
+from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.run_folder import CERTIFICATES
 from preshrunk.model.clock import Clock
 from preshrunk.model.network import Network
@@ -29,7 +31,7 @@ class CertificateFile(NamedTuple):
     content: bytes
 
 
-class _UncertifiedError(Exception):
+class UncertifiedError(Exception):
     """Why a proof has no certificate."""
 
 
@@ -44,32 +46,47 @@ def certify(job: Job, proof: VerifiedStudent) -> tuple[VerifiedStudent, dict[int
             files[number] = CertificateFile(
                 path, _checked(item.problem.of(proof.file), found, job.seed, clock)
             )
-        except _UncertifiedError as flaw:
+        except UncertifiedError as flaw:
             verifications[number] = replace(found, verdict=Verdict.UNKNOWN, reason=f"no certificate: {flaw}")
     return replace(proof, verifications=tuple(verifications)), files
+
+
+def certify_again(
+    job: Job, proof: VerifiedStudent, certificates: Mapping[int, CertificateFile], file: NetworkFile
+) -> list[CertificateFile]:
+    """Checks each certificate on another file of the student, and gives new ones for any that fail."""
+    others, clock = [], job.clock.part(1, _GRACE_SECONDS)
+    for number, (path, content) in certificates.items():
+        job.progress("Checking the certificates on the C", number / len(certificates))
+        problem = job.properties[number].problem.of(file)
+        if flaw_in(decode_certificate(content), problem, partial(_watch, clock)):
+            content = _checked(problem, proof.verifications[number], job.seed, clock)
+            others.append(CertificateFile(path.parent / "c" / path.name, content))
+    return others
 
 
 def load_checker() -> None:
     """Certify a toy, so that the checker is compiled before any clock starts."""
     toy = Network.dense([[[1, -1], [-1, 1]], [[0, 0], [1, -1], [-1, 1]]], [[0, 0], [0, 0.1, 0.1]])
     problem = bind(never_decides(box([0, 0], [2, 1]), 0, outputs=3), toy)
-    with suppress(_UncertifiedError):
+    with suppress(UncertifiedError):
         _checked(problem, Verification(verdict=Verdict.UNSAT), 0, Clock(None))
 
 
-def _checked(problem: Problem, found: Verification, seed: int, clock: Clock) -> bytes:
-    def watch_the_clock(*_: object) -> None:
-        if clock.is_up():
-            raise _UncertifiedError("a proof was found, but the time ran out before it could be checked.")
+def _watch(clock: Clock, *_: object) -> None:
+    if clock.is_up():
+        raise UncertifiedError("a proof was found, but the time ran out before it could be checked.")
 
+
+def _checked(problem: Problem, found: Verification, seed: int, clock: Clock) -> bytes:
     if not found.vacuous:
         found = settle(problem, seed, clock.left, 1, _GROWTH * found.branches + _SPARE_BRANCHES, record=True)
     if found.verdict is not Verdict.UNSAT or not (certificate := certificate_for(problem, found)):
-        watch_the_clock()
-        raise _UncertifiedError("the search did not repeat its proof within the limits of a certificate")
+        _watch(clock)
+        raise UncertifiedError("the search did not repeat its proof within the limits of a certificate")
     content = encode_certificate(certificate)
-    if flaw := flaw_in(decode_certificate(content), problem, watch_the_clock):
-        raise _UncertifiedError(flaw)
+    if flaw := flaw_in(decode_certificate(content), problem, partial(_watch, clock)):
+        raise UncertifiedError(flaw)
     return content
 
 

@@ -7,6 +7,7 @@ from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.shrinking.bars import Bars
 from preshrunk.shrinking.counterexample_loop import Attempt, attempt
 from preshrunk.shrinking.job import Job
+from preshrunk.training.budgets import ParameterBudget
 from preshrunk.training.drafts import Size, neurons_within
 
 SizeSearch = tuple[Attempt, Sequence[Attempt]]
@@ -81,7 +82,7 @@ def _neurons_of(original: Original) -> int:
     if (size := original.size).hidden_neurons is not None:
         return size.hidden_neurons
     return (
-        min(neurons_within(original, size.parameters), _BLACK_BOX_NEURONS)
+        min(neurons_within(original, ParameterBudget(size.parameters)), _BLACK_BOX_NEURONS)
         if size.parameters
         else _BLACK_BOX_NEURONS
     )

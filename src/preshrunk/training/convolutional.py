@@ -63,14 +63,13 @@ class Layout:
                 return Layout(image, windows, (channels, 2 * channels), (dense,))
         return None
 
-    def parameters(self, teacher: Original) -> int:
+    def maps(self, teacher: Original) -> list[tuple[int, int]]:
+        """For each layer, the weights of a neuron, and how many neurons or channels have their own."""
         reads = self.image.wiring[-1].size if self.image.wiring else teacher.signature.input_size
         channels = (reads // self.windows[0].input_positions, *self.channels)
         kernels = zip(pairwise(channels), self.windows, strict=True)
         dense = (channels[-1] * self.windows[-1].output_positions, *self.hidden, len(teacher.ending.squashes))
-        return sum((a * math.prod(window.kernel_shape) + 1) * b for (a, b), window in kernels) + sum(
-            (a + 1) * b for a, b in pairwise(dense)
-        )
+        return [*((a * math.prod(window.kernel_shape), b) for (a, b), window in kernels), *pairwise(dense)]
 
     @property
     def neurons(self) -> int:

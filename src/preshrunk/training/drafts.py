@@ -1,9 +1,7 @@
 """Untrained students, with the teacher's inputs, outputs, units and ending."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,7 +13,7 @@ from preshrunk.data.original import Original
 from preshrunk.data.scales import input_scale, own_scale
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.model.size import ModelSize
+from preshrunk.training.budgets import ByteBudget, ParameterBudget
 from preshrunk.training.convolutional import Layout, convolutional_student
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.pruning import Narrowing
@@ -26,22 +24,8 @@ _LAYOUTS_TRIED = 500
 _FAINTNESS = 0.001  # of the first outputs' spread, against the teacher's
 
 
-@dataclass(frozen=True)
-class ParameterBudget:
-    """At most that many weights and biases."""
-
-    most: int
-
-    def largest(self, sizes: range, network: Callable[[int], Network]) -> int | None:
-        """The last of these sizes whose network fits, given that networks grow with them."""
-        fitting = bisect_right(sizes, self.most, key=lambda size: ModelSize.of(network(size)).parameters or 0)
-        return sizes[fitting - 1] if fitting else None
-
-
 Size = int | ParameterBudget | tuple[int, ...] | Layout
-"""At most that many hidden neurons or parameters, or exactly these dense widths, or this convolutional
-network.
-"""
+"""At most that many hidden neurons, a budget, exactly these dense widths, or this convolutional network."""
 
 
 class Draft(NamedTuple):
@@ -60,16 +44,22 @@ def size_of(
     parameters: int | None,
     hidden: Sequence[int] | None,
     channels: Sequence[int] | None,
+    flash: ByteBudget | None = None,
 ) -> Size | None:
     """The size that these options ask for, if any."""
     if sum((neurons is not None, parameters is not None, hidden is not None or channels is not None)) > 1:
         raise InputError(
             "--neurons, --parameters, and --hidden or --channels, each set the size. Give one of them."
         )
-    if parameters is not None:
-        if parameters < (fewest := dense_parameters(teacher, [1])):
-            raise InputError(f"--parameters is too few: a network with one hidden neuron has {fewest:,}.")
-        return ParameterBudget(parameters)
+    if flash and (neurons, parameters, hidden, channels) != (None,) * 4:
+        raise InputError(
+            "--bytes sets the size. Give no --neurons, --parameters, --hidden or --channels too."
+        )
+    if budget := flash or (parameters is not None and ParameterBudget(parameters)):
+        if budget.most < (fewest := budget.of_widths(teacher, [1])):
+            option = "--bytes" if flash else "--parameters"
+            raise InputError(f"{option} is too few: a network with one hidden neuron has {fewest:,}.")
+        return budget
     if neurons is not None:
         check_widths([neurons])
         return neurons
@@ -88,23 +78,17 @@ def check_widths(widths: Sequence[int]) -> None:
         )
 
 
-def dense_parameters(teacher: Original, widths: Sequence[float]) -> int:
-    """Those of a dense student with these widths."""
-    sizes = (teacher.signature.input_size, *widths, len(teacher.ending.squashes))
-    return math.ceil(sum((reads + 1) * gives for reads, gives in pairwise(sizes)))
-
-
 def even_widths(neurons: int) -> list[float]:
     depth = sum(neurons >= fewest for fewest in DEPTH_FROM_NEURONS)
     return [neurons / depth] * depth
 
 
 def neurons_within(
-    teacher: Original, parameters: int, widths: Callable[[int], Sequence[float]] = even_widths
+    teacher: Original, budget: ParameterBudget, widths: Callable[[int], Sequence[float]] = even_widths
 ) -> int:
-    """The most neurons, and at least one, that a dense student with so many parameters can have."""
+    """The most neurons, and at least one, that a dense student can have within the budget."""
     sizes = range(_MOST_NEURONS, 0, -1)
-    return next((n for n in sizes if dense_parameters(teacher, widths(n)) <= parameters), 1)
+    return next((n for n in sizes if budget.of_widths(teacher, widths(n)) <= budget.most), 1)
 
 
 def layout_for(teacher: Original, size: int | ParameterBudget) -> Layout | None:
@@ -115,7 +99,7 @@ def layout_for(teacher: Original, size: int | ParameterBudget) -> Layout | None:
         np.unique(np.geomspace(1, _MOST_NEURONS, _LAYOUTS_TRIED).astype(int))[::-1] if teacher.image else ()
     )
     layouts = filter(None, (Layout.within(teacher, int(neurons)) for neurons in sizes))
-    return next((layout for layout in layouts if layout.parameters(teacher) <= size.most), None)
+    return next((layout for layout in layouts if size.of_layout(teacher, layout) <= size.most), None)
 
 
 def fresh_draft(teacher: Original, size: Size, transfer: TransferSet, seed: int) -> Draft:
@@ -129,13 +113,13 @@ def fresh_draft(teacher: Original, size: Size, transfer: TransferSet, seed: int)
         return Draft(convolutional_student(teacher, size, transfer, seed))
     if isinstance(size, int | ParameterBudget):
         widths: Sequence[float] = even_widths(
-            size if isinstance(size, int) else neurons_within(teacher, size.most)
+            size if isinstance(size, int) else neurons_within(teacher, size)
         )
         least = [math.ceil(width / 3) for width in widths]
         if isinstance(size, int):
             narrowing = Narrowing(size, least)
         else:
-            narrowing = Narrowing(size.most, least, partial(dense_parameters, teacher))
+            narrowing = Narrowing(size.most, least, partial(size.of_widths, teacher))
     else:
         widths, narrowing = size, Narrowing(sum(size), size)
     wide = dense_student(teacher, [math.ceil(DRAFT_WIDENING * width) + 2 for width in widths], transfer, seed)

@@ -11,9 +11,9 @@ from preshrunk.shrinking.goals.goal import Goal
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 from preshrunk.shrinking.robustness import RobustnessRequest
+from preshrunk.training.budgets import ParameterBudget
 from preshrunk.training.drafts import (
     Draft,
-    ParameterBudget,
     Size,
     dense_student,
     fresh_draft,
@@ -46,7 +46,7 @@ class RobustGoal(Goal):
         """A student of its final size. Pruning goes by points, and would undo what balls teach."""
         widths = partial(shallow_widths, inputs=self.original.signature.input_size)
         if isinstance(size, int | ParameterBudget):
-            neurons = size if isinstance(size, int) else neurons_within(self.original, size.most, widths)
+            neurons = size if isinstance(size, int) else neurons_within(self.original, size, widths)
             size = layout_for(self.original, size) or widths(neurons)
         if isinstance(size, tuple):
             return Draft(dense_student(self.original, size, transfer, seed))
