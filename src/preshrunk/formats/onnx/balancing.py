@@ -31,7 +31,7 @@ def balance_of(left: Variable, right: Variable) -> Floats:
     if spreads[0] is None or spreads[1] is None:
         half = (_weight_exponents(right, shape) - _weight_exponents(left, shape)) // 2
         return np.exp2(half.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
-    ratio = (spreads[1] + _OF_SIZE**3 * spreads[0]) / (spreads[0] + _OF_SIZE**3 * spreads[1])
+    ratio = spreads[1] / spreads[0]
     exponent = np.floor(np.nan_to_num(np.log2(ratio)).clip(-_MOST_EXPONENT, _MOST_EXPONENT) + _ROUNDING_POINT)
     return np.exp2(exponent // 2) * np.where(exponent % 2, _NEAR_ROOT_TWO, 1)
 
@@ -42,7 +42,8 @@ def _spread(value: Variable) -> Floats | None:
     probed = np.nan_to_num(probed, posinf=0, neginf=0)
     changes = np.append(np.abs(probed[::2] - probed[1::2]).mean(axis=0), 0)[value.rows]
     sizes = np.append(np.abs(probed).mean(axis=0), 0)[value.rows]
-    return changes + _OF_TENSOR * np.median(changes) + _OF_SIZE * (sizes + changes.mean() + _OF_SIZE)
+    spread = changes + _OF_TENSOR * np.median(changes) + _OF_SIZE * (sizes + sizes.mean())
+    return np.where(spread > 0, spread, _OF_SIZE)
 
 
 def _weight_exponents(value: Variable, shape: tuple[int, ...]) -> Floats:
