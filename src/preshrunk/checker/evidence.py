@@ -23,7 +23,8 @@ def judge(certificate: Certificate, problem: Problem, progress: Progress = quiet
     flaw = flaw_in(certificate, problem, progress)
     if flaw and certificate.counterexample is None:
         earlier = problem.first_released()
-        if earlier.query != problem.query and not flaw_in(certificate, earlier, progress):
+        differs = earlier.query != problem.query or earlier.fitted != problem.fitted
+        if differs and not flaw_in(certificate, earlier, progress):
             return None, earlier.as_read != problem.as_read
     return flaw, False
 

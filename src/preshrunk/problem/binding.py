@@ -12,7 +12,16 @@ from numpy.typing import ArrayLike
 from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
-from preshrunk.formats.runnable import Runnable, file_of, model_of, names_of, network_of, notes_of, run_on
+from preshrunk.formats.runnable import (
+    Runnable,
+    file_of,
+    fitted,
+    model_of,
+    names_of,
+    network_of,
+    notes_of,
+    run_on,
+)
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
@@ -74,11 +83,11 @@ class Problem:
     @cached_property
     def posed(self) -> Posed:
         if self.arithmetic == "real":
-            joined = side_by_side([network_of(source) for source in self.sources])
+            joined = side_by_side([network_of(source) for source in self.fitted])
             return Posed(
                 replace(joined, softmax=()), self._saturated(self._on_logits, joined), self._on_logits
             )
-        files = [file.in_float32 for file in self.files]
+        files = [file.in_float32 for file in self.fitted if isinstance(file, NetworkFile)]
         joined = side_by_side([file.network for file in files])
         query = with_flushed_outputs(self._saturated(self._on_logits, joined))
         shares = np.split(largest_inputs(query), np.cumsum([file.network.input_size for file in files])[:-1])
@@ -90,6 +99,13 @@ class Problem:
             self._on_logits,
             overflow,
             (wide,) * (joined.dtype == "float64"),
+        )
+
+    @cached_property
+    def fitted(self) -> tuple[Runnable, ...]:
+        """The sources, with any products balanced for the property's region."""
+        return fitted(
+            self.sources, [] if self.as_first_released else [case.box for case in self.stated.cases]
         )
 
     @property
