@@ -1,6 +1,7 @@
 """What the verifier answers."""
 
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.readable import Readable
 
 if TYPE_CHECKING:
-    from preshrunk.model.certificate import Proof
+    from preshrunk.model.cuts import AnyProof
 
 
 ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
@@ -61,7 +62,9 @@ class Verification(Readable):
     """The input that came nearest to a violation in the search, as it was met. Others start from it."""
     vacuous: str | None = None
     """After `unsat`: why the property would hold for any network, if it would."""
-    proof: "Proof | None" = field(default=None, repr=False, compare=False)
+    slack: float | None = None
+    """After `unsat` for two runs: it holds exactly over the reals, and to within this as the file runs."""
+    proof: "AnyProof | None" = field(default=None, repr=False, compare=False)
     """After `unsat`: its steps, if they were asked for and fit in a certificate."""
     notes: tuple[str, ...] = ()
     branches: int = 0
@@ -79,5 +82,12 @@ class Verification(Readable):
     def summary(self) -> str:
         if self.vacuous:
             return f"property holds, but it is VACUOUS, and no evidence about this network: {self.vacuous}"
+        if self.slack is not None:
+            return f"{self.verdict.in_words} {slack_in_words(self.slack)} ({self.seconds:.3f} s)"
         cause = " by rounding" * (self.verdict is Verdict.SAT and self.runtime_violation is not None)
         return f"{self.verdict.in_words}{cause} ({self.arithmetic} arithmetic, {self.seconds:.3f} s)"
+
+
+def slack_in_words(slack: float) -> str:
+    above = Context(2, ROUND_CEILING).create_decimal(slack)
+    return f"exactly over the reals, and to within {float(above):.2g} as the file runs"
