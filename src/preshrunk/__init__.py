@@ -26,6 +26,7 @@ _EXPORTS = {
     "demo": "api.demo",
     "distill": "api.distill",
     "estimate": "api.estimate",
+    "export": "api.export",
     "inspect": "api.inspect",
     "load_network": "formats.networks",
     "never_decides": "model.properties",
@@ -36,12 +37,15 @@ _EXPORTS = {
     "read_query": "formats.vnnlib",
     "refine": "api.abstract",
     "repair": "api.shrink",
+    "requirements": "formats.requirements.document",
     "robust_around": "model.properties",
     "save_network": "formats.networks",
     "save_query": "formats.vnnlib",
     "shrink": "api.shrink",
     "study": "api.study",
     "supports": "api.supports",
+    "template": "api.template",
+    "translate": "api.template",
     "verify": "api.verify",
 }
 
@@ -55,6 +59,7 @@ if TYPE_CHECKING:
     from preshrunk.api.demo import demo as demo
     from preshrunk.api.distill import distill as distill
     from preshrunk.api.estimate import estimate as estimate
+    from preshrunk.api.export import export as export
     from preshrunk.api.inspect import inspect as inspect
     from preshrunk.api.output_set import output_set as output_set
     from preshrunk.api.radius import radius as radius
@@ -63,9 +68,12 @@ if TYPE_CHECKING:
     from preshrunk.api.shrink import shrink as shrink
     from preshrunk.api.study import study as study
     from preshrunk.api.supports import supports as supports
+    from preshrunk.api.template import template as template
+    from preshrunk.api.template import translate as translate
     from preshrunk.api.verify import verify as verify
     from preshrunk.formats.networks import load_network as load_network
     from preshrunk.formats.networks import save_network as save_network
+    from preshrunk.formats.requirements.document import requirements as requirements
     from preshrunk.formats.vnnlib import read_query as read_query
     from preshrunk.formats.vnnlib import save_query as save_query
     from preshrunk.model.errors import InputError as InputError

@@ -44,7 +44,7 @@ BROKEN = [
     (V1 + "(push 1)", 3, "not a command"),
     (V1 + "(check-sat)\n(assert (<= Y_0 1))", 4, "unclear whether"),
     (V1 + "(declare-const X_0 Real)", 3, "declared twice"),
-    (V1 + "(declare-const X_1 Int)", 3, "Only Real"),
+    (V1 + "(declare-const X_1 Bool)", 3, "Use Real"),
     (V1 + "(declare-const speed Real)", 3, "neither an input"),
     (V1 + "(declare-const Y_999999999 Real)", None, "Y_1 is not declared"),
     (V1 + "(declare-const X_1 Real)\n(assert (>= X_1 X_0))", 3, "X_1 has no upper bound"),

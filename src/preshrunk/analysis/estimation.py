@@ -70,7 +70,7 @@ def estimate_share(
     violations, drawn = sampler.count(samples, until=1.0 if is_common else _TIME_BEFORE_SPLITTING)
     found, levels, shares = Estimate.binomial(violations, drawn, confidence), [], []
     with suppress(_OutOfTime):
-        levels = [] if is_common else sampler.find_levels()
+        levels = [] if is_common or unsafe.is_discrete else sampler.find_levels()
         for share in sampler.runs(levels) if levels else ():
             shares.append(share)
     split = _log_normal(shares, confidence) if len(shares) >= _FEWEST_RUNS and any(shares) else None

@@ -49,6 +49,8 @@ class UnsafeSet:
         """
         self._run, self._query, self._merged = lambda points: run(points[:, merged]), query, merged
         self._guide = guide
+        self.is_discrete = any(case.box.discrete for case in query.cases)
+        """Then small moves would leave the region, and only `draw` samples it."""
         # Boxes that pin more inputs come first, so that they own their points.
         self._cases = sorted(
             query.cases, key=lambda case: np.count_nonzero(list(map(lt, case.box.lower, case.box.upper)))

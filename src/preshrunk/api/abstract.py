@@ -19,12 +19,15 @@ from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
 from preshrunk.analysis.comparison import RegionDistance, distance_from, seconds_for_distance
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.options import checked
+from preshrunk.api.originals import decision_of
 from preshrunk.api.outputs import check_outputs
-from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, path_of
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problems
+from preshrunk.api.specs import signals_of
 from preshrunk.data.fidelity import Fidelity
 from preshrunk.data.original import Original
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import as_file, check_network_name, save_network
+from preshrunk.formats.requirements.document import Requirements
 from preshrunk.formats.runnable import network_of, notes_of
 from preshrunk.formats.samples import FRESH
 from preshrunk.model.arithmetic import Arithmetic
@@ -112,7 +115,9 @@ def abstract(
     """
     clock = Clock(timeout)
     chosen, strategy = look_up(method, METHODS), look_up(refine_by, STRATEGIES)
-    specs = [properties] if isinstance(properties, str | os.PathLike | Query) else list(properties)
+    specs = (
+        [properties] if isinstance(properties, str | os.PathLike | Query | Requirements) else list(properties)
+    )
     refines = agree_on is not None or bool(specs)
     _check_size(chosen, reduce, neurons, min_agreement)
     _check_steps(chosen, domain is not None, distill, refines)
@@ -121,10 +126,14 @@ def abstract(
     check_network_name(name := str(output or "small.onnx"))
     source = open_network(network)
     original = network_of(source)
-    rule = Original(source).decision(decision)
+    rule, signals = (
+        decision_of(Original(source), decision, [*specs, domain]),
+        signals_of([*specs, domain], source),
+    )
     boxes = () if domain is None else open_domain(domain, source)
     given, test, to_agree = (
-        None if rows is None else open_samples(rows, source) for rows in (inputs, test_inputs, agree_on)
+        None if rows is None else open_samples(rows, source, signals)
+        for rows in (inputs, test_inputs, agree_on)
     )
     _check_agreeing(agree_within, to_agree is not None, rule is not None)
     goals = RefinementTargets(
@@ -133,8 +142,9 @@ def abstract(
         agree_on=to_agree.inputs if to_agree else None,
         tolerance=agree_within,
         properties=[
-            (str(path_of(spec) or f"property {number}"), open_problem(source, spec, arithmetic))
+            (each.requirement or str(each.path or f"property {number}"), problem)
             for number, spec in enumerate(specs, 1)
+            for each, problem in open_problems(source, spec, arithmetic)
         ],
         threads=threads,
         seed=seed,

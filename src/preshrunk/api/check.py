@@ -1,7 +1,8 @@
 """Judge a certificate without the verifier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from preshrunk.api.options import checked
 from preshrunk.api.sources import (
@@ -11,20 +12,24 @@ from preshrunk.api.sources import (
     WindowSource,
     loop_if_any,
     open_network,
-    open_networks,
-    open_query,
-    path_of,
+    open_problems,
 )
+from preshrunk.api.specs import specs_of
 from preshrunk.checker.evidence import judge
+from preshrunk.checker.pair_proofs import PairProblem
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
+from preshrunk.formats.requirements.document import suggestion
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.certificate import Certificate
+from preshrunk.model.cuts import PairProof
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
-from preshrunk.model.verification import Verdict
+from preshrunk.model.specs import Spec
+from preshrunk.model.verification import Verdict, slack_in_words
 from preshrunk.problem.binding import bind, claim
 
 _SMALLER = (
@@ -44,6 +49,10 @@ class Check(Readable):
     vacuous: bool
     smaller_region: bool = False
     """Whether the proof leaves out the nearest float32 of some bound, as those of 0.1.0 did."""
+    slack: float | None = None
+    """For a proof about two runs: to within how much the file keeps it as it runs."""
+    requirement: str | None = None
+    """In a requirements file, the one that it is about. It shows nothing of the others."""
     notes: tuple[str, ...]
     seconds: float
 
@@ -57,7 +66,11 @@ class Check(Readable):
             return f"rejected: {self.flaw}"
         meaning = self.claim.in_words + (", but it is VACUOUS" if self.vacuous else "")
         meaning += ", but only in a SMALLER region" * self.smaller_region
-        return f"accepted: {self.claim}, {meaning} ({self.arithmetic} arithmetic)"
+        meaning = (
+            meaning.replace("property", f"requirement {self.requirement}") if self.requirement else meaning
+        )
+        how = f"({self.arithmetic} arithmetic)" if self.slack is None else slack_in_words(self.slack)
+        return f"accepted: {self.claim}, {meaning} {how}"
 
     def __bool__(self) -> bool:
         return self.stands
@@ -84,13 +97,14 @@ def check(
     clock = Deadline(None)
     loop, evidence = loop_if_any(plant, steps, window), read_certificate(certificate)
     covered = arithmetic or ("float32" if evidence.arithmetic == "float32" else None)
-    query, place = open_query(spec), path_of(spec)
     if loop is None:
-        posing = claim if evidence.counterexample else bind
-        problem = posing(query, *open_networks(network, query, place), arithmetic=covered, place=place)
+        found = open_problems(network, spec, covered, claim if evidence.counterexample else bind)
+        about_it, problem = found[_place_of(evidence, [each for each, _ in found], certificate)]
     elif isinstance(network, Mapping):
         raise InputError("a closed loop has one controller. Give it as NET.")
     else:
+        specs = specs_of([spec], loop)
+        _, query, place, _ = about_it = specs[_place_of(evidence, specs, certificate)]
         covered = covered or (None if query.networks else "real")
         problem = loop.bind(query, open_network(network), arithmetic=covered, place=place)
     progress("Loading the checker, which is compiled on its first use", None)
@@ -105,7 +119,21 @@ def check(
         flaw=flaw,
         vacuous=evidence.counterexample is None and evidence.proof is None,
         smaller_region=smaller_region,
+        slack=PairProblem(problem).reported_slack
+        if isinstance(evidence.proof, PairProof) and not flaw
+        else None,
+        requirement=about_it.requirement,
         notes=(notes_of(*problem.sources) if evidence.counterexample else problem.notes)
         + (_SMALLER,) * smaller_region,
         seconds=clock.seconds,
     )
+
+
+def _place_of(evidence: Certificate, specs: Sequence[Spec], path: PathLike) -> int:
+    """Which requirement the certificate is about: the one that it names, or else that its file does."""
+    names = [spec.requirement or "" for spec in specs]
+    name = evidence.requirement or Path(path).stem
+    if len(specs) > 1 and name not in names:
+        cause = f"it is about {name!r}, which is not among the requirements."
+        raise InputError(f"{cause} {suggestion(name, names)}", path)
+    return names.index(name) if len(specs) > 1 else 0

@@ -10,7 +10,7 @@ from preshrunk.analysis.comparison.agreement import Agreement, agreement
 from preshrunk.analysis.comparison.distance import Distance, distance, require_comparable
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_valid_range
 from preshrunk.api.options import DEFAULT_TIMEOUT, checked
-from preshrunk.api.originals import ModelSource, open_model
+from preshrunk.api.originals import ModelSource, decision_of, open_model
 from preshrunk.data.original import Original
 from preshrunk.data.regions import Balls, Region, ValidRange
 from preshrunk.formats.black_box import BlackBox
@@ -68,7 +68,7 @@ def compare(
     sources = source, open_model(b, None, None, threads, lambda: typical).source
     ours, theirs = map(model_of, sources)
     require_comparable(ours, theirs)
-    rule = Original(source).decision(decision)
+    rule = decision_of(Original(source), decision, [domain])
     if rule and rule.is_plain and [len(group) for group in ours.softmax] not in ([], [ours.output_size]):
         raise InputError(
             "a decision cannot span outputs that are in different Softmaxes. Leave out --decision."
@@ -76,7 +76,7 @@ def compare(
     region: Region = boxes
     valid = None
     if samples and epsilon is not None:
-        valid = open_valid_range(valid_range, domain, samples.inputs)
+        valid = open_valid_range(valid_range, domain and boxes, samples.inputs)
         region = Balls(samples.inputs[:first], epsilon, valid)
 
     load_verifier(announce, inputs=ours.input_size)

@@ -6,33 +6,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from preshrunk.api.sources import path_of
+from preshrunk.api.specs import applied, requirements_in
 from preshrunk.data.regions import ValidRange
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.requirements.document import Requirements
 from preshrunk.formats.runnable import Runnable, model_of
 from preshrunk.formats.samples import Samples, checked_samples, read_samples
 from preshrunk.formats.vnnlib import read_domain
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Signature
 from preshrunk.model.query import Box
+from preshrunk.model.signals import Signals
 from preshrunk.problem.binding import check_units
 
 SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
-DomainSource = PathLike | Box | Sequence[Box]
+DomainSource = PathLike | Box | Sequence[Box] | Requirements
 
 
-def open_samples(source: SampleSource, reader: Runnable) -> Samples:
+def open_samples(source: SampleSource, reader: Runnable, signals: Signals | None = None) -> Samples:
     """A file, one input, or an array with an input in each row. `reader` is the network that takes them."""
-    samples = _samples(source, model_of(reader))
+    samples = _samples(source, model_of(reader), signals)
     if isinstance(reader, NetworkFile):
         with about(path_of(source)):
             reader.check_units(samples.inputs.min(axis=0), samples.inputs.max(axis=0))
     return samples
 
 
-def _samples(source: SampleSource, network: Signature) -> Samples:
+def _samples(source: SampleSource, network: Signature, signals: Signals | None) -> Samples:
     if path := path_of(source):
-        return read_samples(path, network)
+        return read_samples(path, network, signals)
     given, labels = (source.inputs, source.labels) if isinstance(source, Samples) else (source, None)
     try:
         inputs = np.asarray(given, np.float64)
@@ -42,7 +45,10 @@ def _samples(source: SampleSource, network: Signature) -> Samples:
 
 
 def open_domain(source: DomainSource, reader: Runnable) -> tuple[Box, ...]:
-    boxes = _boxes(source, model_of(reader).input_size)
+    if requirements := requirements_in(source):
+        boxes: tuple[Box, ...] = (applied(requirements, reader).domain,)
+    else:
+        boxes = _boxes(source, model_of(reader).input_size)
     with about(path_of(source)):
         check_units(reader, boxes)
     return boxes
@@ -55,7 +61,8 @@ def _boxes(source: DomainSource, input_size: int) -> tuple[Box, ...]:
     boxes = tuple(box for box in given if isinstance(box, Box) and len(box.lower) == input_size)
     if not boxes or len(boxes) < len(given):
         raise InputError(
-            f"a domain is a VNN-LIB file, or one or more box(lower, upper) of {input_size} inputs."
+            "a domain is a VNN-LIB or requirements file, or one or more box(lower, upper) of "
+            f"{input_size} inputs."
         )
     return boxes
 

@@ -1,17 +1,22 @@
 """From the files to a verdict and its certificate, under one time limit. `verify` and `reach` share it."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from preshrunk.analysis.pairs.deciding import decide_any
 from preshrunk.checker.evidence import certificate_for
+from preshrunk.formats.answers import answer_record
 from preshrunk.formats.certificate import encode_certificate
 from preshrunk.formats.files import write_atomically
+from preshrunk.formats.runnable import network_of
 from preshrunk.model.certificate import MOST_ENTRIES, MOST_STEPS
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import DeclaredNetwork
+from preshrunk.model.signals import Signals
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.verifier.methods import VerifyingMethod
@@ -33,6 +38,50 @@ class Answer(Verification):
     """The VNN-LIB 2 declarations, which give names and shapes to the flat points."""
     sha256: Mapping[Path, str] = field(default_factory=dict, hash=False, repr=False)
     """The hash of each network file that was read, with its external data."""
+    signals: Signals | None = field(default=None, repr=False)
+    statement: str | None = None
+    """The requirement as it was written, if it comes from a requirements file."""
+    requirements: Mapping[str, "Answer"] = field(default_factory=dict, hash=False)
+    """For a requirements file: each one's own answer. This answer is then that of the first that fails."""
+
+    @property
+    def summary(self) -> str:
+        if not self.requirements:
+            return super().summary
+        verdicts = Counter(each.verdict for each in self.requirements.values())
+        words = {Verdict.SAT: "violated", Verdict.UNKNOWN: "unsettled", Verdict.TIMED_OUT: "out of time"}
+        counts = [f"{verdicts[Verdict.UNSAT]} of {verdicts.total()} requirements hold"]
+        counts += [f"{verdicts[verdict]} {word}" for verdict, word in words.items() if verdicts[verdict]]
+        if vacuous := sum(bool(each.vacuous) for each in self.requirements.values()):
+            counts.append(f"{vacuous} VACUOUS")
+        return f"{', '.join(counts)} ({self.arithmetic} arithmetic, {self.seconds:.3f} s)"
+
+
+def full_record(answer: Answer) -> dict[str, Any]:
+    """The answer as JSON, with any names, units and requirements."""
+    record = answer_record(answer, answer.signals)
+    if answer.requirements and answer.signals:
+        record["signals"] = asdict(answer.signals)
+        record["requirements"] = [
+            {"name": name, "statement": each.statement, **full_record(each)}
+            for name, each in answer.requirements.items()
+        ]
+    return record
+
+
+def answer_to_all(answers: Mapping[str, Answer], seconds: float) -> Answer:
+    """That to a requirements file, which is `unsat` only if each of its requirements holds."""
+    order = [Verdict.SAT, Verdict.TIMED_OUT, Verdict.UNKNOWN, Verdict.UNSAT]
+    worst = min(answers.values(), key=lambda answer: (order.index(answer.verdict), bool(answer.vacuous)))
+    slacks = [answer.slack for answer in answers.values() if answer.slack is not None]
+    return replace(
+        worst,
+        requirements=answers,
+        slack=max(slacks) if slacks and worst.verdict is Verdict.UNSAT else None,
+        notes=tuple(dict.fromkeys(note for answer in answers.values() for note in answer.notes)),
+        branches=sum(answer.branches for answer in answers.values()),
+        seconds=seconds,
+    )
 
 
 def read_and_decide(
@@ -48,7 +97,7 @@ def read_and_decide(
 
     def read() -> tuple[AnyProblem, VerifyingMethod]:
         problem, method = open_it()
-        method.check(problem.network)
+        method.check(problem.network if not problem.violations else network_of(problem.sources[0]))
         _ = problem.vacuous  # worked out here, where the time limit can stop it
         return problem, method
 
@@ -58,13 +107,16 @@ def read_and_decide(
         return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=deadline.seconds)
     problem, method = opened
     with deadline.paused():  # only now, so that a bad file is refused without that wait
-        method.prepare(announce, problem.network.input_size)
+        if not problem.violations:  # those seldom need the kernels
+            method.prepare(announce, problem.network.input_size)
     found = _solve(problem, method, deadline, **settings)
     return problem, Answer(
         **vars(replace(found, seconds=deadline.seconds)),
         violation=problem.violation_at(found.counterexample) if found.counterexample else None,
         declared=problem.stated.networks,
         sha256={file.path: file.sha256 for file in problem.files},
+        signals=problem.stated.signals,
+        statement=problem.stated.statement,
     )
 
 
@@ -75,8 +127,8 @@ def _solve(
     via_abstraction: bool = False,
     **settings: Any,
 ) -> Verification:
-    if not via_abstraction or problem.vacuous:
-        return decide(problem, method.solve, deadline, **settings)
+    if not via_abstraction or problem.vacuous or problem.violations:
+        return decide_any(problem, method.solve, deadline, **settings)
     from preshrunk.analysis.via_abstraction import settle_via_abstraction
 
     found, note = settle_via_abstraction(problem, deadline.timeout, **settings)
@@ -87,9 +139,11 @@ def _solve(
     return replace(found, notes=(*found.notes, note))
 
 
-def save_certificate(path: Path, problem: Problem | None, answer: AnyAnswer) -> AnyAnswer:
+def save_certificate(
+    path: Path, problem: Problem | None, answer: AnyAnswer, name: str | None = None
+) -> AnyAnswer:
     """Writes the answer's evidence, and gives the answer, with a note if there is none."""
-    if certificate := problem and certificate_for(problem, answer):
+    if certificate := problem and certificate_for(problem, answer, name):
         write_atomically(path, encode_certificate(certificate))
     elif answer.verdict is Verdict.UNSAT:
         limits = f"{MOST_STEPS:,} steps or {MOST_ENTRIES:,} entries"

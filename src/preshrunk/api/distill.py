@@ -7,7 +7,7 @@ from pathlib import Path
 
 from preshrunk.api.data_sources import DomainSource, SampleSource
 from preshrunk.api.options import checked
-from preshrunk.api.originals import ModelSource, open_model, original_of
+from preshrunk.api.originals import ModelSource, decision_of, open_model, original_of
 from preshrunk.api.outputs import check_outputs, picture_format
 from preshrunk.data.economy import Economy, measure_economy
 from preshrunk.data.fidelity import Fidelity
@@ -94,7 +94,7 @@ def distill(
     from preshrunk.training.distiller import Distiller
     from preshrunk.training.drafts import size_of
 
-    rule = original.decision(decision)
+    rule = decision_of(original, decision, [domain])
     if not (size := size_of(original, neurons, parameters, hidden, channels)):
         raise InputError(
             "give a size: --neurons N, --parameters N, or --hidden A,B,... with perhaps --channels."

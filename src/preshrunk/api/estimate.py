@@ -10,9 +10,11 @@ from preshrunk.analysis.unsafe_set import unsafe_set
 from preshrunk.api.options import DEFAULT_TIMEOUT, checked
 from preshrunk.api.originals import ModelSource, open_model, points_in
 from preshrunk.api.sources import NetworkSources, QuerySource, open_networks, open_query, path_of
+from preshrunk.api.specs import open_spec
+from preshrunk.formats.requirements.document import Requirements
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.errors import about
+from preshrunk.model.errors import InputError, about
 from preshrunk.model.progress import Progress, quiet
 
 
@@ -38,8 +40,16 @@ def estimate(
     Raises InputError for a file or an option that cannot be used.
     """
     deadline = Deadline(timeout)
-    query, place = open_query(spec), path_of(spec)
-    if isinstance(network, Mapping) or not query.is_end_to_end or any(d.unmentioned for d in query.networks):
+    query, place = open_spec(spec), path_of(spec)
+    if isinstance(query, Requirements):
+        if isinstance(network, Mapping):
+            raise InputError("requirements are about one network. Give it as NET.", place)
+        source = open_model(network, query, None, None).source
+        query = open_query(query, source)
+        sources = [source] * max(len(query.networks), 1)
+    elif (
+        isinstance(network, Mapping) or not query.is_end_to_end or any(d.unmentioned for d in query.networks)
+    ):
         sources = open_networks(cast(NetworkSources, network), query, place)
     else:
         sources = [open_model(network, None, None, None, partial(points_in, [query])).source]

@@ -1,17 +1,21 @@
 """What files hold, in plain words, and whether they fit each other."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
-from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problem, open_query, path_of
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problems, open_query, path_of
+from preshrunk.api.specs import applied, requirements_in, signals_of
 from preshrunk.formats.files import suffix_of
+from preshrunk.formats.requirements.document import Requirements
+from preshrunk.formats.requirements.queries import AppliedRequirements, applied_alone
 from preshrunk.formats.runnable import Runnable, network_of, notes_of
 from preshrunk.formats.samples import read_samples
 from preshrunk.model.activations import Identity, Relu
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense
 from preshrunk.model.network import Layer, Tensor
+from preshrunk.model.properties import domain_query
 from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.model.readable import Readable
 from preshrunk.problem.vacuity import why_vacuous
@@ -87,28 +91,58 @@ def inspect(*sources: NetworkSource | QuerySource) -> Inspection:
     """
     networks: list[tuple[str, Runnable]] = []
     queries: list[tuple[str, Query]] = []
+    requirements: list[tuple[str, Requirements]] = []
     sample_files: list[str] = []
     for number, source in enumerate(sources, start=1):
         name = str(path_of(source) or f"argument {number}")
         if isinstance(source, Runnable):
             networks.append((name, source))
+        elif found := requirements_in(source):
+            requirements.append((name, found))
         elif isinstance(source, Query) or suffix_of(name) in (".vnnlib", ".smt2"):
             queries.append((name, open_query(source)))
         elif suffix_of(name) in (".onnx", ".nnet"):
-            networks.append((name, open_network(source)))
+            networks.append((name, open_network(name)))
         elif suffix_of(name) in (".npy", ".npz", ".csv", ".tsv"):
             sample_files.append(name)
         else:
-            kinds = "networks (.onnx, .nnet), properties (.vnnlib) and samples (.npy, .npz, .csv)"
+            kinds = "networks (.onnx, .nnet), properties (.vnnlib, .toml) and samples (.npy, .npz, .csv)"
             raise InputError(f"inspect takes {kinds}.", name)
     if sample_files and not networks:
         raise InputError("samples are read for a network. Give that too.", sample_files[0])
+    stated = [
+        (f"{name}: {key}" if key else name, query)
+        for name, each in requirements
+        for key, query in _queries_of(applied_alone(each)).items()
+    ]
+    misfits = {(name, n): _misfit(each, s) for name, each in requirements for n, s in networks}
+    naming = {n: [each for name, each in requirements if not misfits[name, n]] for n, _ in networks}
     return Inspection(
         tuple(_summarise_network(*each) for each in networks),
-        tuple(_summarise_property(*each) for each in queries),
-        tuple(_summarise_samples(name, *each) for name in sample_files for each in networks),
-        tuple(fit for name, query in queries for fit in _fits(name, query, networks)),
+        tuple(_summarise_property(*each) for each in queries + stated),
+        tuple(_summarise_samples(name, *each, naming[each[0]]) for name in sample_files for each in networks),
+        tuple(fit for name, query in queries for fit in _fits(name, query, networks))
+        + tuple(
+            Fit(property=name, networks=(n,), fits=not why, reason=why) for (name, n), why in misfits.items()
+        ),
     )
+
+
+def _queries_of(requirements: AppliedRequirements) -> dict[str, Query]:
+    """Its domain, and then each requirement."""
+    return {
+        "": replace(domain_query(requirements.domain), signals=requirements.signals)
+    } | requirements.queries
+
+
+def _misfit(requirements: Requirements, source: Runnable) -> str | None:
+    try:
+        applied(requirements, source)
+        if requirements.statements:
+            open_problems(source, requirements, "real")
+    except InputError as error:
+        return error.cause
+    return None
 
 
 def _summarise_network(name: str, source: Runnable) -> NetworkSummary:
@@ -147,18 +181,20 @@ def _layer_in_words(layer: Layer) -> str:
 def _summarise_property(name: str, query: Query) -> PropertySummary:
     return PropertySummary(
         name=name,
-        input_size=query.input_size,
-        output_size=query.output_size,
+        input_size=len(query.signals.inputs) if query.signals else query.input_size,
+        output_size=len(query.signals.outputs) if query.signals and query.output_size else query.output_size,
         regions=len(query.cases),
-        networks=query.networks,
+        networks=() if query.signals else query.networks,
         is_domain=query.is_domain,
         description=describe(query),
         vacuous=why_vacuous(query),
     )
 
 
-def _summarise_samples(name: str, network_name: str, source: Runnable) -> SampleSummary:
-    samples = read_samples(name, network_of(source))
+def _summarise_samples(
+    name: str, network_name: str, source: Runnable, naming: Sequence[Requirements]
+) -> SampleSummary:
+    samples = read_samples(name, network_of(source), signals_of(naming, source))
     return SampleSummary(
         name=name,
         network=network_name,
@@ -186,7 +222,7 @@ def _obstacle(query: Query, sources: Sequence[Runnable]) -> str | None:
         size = network_of(sources[0]).input_size
         return None if size == query.input_size else f"it has {query.input_size} inputs, the network {size}."
     try:
-        open_problem(dict(zip(needed, sources, strict=True)) if needed else sources[0], query, "real")
+        open_problems(dict(zip(needed, sources, strict=True)) if needed else sources[0], query, "real")
     except InputError as error:
         return error.cause
     return None

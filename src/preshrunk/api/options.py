@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args
 
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
+from preshrunk.model.integers import INTEGER_ARITHMETICS
 from preshrunk.model.widths import parse_widths
 from preshrunk.training.recipe import LOSSES, PRESETS, TRANSFERS
 
@@ -78,6 +79,7 @@ OPTIONS = {
     # Sizes.
     "neurons": Option(COUNT, "N", "Use at most N hidden neurons."),
     "parameters": Option(COUNT, "N", "Use at most N weights and biases."),
+    "bytes": Option(COUNT, "N", "Use at most N bytes of flash for the constants of model.c."),
     "hidden": Option(_widths, "A,B,...", "Use these hidden widths, such as 30,20 or 4x50."),
     "channels": Option(
         _widths,
@@ -144,9 +146,10 @@ OPTIONS = {
     "refine_by": Option(str, "M", "How to pick the neurons to restore: gradient, difference or look-ahead."),
     # Proofs.
     "arithmetic": Option(
-        get_args(Arithmetic),
+        (*get_args(Arithmetic), *INTEGER_ARITHMETICS),
         None,
-        "What a proof covers: the network over the reals, or every float32 run of its file.",
+        "What a proof covers: the network over the reals, or every float32 run of its file. `shrink` and "
+        "`repair` make an int16 or int8 network, and the other commands take one.",
     ),
     "method": Option(str, "M", "branch-and-bound, or enumerate, which is slower and counts star sets."),
     "via_abstraction": Option(bool, None, "First try small networks that enclose NET. It is usually slower."),
@@ -162,6 +165,8 @@ OPTIONS = {
         "Stop when each proved figure is within T of the attained one. By default, 1/10,000 of its range.",
     ),
     "confidence": Option(CONFIDENCE, "C", "How often the interval is to hold the true share."),
+    # C.
+    "name": Option(str, "PREFIX", "What the names in the C begin with, as in PREFIX_run."),
     # Studies.
     "files": Option(Path, "DIR", "Where the study's paths start. By default, beside it."),
     "scheduler": Option(str, "ADDRESS", "Run the cells on this Dask cluster, as tcp://HOST:PORT."),

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from numpy.typing import ArrayLike
 
 from preshrunk.analysis.robustness import Robustness, robustness
-from preshrunk.api.data_sources import DomainSource, SampleSource, open_samples, open_valid_range
+from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples, open_valid_range
 from preshrunk.api.options import checked
+from preshrunk.api.originals import decision_of
 from preshrunk.api.sources import NetworkSource, open_network, path_of
+from preshrunk.api.specs import signals_of
 from preshrunk.data.original import Original
 from preshrunk.formats.runnable import network_of
 from preshrunk.model.arithmetic import Arithmetic
@@ -53,9 +55,9 @@ def radius(
             "a radius is about a decision among outputs, and this network has one. Try `preshrunk bounds`."
         )
         raise InputError(cause, path_of(network))
-    rule = (Original(source).decision(decision) or ARGMAX).plain("a radius")
-    samples = open_samples(inputs, source)
-    valid = open_valid_range(valid_range, domain, samples.inputs)
+    rule = (decision_of(Original(source), decision, [domain]) or ARGMAX).plain("a radius")
+    samples = open_samples(inputs, source, signals_of([domain], source))
+    valid = open_valid_range(valid_range, domain and open_domain(domain, source), samples.inputs)
     samples = samples.part(slice(first))
     with deadline.paused():
         load_verifier(announce, inputs=opened.input_size)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from preshrunk.analysis.comparison import seconds_for_distance
 from preshrunk.api.data_sources import DomainSource, SampleSource
 from preshrunk.api.options import checked
-from preshrunk.api.originals import ModelSource, open_model, original_of, points_in
+from preshrunk.api.originals import ModelSource, decision_of, open_model, original_of, points_in
 from preshrunk.api.robustness_options import open_robustness
 from preshrunk.api.sources import (
     NetworkSource,
@@ -22,21 +22,26 @@ from preshrunk.api.sources import (
     open_query,
     path_of,
 )
+from preshrunk.api.specs import open_spec, signals_of, specs_of
 from preshrunk.data.usage import corners
 from preshrunk.formats import run_folder
+from preshrunk.formats.c.spelling import DEFAULT_NAME, check_name
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
 from preshrunk.formats.networks import encode_network
+from preshrunk.formats.requirements.document import Requirements, ranges_table
 from preshrunk.formats.runnable import network_of
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock
 from preshrunk.model.errors import InputError
+from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.threads import available_cores
 from preshrunk.shrinking.limits import with_limits
 from preshrunk.shrinking.record import result_record
 from preshrunk.shrinking.result import InputFile, Settings, Shrunk
+from preshrunk.training.chains import NOT_A_CHAIN, ReluChain
 from preshrunk.verifier.methods import load_verifier
 
 _SECONDS_FOR_THE_ORIGINAL = 60
@@ -57,6 +62,7 @@ def shrink(
     decision: str | None = None,
     neurons: int | None = None,
     parameters: int | None = None,
+    bytes: int | None = None,
     hidden: Sequence[int] | None = None,
     channels: Sequence[int] | None = None,
     min_agreement: float | None = None,
@@ -76,7 +82,8 @@ def shrink(
     distance_timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
-    arithmetic: Arithmetic | None = None,
+    arithmetic: Arithmetic | IntegerArithmetic | None = None,
+    name: str = DEFAULT_NAME,
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
 ) -> Shrunk:
@@ -84,33 +91,43 @@ def shrink(
 
     `network` is a network, any other ONNX file, or a function on a batch of flat inputs, such as a PyTorch
     module or a scikit-learn model. The folder `output` gets result.json, report.html and, only if every
-    property is proved, model.onnx.
+    property is proved, model.onnx and its C, whose names begin with `name`. With an `arithmetic` of int16 or
+    int8 both compute in integers.
 
-    The size is `neurons`, `parameters` or `hidden` (perhaps after `channels`). `min_agreement` and
-    `max_error` are bars to clear, and with no size they find one. With `robust_on` and `epsilon` it is
+    The size is `neurons`, `parameters`, `bytes` or `hidden` (perhaps after `channels`). `min_agreement`
+    and `max_error` are bars to clear, and with no size they find one. With `robust_on` and `epsilon` it is
     trained to be provably robust around such inputs, and `specs` may be empty. With `plant`, `steps` and
     perhaps `window`, the `specs` are about a closed loop, as in `reach`, and the original's runs say where it
     is used. Raises InputError for a file or an option that cannot be used, and then leaves the folder as it
     was.
     """
     clock = Clock(timeout and max(0.0, timeout - _SECONDS_FOR_THE_REPORT))
+    check_name(name)
     if steps is not None and plant is None:
         raise InputError("--steps is about a closed loop. Give --plant, or --training-steps.")
     loop = loop_if_any(plant, steps, window)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
-    _check_goal(specs, robust_on is not None, loop is not None or domain is not None or inputs is not None)
-    queries, keeps_shape = [open_query(spec) for spec in specs], hidden is SAME_SHAPE
+    opened, keeps_shape = list(map(open_spec, specs)), hidden is SAME_SHAPE
+    requirements = [] if loop else [each for each in opened if isinstance(each, Requirements)]
+    ranges = requirements[0] if domain is None and requirements else domain
+    _check_goal(specs, robust_on is not None, loop is not None or ranges is not None or inputs is not None)
 
     def starts() -> Floats:
-        return loop.observe(points_in(queries)) if loop else points_in(queries)
+        points = points_in([open_query(each, loop) for each in opened])
+        return loop.observe(points) if loop else points
 
     source, boxes, samples = open_model(
-        network, domain, robust_on if inputs is None else inputs, threads, starts
+        network, ranges, robust_on if inputs is None else inputs, threads, starts, requirements
     )
+    named = specs_of(specs, loop or source, opened)
+    queries = [spec.query for spec in named]
     original = original_of(source, calls, timeout)
     teacher = network_of(source) if keeps_shape else original.signature
     encode_network(original.skeleton)  # refuses outputs that no student can give
-    rule = original.decision(decision)
+    integers = integers_of(arithmetic)
+    if integers and keeps_shape and not ReluChain.of(original.kept_in_range(network_of(source))):
+        raise InputError(NOT_A_CHAIN, path_of(network))
+    rule = decision_of(original, decision, [*requirements, domain])
     robustness = open_robustness(source, robust_on, rule, epsilon, valid_range, timeout_each)
     rule, samples = robustness.decision if robustness else rule, None if inputs is None else samples
     if min_agreement and rule is None:
@@ -120,7 +137,7 @@ def shrink(
     from preshrunk.report.page import report_page
     from preshrunk.shrinking.certifying import load_checker
     from preshrunk.shrinking.job import Job
-    from preshrunk.shrinking.planning import Spec, default_steps, goals_and_usage
+    from preshrunk.shrinking.planning import default_steps, goals_and_usage
     from preshrunk.shrinking.run import run, size_in
 
     if not arithmetic and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
@@ -130,6 +147,8 @@ def shrink(
         decision=rule,
         neurons=neurons,
         parameters=parameters,
+        bytes=bytes,
+        name=name,
         hidden=None if hidden is None or keeps_shape else tuple(hidden),
         keeps_shape=keeps_shape,
         channels=None if channels is None else tuple(channels),
@@ -141,14 +160,12 @@ def shrink(
         seed=seed,
         threads=threads or available_cores(),
         timeout=timeout,
-        original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(specs), 6),
+        original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(named), 6),
         distance_timeout=seconds_for_distance(original.graph, distance_timeout),
         steps=steps,
         window=(loop.horizon.first, loop.horizon.last) if loop else None,
     )
     size_in(settings, original)  # refuses one that cannot be had
-    paths = [path_of(spec) for spec in specs]
-    named = list(map(Spec, _names(paths), queries, paths))
     if not (loop or keeps_shape):
         original = with_limits(
             original, queries, corners(boxes, samples, robustness.samples if robustness else None)
@@ -158,21 +175,24 @@ def shrink(
         named,
         boxes,
         samples,
-        arithmetic=arithmetic,
+        arithmetic=proved_in(arithmetic),
         seed=seed,
         loop=loop,
         robustness=robustness,
         keeps_shape=keeps_shape,
+        favours_samples=domain is None,
     )
     job = Job(
         original=original,
         goals=goals,
         usage=usage,
         decision=rule,
+        signals=signals_of(opened, loop) if loop else signals_of([*requirements, domain], source),
         keeps_values=bool(max_error) and not (min_agreement or decision or robustness),
         steps=settings.training_steps,
         seed=seed,
         threads=settings.threads,
+        integers=integers,
         progress=progress,
         clock=clock,
     )
@@ -185,11 +205,12 @@ def shrink(
         if earlier:
             announce(f"An earlier run's files were moved to {earlier}.")
         with clock.paused():
-            load_verifier(announce, inputs=(queries[0] if queries else teacher).input_size)
+            load_verifier(announce, inputs=(queries[0] if loop else teacher).input_size)
             progress("Loading the checker", None)
             load_checker()
         result, contents = run(job, settings, files, Path(output))
-        result = replace(result, seconds=clock.seconds)
+        stated = [each for each in opened if isinstance(each, Requirements)]
+        result = replace(result, ranges=ranges_table(stated), seconds=clock.seconds)
         _write(result, contents)
         progress("Writing the report", None)  # last, so that a failure to draw cannot lose the network
         write_atomically(result.folder / run_folder.REPORT, report_page(result, job).encode(errors="replace"))
@@ -217,7 +238,8 @@ def repair(
     distance_timeout: float | None = None,
     threads: int | None = None,
     seed: int = 0,
-    arithmetic: Arithmetic | None = None,
+    arithmetic: Arithmetic | IntegerArithmetic | None = None,
+    name: str = DEFAULT_NAME,
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
 ) -> Shrunk:
@@ -238,12 +260,6 @@ def _check_goal(specs: Sequence[QuerySource], robust: bool, usage_is_known: bool
         )
 
 
-def _names(paths: Sequence[Path | None]) -> list[str]:
-    """A name for each property, which is its file's unless two share that."""
-    names = [path.name if path else f"property {number}" for number, path in enumerate(paths, 1)]
-    return [name if names.count(name) == 1 else str(path) for name, path in zip(names, paths, strict=True)]
-
-
 def _input_file(role: str, path: Path) -> InputFile:
     try:
         with path.open("rb") as file:
@@ -255,5 +271,7 @@ def _input_file(role: str, path: Path) -> InputFile:
 def _write(result: Shrunk, contents: dict[Path, bytes]) -> None:
     """The network comes last, so that it never stands without the record of its proof."""
     record = {result.folder / run_folder.RESULT: json_line(result_record(result)).encode()}
-    for path, content in sorted((contents | record).items(), key=lambda file: file[0] == result.path):
+    for path, content in sorted(
+        (contents | record).items(), key=lambda file: (file[0] == result.path, file[0].suffix == ".c")
+    ):
         write_atomically(path, content)

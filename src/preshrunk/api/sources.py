@@ -1,39 +1,27 @@
 """Arguments that may be paths or objects, turned into objects."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from preshrunk.formats.files import PathLike, suffix_of
-from preshrunk.formats.networks import NetworkFile, external_data_files, load_network
+from preshrunk.api.paths import files_of as files_of
+from preshrunk.api.paths import path_of
+from preshrunk.api.specs import QuerySource, open_spec, specs_of
+from preshrunk.api.specs import open_query as open_query
+from preshrunk.formats.files import PathLike
+from preshrunk.formats.networks import NetworkFile, load_network
 from preshrunk.formats.plants import load_plant
 from preshrunk.formats.runnable import Runnable
-from preshrunk.formats.vnnlib import read_query
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import DeclaredNetwork, Query
+from preshrunk.model.specs import Spec
 from preshrunk.problem.binding import Problem, bind
 from preshrunk.problem.closed_loop import Loop
 from preshrunk.problem.unrolling import Horizon
 
 NetworkSource = PathLike | Runnable
-QuerySource = PathLike | Query
 NetworkSources = NetworkSource | Mapping[str, NetworkSource]
 """One network, or one for each name that a VNN-LIB 2 query declares."""
-
-
-def path_of(source: object) -> Path | None:
-    """The file behind an argument, if it has one."""
-    if isinstance(source, NetworkFile):
-        return Path(source.path)
-    return Path(source) if isinstance(source, str) or hasattr(source, "__fspath__") else None
-
-
-def files_of(sources: Iterable[object]) -> Iterator[Path]:
-    """Every file behind these arguments, with the external data of ONNX files, for which it reads them."""
-    for path in dict.fromkeys(filter(None, map(path_of, sources))):
-        yield path
-        if suffix_of(path) == ".onnx":
-            yield from external_data_files(path)
 
 
 def open_network(source: NetworkSource, declared: DeclaredNetwork | None = None) -> Runnable:
@@ -55,27 +43,35 @@ def open_network(source: NetworkSource, declared: DeclaredNetwork | None = None)
     return source
 
 
-def open_query(source: QuerySource) -> Query:
-    if isinstance(source, Query):
-        return source
-    path = _required_path(source, "a property is a VNN-LIB file, or a Query such as outputs_within gives")
-    if suffix_of(path) in (".onnx", ".nnet"):
-        raise InputError("this is a network, where a property belongs. Are the arguments swapped?", path)
-    return read_query(path)
-
-
 def _required_path(source: object, rule: str) -> Path:
     if (path := path_of(source)) is None:
         raise InputError(f"{rule}, not {type(source).__name__}.")
     return path
 
 
-def open_problem(
-    networks: NetworkSources, spec: QuerySource, arithmetic: Arithmetic | None = None
-) -> Problem:
-    """Read a property and the networks that it speaks of, and check that they fit."""
-    query, place = open_query(spec), path_of(spec)
-    return bind(query, *open_networks(networks, query, place), arithmetic=arithmetic, place=place)
+def open_problems(
+    networks: NetworkSources,
+    source: QuerySource,
+    arithmetic: Arithmetic | None = None,
+    posing: Callable[..., Problem] = bind,
+) -> list[tuple[Spec, Problem]]:
+    """Read a property or requirements, and the networks that they speak of, and check that they fit."""
+    opened, place = open_spec(source), path_of(source)
+    if isinstance(opened, Query):
+        problem = posing(opened, *open_networks(networks, opened, place), arithmetic=arithmetic, place=place)
+        return [(Spec(str(place or "the property"), opened, place), problem)]
+    if isinstance(networks, Mapping) and len(networks) != 1:
+        raise InputError(f"requirements are about one network, but {len(networks)} are given.", place)
+    network = open_network(next(iter(networks.values())) if isinstance(networks, Mapping) else networks)
+    return [
+        (
+            spec,
+            posing(
+                spec.query, *[network] * max(len(spec.query.networks), 1), arithmetic=arithmetic, place=place
+            ),
+        )
+        for spec in specs_of([opened], network)
+    ]
 
 
 def open_networks(networks: NetworkSources, query: Query, place: Path | None) -> list[Runnable]:

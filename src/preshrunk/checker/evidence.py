@@ -4,24 +4,29 @@ from fractions import Fraction
 
 import numpy as np
 
-from preshrunk.model.certificate import Certificate
+from preshrunk.checker.pair_proofs import PairProblem
+from preshrunk.model.certificate import Certificate, Proof
+from preshrunk.model.cuts import DiscreteProof, PairProof
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import Verification
 from preshrunk.problem.binding import Problem
+from preshrunk.problem.discrete import uncut_cases
 
 
-def certificate_for(problem: Problem, found: Verification) -> Certificate | None:
+def certificate_for(
+    problem: Problem, found: Verification, requirement: str | None = None
+) -> Certificate | None:
     """The certificate of a verdict, or None where it came with no evidence."""
     if found.verdict not in ("sat", "unsat") or not (found.proof or found.counterexample or found.vacuous):
         return None
     inputs = found.counterexample.inputs if found.counterexample else None
-    return Certificate(found.arithmetic, found.proof, inputs, problem.hashes)
+    return Certificate(found.arithmetic, found.proof, inputs, problem.hashes, requirement)
 
 
 def judge(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> tuple[str | None, bool]:
     """Any flaw, and whether the certificate stands only for the smaller region that 0.1.0 gave it."""
     flaw = flaw_in(certificate, problem, progress)
-    if flaw and certificate.counterexample is None:
+    if flaw and isinstance(certificate.proof, Proof) and not problem.stated.statement:
         earlier = problem.first_released()
         differs = earlier.query != problem.query or earlier.fitted != problem.fitted
         if differs and not flaw_in(certificate, earlier, progress):
@@ -31,26 +36,35 @@ def judge(certificate: Certificate, problem: Problem, progress: Progress = quiet
 
 def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> str | None:
     """Why the certificate does not show its claim of this problem, or None if it does."""
-    from preshrunk.checker.checking import Flaw, check_proof
-
     if certificate.arithmetic != problem.arithmetic:
         return f"it is about {certificate.arithmetic} arithmetic, where {problem.arithmetic} is demanded"
     if certificate.counterexample is not None:
         return _flaw_in_counterexample(certificate.counterexample, problem)
     if certificate.proof is None:
         return None if problem.vacuous else "it calls the property vacuous, which cannot be shown"
+    if isinstance(certificate.proof, PairProof):
+        return PairProblem(problem).flaw_in(certificate.proof, progress)
+    return _flaw_in_steps(certificate.proof, problem, progress)
+
+
+def _flaw_in_steps(proof: Proof | DiscreteProof, problem: Problem, progress: Progress) -> str | None:
+    from preshrunk.checker.checking import Flaw, check_proof
+
     if problem.posed.may_overflow:
         return "float32 may overflow in this region"
+    query = uncut_cases(problem.query, proof.cuts) if isinstance(proof, DiscreteProof) else problem.query
+    if not query:
+        return "its cuts are not between the values of this property's discrete inputs"
     try:
-        check_proof(problem.network, problem.query, certificate.proof, progress)
+        check_proof(
+            problem.network, query, proof.parts if isinstance(proof, DiscreteProof) else proof, progress
+        )
     except Flaw as flaw:
         return str(flaw)
     return None
 
 
 def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str | None:
-    from preshrunk.checker.checking import holds_at
-
     inputs, tensors = np.array(values), problem.inputs
     if len(inputs) != problem.stated.input_size:
         return f"the counterexample has {len(inputs)} inputs, and the network {problem.stated.input_size}"
@@ -62,8 +76,12 @@ def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str 
             return "the counterexample has a value that the network's input type cannot hold"
     if not problem.replay(inputs):
         return "the counterexample does not violate the property when the network is run"
-    if problem.replay_suffices:
+    if problem.violations and (pairs := PairProblem(problem)).is_beyond_rounding(inputs):
         return None
+    if problem.replay_suffices and (not problem.violations or pairs.needs_no_slack):
+        return None
+    from preshrunk.checker.checking import holds_at
+
     for case in problem.query.cases:
         point = problem.as_stated(case.box, list(map(Fraction, values)))
         if case.box.contains(point) and holds_at(problem.network, case.unsafe, point):

@@ -22,6 +22,7 @@ from preshrunk.model.threads import thread_limits
 COMMANDS = {
     "shrink": "Make a small network like the original, and prove it safe.",
     "repair": "Change a network's weights a little, and prove it safe.",
+    "export": "Write a network as C, with known answers.",
     "demo": "Run shrink on a built-in example.",
     "verify": "Prove a property of a network, or find a counterexample.",
     "check": "Check a certificate, without the verifier.",
@@ -34,6 +35,8 @@ COMMANDS = {
     "bounds": "Prove the range of each output over a domain.",
     "radius": "Find how far inputs can move before the decision changes.",
     "estimate": "Measure the share of a region that violates a property.",
+    "template": "Write a requirements file to start from.",
+    "translate": "Write each requirement as VNN-LIB, for other verifiers.",
     "inspect": "Say what files hold, and whether they fit each other.",
     "supports": "Answer the VNN-LIB standard's questions about this verifier.",
 }

@@ -7,14 +7,15 @@ from typing import Any
 
 import click
 
-from preshrunk.api.deciding import Answer
+from preshrunk.api.deciding import Answer, full_record
 from preshrunk.api.verify import verify
 from preshrunk.cli import options
 from preshrunk.cli.options import given_networks, named_networks
 from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import notice, progress, show
-from preshrunk.formats.answers import answer_record, standard_answer
-from preshrunk.model.verification import Point
+from preshrunk.formats.answers import standard_answer
+from preshrunk.model.signals import readings
+from preshrunk.model.verification import Point, slack_in_words
 
 _UNEXPECTED_VERDICT = 1
 _VALUES_SHOWN = 16
@@ -35,6 +36,9 @@ def command(
     SPEC describes the unsafe case. The first line of stdout is unsat (the property holds), sat (it is
     violated, and a counterexample follows), unknown or timed-out.
 
+    If SPEC is a requirements file, it says what must hold. The answer is unsat only if all of it does, and
+    each requirement is then listed. --certificate names a folder, which gets NAME.cert for each.
+
     \b
     Example:
       preshrunk verify net.onnx property.vnnlib --timeout 60
@@ -44,10 +48,24 @@ def command(
     with progress() as report:
         answer = verify(given, files[-1], progress=report, announce=notice, **settings)
     lines = standard_answer(answer, answer.declared).splitlines()
-    show(as_json, answer_record(answer), lines[:1] if settings["serialise_assignments"] else lines)
-    if answer.counterexample and len(answer.declared) < 2:
+    if answer.requirements or settings["serialise_assignments"]:
+        lines = [lines[0], *requirement_lines(answer)]
+    show(as_json, full_record(answer), lines)
+    if answer.counterexample and sum(not declared.equal_to for declared in answer.declared) < 2:
         answer = replace(answer, notes=(*answer.notes, _REPAIR_NOTE))
     conclude(answer, expect)
+
+
+def requirement_lines(answer: Answer) -> Iterator[str]:
+    for name, each in answer.requirements.items():
+        yield f"{name}: {each.verdict}: {each.statement}"
+        if each.counterexample and each.signals:
+            yield f"  at {readings(each.signals.inputs, each.counterexample.inputs)}"
+            yield f"  it gives {readings(each.signals.outputs, each.counterexample.outputs)}"
+        if each.slack is not None:
+            yield f"  it holds {slack_in_words(each.slack)}"
+        if each.vacuous or each.reason:
+            yield f"  VACUOUS: {each.vacuous}" if each.vacuous else f"  reason: {each.reason}"
 
 
 def conclude(answer: Answer, expect: str | None) -> None:
@@ -61,6 +79,9 @@ def conclude(answer: Answer, expect: str | None) -> None:
 
 def _in_words(answer: Answer) -> Iterator[str]:
     yield answer.summary
+    if answer.requirements:
+        yield from (f"note: {note}" for note in answer.notes)
+        return
     if answer.violation:
         yield f"the counterexample is unsafe because {answer.violation}"
     if answer.stars is not None:

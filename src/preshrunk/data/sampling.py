@@ -11,10 +11,17 @@ Sampler = Callable[[np.random.Generator, int], Floats]
 
 
 def uniform(boxes: Sequence[Box]) -> Sampler:
-    """Uniform on the union of the boxes. If some pin more inputs than others, each kind gets its turn."""
+    """Uniform on the union of the boxes. If some pin more inputs than others, each kind gets its turn.
+
+    All must have the same discrete inputs, whose values are then equally likely.
+    """
     lower = np.array([box.outer[0] for box in boxes])
     upper = np.array([box.outer[1] for box in boxes])
     free = np.array([[low < high for low, high in zip(box.lower, box.upper, strict=True)] for box in boxes])
+    for number, box in enumerate(boxes):  # each value of a discrete input gets a stretch of 1
+        for grid in box.discrete:
+            positions = grid.positions(box.lower[grid.index], box.upper[grid.index])
+            lower[number, grid.index], upper[number, grid.index] = positions.start, positions.stop
     log_volume = np.log(np.where(free, upper - lower, 1)).sum(axis=1)
     chance = np.empty(len(boxes))
     for dimension in np.unique(free.sum(axis=1)):
@@ -34,7 +41,13 @@ def uniform(boxes: Sequence[Box]) -> Sampler:
             points = np.concatenate([points, drawn[random.random(count) * overlaps < 1]])
         return points[:count]
 
-    return sample
+    def on_grids(random: np.random.Generator, count: int) -> Floats:
+        points = sample(random, count)
+        for grid in boxes[0].discrete:
+            points[:, grid.index] = grid.at(np.floor(points[:, grid.index]))
+        return points
+
+    return on_grids
 
 
 def mixes(inputs: Floats) -> Sampler:

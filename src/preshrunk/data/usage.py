@@ -22,6 +22,7 @@ _CHOOSING_ROWS = 50_000
 _MEASURING_ROWS = 500_000
 _CALLS_FOR_CHOOSING, _CALLS_FOR_MEASURING = 0.04, 0.12  # as shares of a black box's
 _FEWEST_DISTINCT_ROWS = 10
+_FAVOURED_SHARES = 9  # of the given rows, to one of the domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,10 @@ class Usage:
     domain: Sequence[Box]
     training: Samples | None = None
     """The given rows that the sampler varies."""
+
+    def snapped(self, points: Floats) -> Floats:
+        """With each discrete input at its nearest value."""
+        return self.domain[0].snapped(points) if len(self.domain) == 1 else points
 
     def measure(
         self,
@@ -57,6 +62,7 @@ def usage_of(
     given: Samples | None,
     seed: int,
     vary: Callable[[Floats], Sampler] | None = None,
+    favours_given: bool = False,
 ) -> Usage:
     """Splits `given` and samples `domain`, of which one is needed. `vary` makes more of the training rows."""
     vary = vary or (image_variations if teacher.image else variations)
@@ -66,14 +72,16 @@ def usage_of(
         training, chosen_on, held_out = _split(given, random)
         chosen_on = _some(chosen_on, teacher.affordable(_CALLS_FOR_CHOOSING, len(given.inputs)), random)
         held_out = _some(held_out, teacher.affordable(_CALLS_FOR_MEASURING, len(given.inputs)), random)
-        samplers.append(vary(training.inputs))
+        samplers += [vary(training.inputs)] * (_FAVOURED_SHARES if favours_given and domain else 1)
         choosing.append(chosen_on.inputs)
         measuring[HELD_OUT] = held_out
     if domain:
         sample, most = uniform(domain), affordable_rows(teacher) // 4
         to_choose = teacher.affordable(_CALLS_FOR_CHOOSING, min(_CHOOSING_ROWS, most))
         samplers.append(sample)
-        choosing.append(sample(random, len(choosing[0]) if given else to_choose))
+        choosing.append(
+            sample(random, len(choosing[0]) // (len(samplers) - 1) + favours_given if given else to_choose)
+        )
         measuring[FRESH] = Samples(
             sample(random, teacher.affordable(_CALLS_FOR_MEASURING, min(_MEASURING_ROWS, most)))
         )

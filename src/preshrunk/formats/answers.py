@@ -9,16 +9,18 @@ import numpy as np
 from preshrunk.formats.onnx.tensors import encode_tensor
 from preshrunk.model.network import Tensor
 from preshrunk.model.query import DeclaredNetwork
+from preshrunk.model.signals import Signals
 from preshrunk.model.verification import Point, Verdict, Verification
 
 FORMAT_VERSION = 1
 
 
-def answer_record(answer: Verification) -> dict[str, Any]:
+def answer_record(answer: Verification, signals: Signals | None = None) -> dict[str, Any]:
     """The JSON object of `verify --json`."""
 
-    def point(value: Point | None) -> dict[str, tuple[float, ...]] | None:
-        return None if value is None else {"inputs": value.inputs, "outputs": value.outputs}
+    def point(value: Point | None) -> dict[str, Any] | None:
+        named = {"runs": signals.by_name(value.inputs, value.outputs)} if value and signals else {}
+        return None if value is None else {"inputs": value.inputs, "outputs": value.outputs, **named}
 
     return {
         "format_version": FORMAT_VERSION,
@@ -26,6 +28,7 @@ def answer_record(answer: Verification) -> dict[str, Any]:
         "meaning": answer.verdict.in_words + (" vacuously" if answer.vacuous else ""),
         "arithmetic": answer.arithmetic,
         "vacuous": answer.vacuous,
+        "slack": answer.slack,
         "reason": answer.reason,
         "counterexample": point(answer.counterexample),
         "closest": point(answer.closest),

@@ -2,7 +2,9 @@
 
 import json
 import math
+import operator
 import zlib
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -20,9 +22,12 @@ from preshrunk.model.certificate import (
     Certificate,
     Proof,
 )
+from preshrunk.model.cuts import CUT, MOST_CUTS, AnyProof, DiscreteProof, PairProof
 from preshrunk.model.errors import InputError
 
 FORMAT_VERSION = 2
+VERSION_WITH_CUTS = 3
+"""Only a proof with cuts has it, so that earlier releases read all others."""
 
 _FIRST_LINE = b"preshrunk certificate"
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
@@ -36,9 +41,22 @@ def encode_certificate(certificate: Certificate) -> bytes:
         "arithmetic": certificate.arithmetic,
         "sha256": certificate.sha256,
     }
-    if proof:
+    if certificate.requirement:
+        header["requirement"] = certificate.requirement
+    tables: list[NDArray[Any]] = []
+    if isinstance(proof, PairProof):
+        cuts = [len(each) for each in proof.cuts]
+        header |= {"format_version": VERSION_WITH_CUTS, "arguments": proof.arguments, "cuts": cuts}
+        tables = list(proof.cuts)
+    elif isinstance(proof, DiscreteProof):
+        header |= {"format_version": VERSION_WITH_CUTS, "cuts": [len(proof.cuts)]}
+        tables, proof = [proof.cuts], proof.parts
+    if isinstance(proof, Proof):
         header |= {"steps": len(proof.steps), "entries": len(proof.entries)}
-        body = _compressed(proof)
+        entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
+        tables += [proof.steps, entries[in_outline], entries[~in_outline]]
+    if proof:
+        body = _compressed(tables)
     elif certificate.counterexample is not None:
         header["inputs"] = certificate.counterexample
     return b"\n".join([_FIRST_LINE, json.dumps(header).encode(), body])
@@ -58,13 +76,14 @@ def decode_certificate(content: bytes, path: PathLike | None = None, outline: bo
         raise InputError("this is not a certificate. Write one with `verify --certificate FILE`.", path)
     try:
         fields = json.loads(header)
-        if (version := fields["format_version"]) == FORMAT_VERSION:
+        if (version := fields["format_version"]) in (FORMAT_VERSION, VERSION_WITH_CUTS):
             return _certificate(fields, body, outline)
     except KeyError as error:
         raise InputError(f"the certificate is damaged: its header has no {error}.", path) from error
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error) as error:
         raise InputError(f"the certificate is damaged: {error}.", path) from error
-    mismatch = f"its format version is {version!r:.20}, but this program reads {FORMAT_VERSION}."
+    known = f"{FORMAT_VERSION} and {VERSION_WITH_CUTS}"
+    mismatch = f"its format version is {version!r:.20}, but this program reads {known}."
     raise InputError(f"{mismatch} Write it again with `verify --certificate FILE`.", path)
 
 
@@ -72,18 +91,35 @@ def _certificate(fields: dict[str, Any], body: bytes, outline: bool) -> Certific
     claim, arithmetic, hashes = fields["claim"], fields["arithmetic"], tuple(map(str, fields["sha256"]))
     if claim not in ("unsat", "sat", "vacuous") or arithmetic not in get_args(Arithmetic):
         raise ValueError("its claim or its arithmetic is unknown")
+    name = str(fields["requirement"]) if "requirement" in fields else None
     if claim == "unsat":
-        proof = _proof(fields["steps"], fields["entries"], _Tables(body), outline)
-        return Certificate(arithmetic, proof, sha256=hashes)
+        return Certificate(arithmetic, _any_proof(fields, _Tables(body), outline), None, hashes, name)
     inputs = tuple(map(float, fields["inputs"])) if claim == "sat" else None
     if not all(map(math.isfinite, inputs or ())):
         raise ValueError("an input is not a finite number")
-    return Certificate(arithmetic, counterexample=inputs, sha256=hashes)
+    return Certificate(arithmetic, None, inputs, hashes, name)
 
 
-def _compressed(proof: Proof) -> bytes:
-    entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
-    packer, tables = zlib.compressobj(1), (proof.steps, entries[in_outline], entries[~in_outline])
+def _any_proof(fields: dict[str, Any], tables: "_Tables", outline: bool) -> AnyProof:
+    if fields["format_version"] == FORMAT_VERSION:
+        return _proof(fields["steps"], fields["entries"], tables, outline)
+    counts = list(map(operator.index, fields["cuts"]))
+    if not (min(counts, default=0) > 0 and sum(counts) <= MOST_CUTS):
+        raise ValueError(f"a proof has from 1 to {MOST_CUTS:,} cuts")
+    cuts = tuple(tables.take(count, CUT) for count in counts)
+    if not all(np.isfinite(each["point"]).all() for each in cuts):
+        raise ValueError("a number is not finite")
+    if "arguments" not in fields:
+        return DiscreteProof(
+            np.concatenate(cuts), _proof(fields["steps"], fields["entries"], tables, outline)
+        )
+    if not tables.are_all_taken():
+        raise ValueError("its length is not what its header says")
+    return PairProof(tuple(map(operator.index, fields["arguments"])), cuts)
+
+
+def _compressed(tables: Sequence[NDArray[Any]]) -> bytes:
+    packer = zlib.compressobj(1)
     planes = (plane.tobytes() for table in tables for plane in _planes(table))
     return b"".join([*map(packer.compress, planes), packer.flush()])
 

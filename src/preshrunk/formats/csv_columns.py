@@ -1,6 +1,7 @@
 """Which columns of a table of samples are the network's inputs. Names decide, and nothing is guessed."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from preshrunk.model.errors import InputError
@@ -17,6 +18,17 @@ _NAMES_SHOWN = 8
 
 def is_known_name(name: str) -> bool:
     return name in LABEL_NAMES + MAYBE_LABEL_NAMES + INDEX_NAMES[1:] or bool(_NUMBERED_INPUT.fullmatch(name))
+
+
+def column_key(name: str) -> str:
+    """The same for "Capital gain" and capital_gain, and for history[3] and history_3."""
+    return re.sub(r"\W+", "_", unicodedata.normalize("NFC", name).lower()).strip("_") or name
+
+
+def without_unit(name: str) -> tuple[str, str]:
+    """A name such as "pressure (bar)" in its two parts."""
+    match = re.fullmatch(r"([^()\[\]]+)[(\[]([^()\[\]]+)[)\]]", name)
+    return (match[1].strip(), match[2]) if match and not match[2].isdigit() else (name, "")
 
 
 def choose_columns(names: Sequence[str], width: int, network: Signature) -> tuple[list[int], int | None]:
@@ -55,13 +67,16 @@ def choose_columns(names: Sequence[str], width: int, network: Signature) -> tupl
 
 def _namings(names: Sequence[str], tensors: Sequence[Tensor], size: int) -> list[dict[int, int]]:
     """For each way to name inputs, the input that each column so named stands for."""
-    own = [tensor.name.lower() for tensor in tensors] if len(tensors) == size else []
+    own = {
+        column_key(tensor.name): index for index, tensor in enumerate(tensors if len(tensors) == size else ())
+    }
+    keys = [key if (key := column_key(name)) in own else column_key(without_unit(name)[0]) for name in names]
     numbered = {
         n: int(match[1]) for n, name in enumerate(names) if (match := _NUMBERED_INPUT.fullmatch(name))
     }
     first = min(min(numbered.values(), default=0), 1)
     return [
-        {n: own.index(name) for n, name in enumerate(names) if name in own},
+        {n: own[key] for n, key in enumerate(keys) if key in own},
         {n: number - first for n, number in numbered.items()},
     ]
 

@@ -13,10 +13,11 @@ from preshrunk.formats.csv_columns import (
     LABEL_NAMES,
     MAYBE_LABEL_NAMES,
     choose_columns,
+    column_key,
     is_known_name,
 )
 from preshrunk.formats.files import PathLike
-from preshrunk.formats.tables import CsvRow, CsvTable, column_names, is_number, parse_table
+from preshrunk.formats.tables import CsvRow, CsvTable, is_number, parse_table
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Signature, Tensor
@@ -32,14 +33,9 @@ _DIGITS_WITHOUT_WORDS = re.compile(r"[\W_]*+[0-9][\W\d_]*")
 def parse_sample_table(text: str, path: PathLike, network: Signature) -> tuple[Floats, Floats | None]:
     """The inputs as [samples, input size], and the labels if the header names a column of them."""
     size = network.input_size
-    table = parse_table(text.replace("\N{MINUS SIGN}", "-"), path, partial(_is_sample, size=size))
-    head = list(islice(table.rows, 2))
-    if not head:
-        raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
+    table, head, names = _opened(text, path, size, network.inputs)
     with about(path, head[0].line):
-        inputs, label = choose_columns(
-            _header(head, table.above, network.inputs), len(head[0].cells), network
-        )
+        inputs, label = choose_columns([name.lower() for name in names], len(head[0].cells), network)
     numbers = _Numbers(table, path, len(head[0].cells), inputs if label is None else [*inputs, label])
     values = np.array([numbers.read(row) for row in chain(head, table.rows)])
     numbers.check_decimal_marks()
@@ -48,12 +44,27 @@ def parse_sample_table(text: str, path: PathLike, network: Signature) -> tuple[F
 
 def input_columns_in(text: str, path: PathLike) -> int:
     """How many of a table's columns are neither labels nor an index."""
-    table = parse_table(text, path, partial(_is_sample, size=1))
+    _, head, names = _opened(text, path, 1, ())
+    return len(head[0].cells) - sum(name.lower() in LABEL_NAMES + INDEX_NAMES for name in names)
+
+
+def input_names_in(text: str, path: PathLike, network: Signature) -> list[str]:
+    """What a table's header calls the network's inputs, if it has one."""
+    _, head, names = _opened(text, path, network.input_size, network.inputs)
+    with about(path, head[0].line):
+        inputs, _ = choose_columns([name.lower() for name in names], len(head[0].cells), network)
+    return [names[column] for column in inputs] if names else []
+
+
+def _opened(
+    text: str, path: PathLike, size: int, tensors: Sequence[Tensor]
+) -> tuple[CsvTable, list[CsvRow], list[str]]:
+    """The table, its first two samples, and the names of its columns."""
+    table = parse_table(text.replace("\N{MINUS SIGN}", "-"), path, partial(_is_sample, size=size))
     if not (head := list(islice(table.rows, 2))):
         raise InputError("has no rows of numbers. Samples come as .npy, .npz or CSV.", path)
     with about(path, head[0].line):
-        names = _header(head, table.above, ())
-    return len(head[0].cells) - sum(name in LABEL_NAMES + INDEX_NAMES for name in names)
+        return table, head, _header(head, table.above, tensors)
 
 
 def _is_sample(cells: list[str], size: int) -> bool:
@@ -78,7 +89,7 @@ def _counts_up(cells: list[str], start: int) -> bool:
 def _header(head: Sequence[CsvRow], above: Sequence[CsvRow], tensors: Sequence[Tensor]) -> list[str]:
     """The name of each column of the first sample, or no names."""
     first, width = head[0].cells, len(head[0].cells)
-    headers = [names[:width] for names in map(column_names, above) if len(names) >= width]
+    headers = [[cell.lstrip("# ") for cell in row.cells[:width]] for row in above if len(row.cells) >= width]
     is_like_the_next = width == 2 and not any(mark in cell for cell in head[-1].cells for mark in ".,")
     if (
         not headers
@@ -88,10 +99,12 @@ def _header(head: Sequence[CsvRow], above: Sequence[CsvRow], tensors: Sequence[T
         advice = "Put a header of names in its place, or above it."
         raise InputError(f"{', '.join(first[:8])} could be a header or a sample. {advice}")
     # A title may stand above the header and units below it, so take the row with the most known names.
-    own = {tensor.name.lower() for tensor in tensors}
-    return max(
-        headers, key=lambda names: sum(name in own or is_known_name(name) for name in names), default=[]
-    )
+    own = {column_key(tensor.name) for tensor in tensors}
+
+    def known(names: list[str]) -> int:
+        return sum(column_key(name) in own or is_known_name(name.lower()) for name in names)
+
+    return max(headers, key=known, default=[])
 
 
 class _Numbers:

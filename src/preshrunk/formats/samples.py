@@ -1,5 +1,6 @@
 """Real inputs for a network, with their labels if there are any: .npy, .npz or CSV."""
 
+import copy
 import io
 import math
 import zipfile
@@ -11,10 +12,11 @@ from typing import IO
 import numpy as np
 
 from preshrunk.formats.files import MAX_FILE_BYTES, PathLike, decode_text, read_bytes
-from preshrunk.formats.sample_tables import input_columns_in, parse_sample_table
+from preshrunk.formats.sample_tables import input_columns_in, input_names_in, parse_sample_table
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.errors import InputError, about
-from preshrunk.model.network import Signature, long_axes
+from preshrunk.model.network import Signature, Tensor, long_axes
+from preshrunk.model.signals import Signals
 
 MAX_VALUES = 2**28
 _NUMPY_STARTS = (b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)
@@ -47,15 +49,27 @@ class Samples:
         return Samples(self.inputs[rows], None if self.labels is None else self.labels[rows])
 
 
-def read_samples(path: PathLike, network: Signature) -> Samples:
-    """The samples in a file. Its content tells the format, and nothing is unpickled."""
+def read_samples(path: PathLike, network: Signature, signals: Signals | None = None) -> Samples:
+    """The samples in a file. Its content tells the format, and nothing is unpickled.
+
+    A table's columns go by the names of `signals`, if there are any.
+    """
     content = read_bytes(path)
     if content.startswith(_NUMPY_STARTS):
         inputs, labels = _read_numpy(content, path)
     else:
-        inputs, labels = parse_sample_table(decode_text(content), path, network)
+        named = copy.copy(network)
+        if signals:
+            vars(named)["inputs"] = tuple(Tensor(signal.name, ()) for signal in signals.inputs)
+        inputs, labels = parse_sample_table(decode_text(content), path, named)
     with about(path):
         return checked_samples(inputs, labels, network)
+
+
+def header_of(path: PathLike, network: Signature) -> list[str]:
+    """What a file of samples calls the network's inputs, if anything."""
+    content = read_bytes(path)
+    return [] if content.startswith(_NUMPY_STARTS) else input_names_in(decode_text(content), path, network)
 
 
 def input_size_in(path: PathLike) -> int:

@@ -1,12 +1,15 @@
 """The evidence for a verdict. docs/certificates.md says what each step means."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.model.arithmetic import Arithmetic
+
+if TYPE_CHECKING:
+    from preshrunk.model.cuts import AnyProof
 
 # The last three kinds have two subtrees. A LEAF has none, and the rest have one.
 LEAF, BOUNDS, SLOPES, COMBINE, EXACT, FOCUS, SPLIT_BELOW, SPLIT_ABOVE = range(8)
@@ -36,7 +39,9 @@ class Certificate:
     """The evidence for a verdict. With no proof and no counterexample, it calls the property vacuous."""
 
     arithmetic: Arithmetic
-    proof: Proof | None = None
+    proof: "AnyProof | None" = None
     counterexample: tuple[float, ...] | None = None
     sha256: tuple[str, ...] = ()
     """Of the network files that it was written for. It explains a failure, and decides nothing."""
+    requirement: str | None = None
+    """The name of the one that it is about, in a requirements file."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -46,6 +47,13 @@ class Decision(str):
         return self
 
     _size: int | None
+    _names: tuple[str, ...] = ()
+
+    def named(self, outputs: Sequence[str]) -> Self:
+        """The same rule, whose choices go by these names of the outputs."""
+        other = type(self)(self)
+        other._names = tuple(outputs)
+        return other
 
     @property
     def is_plain(self) -> bool:
@@ -92,8 +100,8 @@ class Decision(str):
 
     def name_of(self, choice: int) -> str:
         if self.threshold is None:
-            return f"Y_{choice}"
-        return f"Y_0 {'>' if choice else '≤'} {self.threshold:g}"
+            return self._names[choice] if self._names else f"Y_{choice}"
+        return f"{self._names[0] if self._names else 'Y_0'} {'>' if choice else '≤'} {self.threshold:g}"
 
 
 ARGMAX = Decision("argmax")

@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from preshrunk.model.arrays import Floats, round_down, round_up
+from preshrunk.model.grid import Grid
 from preshrunk.model.network import Tensor
 from preshrunk.model.readable import Readable
+from preshrunk.model.signals import Signal, Signals
 
 Coefficients = tuple[tuple[int, Fraction], ...]
 """(flat index, coefficient) pairs in the order of the indices, with no zero and no index twice."""
@@ -131,6 +133,8 @@ class Box(Readable):
     upper: tuple[Fraction, ...]
     open_lower: frozenset[int] = frozenset()
     open_upper: frozenset[int] = frozenset()
+    discrete: tuple[Grid, ...] = field(default=(), kw_only=True)
+    """The inputs that take only some values. Their bounds are among those. Ignoring this only adds points."""
 
     @cached_property
     def outer(self) -> tuple[Floats, Floats]:
@@ -150,7 +154,35 @@ class Box(Readable):
             all(low <= x <= high for low, x, high in zip(self.lower, inputs, self.upper, strict=True))
             and all(inputs[i] != self.lower[i] for i in self.open_lower)
             and all(inputs[i] != self.upper[i] for i in self.open_upper)
+            and all(grid.meant_by(inputs[grid.index]) is not None for grid in self.discrete)
         )
+
+    def on(self, grids: Sequence[Grid]) -> "Box | None":
+        """The part of this box in which these inputs keep to their values, or None if there is none."""
+        lower, upper = list(self.lower), list(self.upper)
+        for grid in grids:
+            at, positions = grid.index, grid.positions(lower[grid.index], upper[grid.index])
+            if positions and at in self.open_lower and grid.value(positions[0]) == lower[at]:
+                positions = positions[1:]
+            if positions and at in self.open_upper and grid.value(positions[-1]) == upper[at]:
+                positions = positions[:-1]
+            if not positions:
+                return None
+            lower[at], upper[at] = grid.value(positions[0]), grid.value(positions[-1])
+        closed = {grid.index for grid in grids}
+        return Box(
+            tuple(lower), tuple(upper), self.open_lower - closed, self.open_upper - closed, discrete=(*grids,)
+        )
+
+    def snapped(self, points: Floats) -> Floats:
+        """The points with each discrete input at its nearest value in this box."""
+        if self.discrete:
+            points, (lower, upper) = points.copy(), self.outer
+        for grid in self.discrete:
+            points[..., grid.index] = grid.nearest(
+                points[..., grid.index].clip(lower[grid.index], upper[grid.index])
+            )
+        return points
 
     def within(self, least: Floats, most: Floats) -> "Box":
         """The part of this box between these bounds, which must meet it."""
@@ -177,6 +209,13 @@ class Case:
 
     box: Box
     unsafe: Formula
+
+
+def on_grids(cases: Sequence[Case], grids: Sequence[Grid]) -> tuple[Case, ...]:
+    """The cases with these inputs kept to their values, less those that are left no input."""
+    if not grids:
+        return tuple(cases)
+    return tuple(Case(box, case.unsafe) for case in cases if (box := case.box.on(grids)))
 
 
 @dataclass(frozen=True)
@@ -208,6 +247,10 @@ class Query(Readable):
     networks: tuple[DeclaredNetwork, ...] = ()
     read_exactly: Callable[[], "Query"] | None = field(default=None, repr=False, compare=False)
     """Where declared types have rounded the file's numbers: gives the query with them as they are written."""
+    signals: Signals | None = field(default=None, repr=False, compare=False)
+    """The user's own names for X and Y."""
+    statement: str | None = field(default=None, repr=False, compare=False)
+    """The requirement that the query is the opposite of, as its author wrote it."""
 
     @property
     def over_the_reals(self) -> "Query":
@@ -224,17 +267,27 @@ class Query(Readable):
         return len(self.networks) <= 1 and not any(declared.hidden for declared in self.networks)
 
     @property
+    def is_of_two_runs(self) -> bool:
+        """Whether it speaks of the inputs and outputs of two runs of one network."""
+        is_pair = len(self.networks) == 2 and self.networks[1].equal_to is not None
+        return is_pair and not any(declared.hidden for declared in self.networks)
+
+    @property
     def distinct_networks(self) -> list[str]:
         """The names of the declared networks that need a file of their own."""
         return [declared.name for declared in self.networks if declared.equal_to is None]
 
     def input_name(self, index: int) -> str:
-        """What VNN-LIB calls this entry of X."""
+        """What the user, or else VNN-LIB, calls this entry of X."""
+        if self.signals:
+            return _signal_name(self.signals.inputs, index)
         tensors = [tensor for network in self.networks for tensor in network.inputs]
         return _entry_name(tensors, index) if tensors else f"X_{index}"
 
     def output_name(self, index: int) -> str:
-        """What VNN-LIB calls this entry of Y."""
+        """What the user, or else VNN-LIB, calls this entry of Y."""
+        if self.signals:
+            return _signal_name(self.signals.outputs, index)
         tensors = [tensor for network in self.networks for tensor in network.hidden + network.outputs]
         return _entry_name(tensors, index) if tensors else f"Y_{index}"
 
@@ -249,6 +302,12 @@ def _always_holds(formula: Formula) -> bool:
     if isinstance(formula, Constraint):
         return False
     return (all if isinstance(formula, And) else any)(map(_always_holds, formula.parts))
+
+
+def _signal_name(signals: Sequence[Signal], index: int) -> str:
+    """Those of a second run have a prime."""
+    run, index = divmod(index, len(signals))
+    return signals[index].name + "'" * run
 
 
 def _entry_name(tensors: Sequence[Tensor], index: int) -> str:

@@ -25,12 +25,14 @@ from preshrunk.formats.runnable import (
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
+from preshrunk.model.integers import IntegerArithmetic, integers_of
 from preshrunk.model.margins import margins_of
 from preshrunk.model.network import Network, Signature, Tensor
 from preshrunk.model.query import And, Box, Constraint, Formula, Or, Query
 from preshrunk.model.verification import Point
 from preshrunk.problem.fit import check_fit
 from preshrunk.problem.float32 import largest_inputs, with_float32_inputs, with_flushed_outputs
+from preshrunk.problem.pairs import Violation, violations_of
 from preshrunk.problem.saturation import without_saturated
 from preshrunk.problem.side_by_side import side_by_side
 from preshrunk.problem.softmax import on_logits
@@ -71,7 +73,7 @@ class Problem:
 
     def of(self, source: Runnable) -> "Problem":
         """The same claim, of another network."""
-        return bind(self.stated, source, arithmetic=self.asked)
+        return bind(self.stated, *[source] * len(self.sources), arithmetic=self.asked)
 
     def first_released(self) -> "Problem":
         """The boxes lie within the bounds as they are written. Numbers on outputs keep their type."""
@@ -107,6 +109,11 @@ class Problem:
         return fitted(
             self.sources, [] if self.as_first_released else [case.box for case in self.stated.cases]
         )
+
+    @cached_property
+    def violations(self) -> tuple[Violation, ...] | None:
+        """The ways to violate it, if it compares two runs of one network."""
+        return violations_of(self.as_read) if self.stated.is_of_two_runs else None
 
     @property
     def has_graph(self) -> bool:
@@ -156,12 +163,15 @@ class Problem:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return notes_of(*self.sources) + (self.posed.remarks if self.has_graph else ())
+        return notes_of(*self.sources) + (
+            self.posed.remarks if self.has_graph and not self.violations else ()
+        )
 
     @cached_property
     def vacuous(self) -> str | None:
         """Why the property would hold for any network, or for any that ends in the same Softmax."""
-        if (reason := why_vacuous(self.stated)) or not any(model_of(s).softmax for s in self.sources):
+        reason = why_vacuous(self.stated)
+        if reason or self.violations or not any(model_of(source).softmax for source in self.sources):
             return reason
         return why_vacuous(
             self._on_logits if self.arithmetic == "real" else with_flushed_outputs(self._on_logits)
@@ -211,6 +221,9 @@ class Problem:
 
     def as_stated(self, box: Box, inputs: Sequence[Fraction]) -> tuple[Fraction, ...]:
         """The point with each pinned input at its very number, if it is the nearest value of its type."""
+        inputs = list(inputs)
+        for grid in box.discrete:
+            inputs[grid.index] = grid.meant_by(inputs[grid.index]) or inputs[grid.index]
         with np.errstate(over="ignore"):
             return tuple(
                 low if low == high and any(x == float(cast(float(low))) for cast in self._input_types) else x
@@ -237,7 +250,7 @@ def bind(
     """
     problem = claim(query, *sources, arithmetic=arithmetic, place=place)
     with about(place):
-        _ = problem.posed if problem.has_graph else None
+        _ = problem.posed if problem.has_graph and not problem.violations else None
     return problem
 
 
@@ -245,7 +258,10 @@ def claim(
     query: Query, *sources: Runnable, arithmetic: Arithmetic | None = None, place: PathLike | None = None
 ) -> Problem:
     """A problem that is only checked to fit, and not yet posed. That is enough to replay a counterexample."""
-    check_arithmetic(arithmetic)
+    if (integers := integers_of(arithmetic)) and integers != integers_in(*sources):
+        cause = f"--arithmetic {integers} is for a network that `shrink` or `repair` made in {integers}"
+        raise InputError(f"{cause}, and this is none.", names_of(*sources)[0])
+    check_arithmetic(arithmetic := "float32" if integers else arithmetic)
     networks = [model_of(source) for source in sources]
     with about(place):
         check_fit(query, networks, names_of(*sources))
@@ -254,6 +270,12 @@ def claim(
         if arithmetic != "real" and _declared_arithmetic(query, networks, arithmetic) == "float32":
             return Problem(query, tuple(map(file_of, sources)), "float32", covers_runs=True)
         return Problem(query.over_the_reals, sources, covers_runs=not (arithmetic or query.networks))
+
+
+def integers_in(*sources: Runnable) -> IntegerArithmetic | None:
+    """The arithmetic of the first source, which in a closed loop is the controller, if it has integers."""
+    first = sources[0]
+    return first.integers.arithmetic if isinstance(first, NetworkFile) and first.integers else None
 
 
 def check_arithmetic(arithmetic: Arithmetic | None) -> None:

@@ -6,6 +6,7 @@ from preshrunk.formats.answers import tensor_shape
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Signature, Tensor
 from preshrunk.model.query import DeclaredNetwork, Query
+from preshrunk.model.signals import plain_name
 
 
 def check_fit(query: Query, networks: Sequence[Signature], names: Sequence[str]) -> None:
@@ -47,9 +48,13 @@ def _check_tensors(
             f"network {network.name} declares {len(declared)} {role} tensor(s), but {name} has "
             f"{len(actual)}: {listed}. Declare each of them, in that order."
         )
-    places = {_plain(tensor.name): place for place, tensor in enumerate(actual)}
+    places = {plain_name(tensor.name): place for place, tensor in enumerate(actual)}
     for ours, theirs in zip(declared, actual, strict=True):
-        if _plain(ours.name) in places and _plain(ours.name) != _plain(theirs.name) and role != "hidden node":
+        if (
+            plain_name(ours.name) in places
+            and plain_name(ours.name) != plain_name(theirs.name)
+            and role != "hidden node"
+        ):
             raise InputError(
                 f"declarations are matched by position, so {ours.name} would stand for the {role} "
                 f"{theirs.name!r} of {name}. Declare them in its order: {', '.join(t.name for t in actual)}."
@@ -62,8 +67,3 @@ def _check_tensors(
                 f"{ours.name} is declared with shape {tensor_shape(ours)}, but {counterpart} has "
                 f"{tensor_shape(theirs)}.{' Declare a dynamic dimension as 1.' if dynamic else ''}"
             )
-
-
-def _plain(name: str) -> str:
-    """VNN-LIB cannot spell every ONNX name, and TensorFlow adds :0."""
-    return "".join(filter(str.isalnum, name.casefold().removesuffix(":0")))

@@ -61,7 +61,13 @@ def _float32_box(box: Box, narrow: np.ndarray, inward: bool) -> Box:
         return tuple(Fraction(end) if is_narrow else old for end, old, is_narrow in rows)
 
     still_open = (frozenset(i for i in ends if not narrow[i]) for ends in (box.open_lower, box.open_upper))
-    return Box(exact(lower, box.lower), exact(upper, box.upper), *still_open)
+    grids = (
+        replace(grid, values=tuple(sorted(set(map(nearest_float32, grid.values)))))
+        if grid.values and narrow[grid.index]
+        else grid
+        for grid in box.discrete
+    )
+    return Box(exact(lower, box.lower), exact(upper, box.upper), *still_open, discrete=tuple(grids))
 
 
 def _float32_ends(

@@ -82,4 +82,10 @@ def _merge_box(box: Box, merged: Indices, size: int) -> Box | None:
         tuple(value for value, _ in highs),
         frozenset(new for new, (_, is_open) in enumerate(lows) if is_open),
         frozenset(new for new, (_, is_closed) in enumerate(highs) if not is_closed),
+    ).on(
+        list(
+            {
+                merged[grid.index]: replace(grid, index=int(merged[grid.index])) for grid in box.discrete
+            }.values()
+        )
     )

@@ -13,6 +13,8 @@ _MAX_DEPTH = 3
 def describe(query: Query) -> str:
     """What the property demands, in a sentence or a few. Long lists are cut short, and numbers rounded."""
     cases = query.cases
+    if query.statement:
+        return query.statement
     if not cases:
         return "It demands nothing, because its input region is empty."
     if all(case.unsafe == cases[0].unsafe for case in cases):
@@ -89,6 +91,9 @@ def _box(box: Box, query: Query) -> str:
 
 def _interval(box: Box, index: int, query: Query) -> str:
     name, low, high = query.input_name(index), box.lower[index], box.upper[index]
+    for grid in (grid for grid in box.discrete if grid.index == index and low < high):
+        kind = "a whole number" if grid.values is None else "one of its values"
+        return f"{name} is {kind} from {_number(low)} to {_number(high)}"
     if low == high:
         return f"{name} = {_number(low)}"
     opening, closing = "(" if index in box.open_lower else "[", ")" if index in box.open_upper else "]"

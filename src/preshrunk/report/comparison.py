@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from matplotlib import colormaps
@@ -16,6 +17,8 @@ from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box
+from preshrunk.model.signals import Signal, Signals
+from preshrunk.report.figures import literal
 from preshrunk.report.planes import Plane, liveliest_plane
 
 TITLES = ("Original", "Small network")
@@ -35,6 +38,11 @@ class SideBySide:
     inputs: Floats
     """Typical ones, which say where to look."""
     decision: Decision | None
+    signals: Signals | None = None
+
+    @cached_property
+    def _names(self) -> Signals:
+        return self.signals or Signals.numbered(self.small.input_size, self.small.output_size)
 
     def draw(
         self, plane: Plane | None = None, regions: Mapping[str, Sequence[Box]] | None = None
@@ -44,7 +52,7 @@ class SideBySide:
         if len(free := np.flatnonzero(np.ptp(self.inputs, axis=0))) == 1:
             self._draw_curves(figure, int(free[0]))
             return figure, "The outputs of both networks."
-        plane = plane or liveliest_plane(self.original, self.inputs, self.decision)
+        plane = plane or liveliest_plane(self.original, self.inputs, self.decision, self._names.inputs)
         points = plane.points(self._pixels())
         before, after = self._outputs(points)
         panels = figure.subplots(1, 3, sharex=True, sharey=True)
@@ -52,14 +60,14 @@ class SideBySide:
             _draw_decisions(figure, plane, self.decision, before, after)
             subject = "Each colour is a decision, and black is where the two differ."
         else:
-            _draw_values(figure, plane, before, after)
+            _draw_values(figure, plane, before, after, self._names.outputs)
             subject = "The output that differs most, and the size of the difference."
         cuts = [(label, cut) for label, boxes in (regions or {}).items() for cut in plane.cuts(boxes)]
         for panel in panels:
-            panel.set_xlabel(plane.labels[0])
+            panel.set_xlabel(literal(plane.labels[0]))
         for panel in panels[:2]:
             _outline(panel, cuts[:_MOST_OUTLINES])
-        panels[0].set_ylabel(plane.labels[1])
+        panels[0].set_ylabel(literal(plane.labels[1]))
         outlined = "A dashed box is where the property of that number applies." if cuts else ""
         return figure, " ".join(filter(None, (subject, outlined, plane.caption)))
 
@@ -82,10 +90,19 @@ class SideBySide:
         values, errors = figure.subplots(1, 2)
         for output in range(before.shape[1]):
             values.plot(line[:, axis], before[:, output], color=f"C{output}", lw=4, alpha=0.35)
-            values.plot(line[:, axis], after[:, output], color=f"C{output}", lw=1, label=f"Y_{output}")
+            values.plot(
+                line[:, axis],
+                after[:, output],
+                color=f"C{output}",
+                lw=1,
+                label=literal(self._names.outputs[output].label),
+            )
         errors.plot(line[:, axis], after - before, lw=1)
-        values.set(title="Original (thick) and small network (thin)", xlabel=f"X_{axis}")
-        errors.set(title="Difference", xlabel=f"X_{axis}")
+        values.set(
+            title="Original (thick) and small network (thin)",
+            xlabel=(label := literal(self._names.inputs[axis].label)),
+        )
+        errors.set(title="Difference", xlabel=label)
         values.legend(frameon=False)
 
 
@@ -109,12 +126,14 @@ def _draw_decisions(figure: Figure, plane: Plane, decision: Decision, *outputs: 
     figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 9), frameon=False)
 
 
-def _draw_values(figure: Figure, plane: Plane, before: Floats, after: Floats) -> None:
+def _draw_values(
+    figure: Figure, plane: Plane, before: Floats, after: Floats, outputs: Sequence[Signal]
+) -> None:
     output = np.square(after - before).mean(axis=0).argmax()
     values, panels = np.array([before[:, output], after[:, output]]), figure.axes[:3]
     for panel, own, title in zip(panels[:2], values, TITLES, strict=True):
         image = panel.imshow(_square(own), vmin=values.min(), vmax=values.max(), **_placed(plane))
-        panel.set_title(f"{title}, Y_{output}")
+        panel.set_title(f"{title}, {literal(outputs[output].label)}")
     figure.colorbar(image, ax=panels[:2])
     figure.colorbar(panels[2].imshow(_square(np.abs(values[1] - values[0])), cmap="Reds", **_placed(plane)))
     panels[2].set_title("Difference")

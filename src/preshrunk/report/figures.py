@@ -9,3 +9,8 @@ def encode_figure(figure: Figure, kind: str = "png", dpi: int = 150) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=kind, dpi=dpi, metadata={"Software": None} if kind == "png" else None)
     return content.getvalue()
+
+
+def literal(text: str) -> str:
+    """A user's text for matplotlib, which takes what lies between dollar signs for a formula."""
+    return text.replace("$", r"\$")

@@ -36,8 +36,14 @@ def both_networks(job: Job, result: Shrunk) -> Picture:
     assert result.network
     # A closed loop's property bounds where runs start, and applies wherever they go.
     numbered = enumerate(() if loop_of(job) else job.properties, 1)
-    regions = {str(number): [case.box for case in item.query.cases] for number, item in numbered}
-    comparison = SideBySide(job.original, result.network, job.usage.choosing, job.decision)
+    regions = {
+        str(number): [case.box for case in item.query.cases]
+        for number, item in numbered
+        if item.query.is_end_to_end
+    }
+    comparison = SideBySide(
+        job.original, result.network, job.usage.choosing, job.decision, None if loop_of(job) else job.signals
+    )
     return Picture.of(*comparison.draw(regions=regions))
 
 

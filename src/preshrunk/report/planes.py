@@ -12,6 +12,7 @@ from preshrunk.formats.runnable import model_of, run_on
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.query import Box
+from preshrunk.model.signals import Signal, Signals
 
 _MOST_INPUTS_FOR_AXES = 16
 _PLANES_TRIED = 60
@@ -47,12 +48,19 @@ class AxisPlane(Plane):
     """Two inputs vary, and the others are fixed."""
 
     @staticmethod
-    def through(point: Floats, axes: Sequence[int], limits: Floats) -> "AxisPlane":
+    def through(
+        point: Floats, axes: Sequence[int], limits: Floats, signals: Sequence[Signal] = ()
+    ) -> "AxisPlane":
+        signals = signals or Signals.numbered(len(point), 0).inputs
         directions = (np.arange(len(point)) == np.array(axes)[:, None]).astype(float)
-        fixed = ", ".join(f"X_{i} = {value:.4g}" for i, value in enumerate(point) if i not in axes)
+        fixed = ", ".join(
+            signals[i].reading(float(f"{value:.4g}")) for i, value in enumerate(point) if i not in axes
+        )
         caption = f"The other inputs are fixed at {fixed}." if 2 < len(point) <= _MOST_INPUTS_FOR_AXES else ""
         origin = np.where(directions.any(axis=0), 0, point)
-        return AxisPlane(origin, directions, limits, (f"X_{axes[0]}", f"X_{axes[1]}"), caption)
+        return AxisPlane(
+            origin, directions, limits, (signals[axes[0]].label, signals[axes[1]].label), caption
+        )
 
     def cuts(self, boxes: Iterable[Box]) -> Iterator[Floats]:
         axes, fixed = self.directions.argmax(axis=1), ~self.directions.any(axis=0)
@@ -70,7 +78,9 @@ class PolarPlane(Plane):
         return np.hypot(a, b), np.arctan2(b, a)
 
 
-def liveliest_plane(original: Original, inputs: Floats, decision: Decision | None) -> Plane:
+def liveliest_plane(
+    original: Original, inputs: Floats, decision: Decision | None, signals: Sequence[Signal]
+) -> Plane:
     """The one on which the original's decisions or outputs vary most. The small network has no say."""
 
     def variety(plane: Plane) -> float:
@@ -82,18 +92,22 @@ def liveliest_plane(original: Original, inputs: Floats, decision: Decision | Non
         )  # the roots favour rare decisions
 
     free = np.flatnonzero(np.ptp(inputs, axis=0))
-    planes = _along_axes(inputs, free) if 2 <= len(free) <= _MOST_INPUTS_FOR_AXES else _through_inputs(inputs)
+    planes = (
+        _along_axes(inputs, free, signals)
+        if 2 <= len(free) <= _MOST_INPUTS_FOR_AXES
+        else _through_inputs(inputs)
+    )
     tries = affordable_probes(original, _PLANES_TRIED * _TRIAL_PIXELS**2) // _TRIAL_PIXELS**2
     plane = max(islice(planes, tries), key=variety) if tries > 1 else next(planes)
     why = "Of the planes tried, the original varies most on this one." if len(free) > 2 and tries > 1 else ""
     return replace(plane, caption=f"{plane.caption} {why}".strip())
 
 
-def _along_axes(inputs: Floats, free: np.ndarray) -> Iterator[Plane]:
+def _along_axes(inputs: Floats, free: np.ndarray, signals: Sequence[Signal]) -> Iterator[Plane]:
     limits = np.column_stack([inputs.min(axis=0), inputs.max(axis=0)])
     for point in inputs:
         for pair in map(list, combinations(free, 2)):
-            yield AxisPlane.through(point, pair, limits[pair])
+            yield AxisPlane.through(point, pair, limits[pair], signals)
 
 
 def _through_inputs(inputs: Floats) -> Iterator[Plane]:

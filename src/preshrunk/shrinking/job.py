@@ -11,16 +11,22 @@ from preshrunk.data.costs import affordable_rows
 from preshrunk.data.fidelity import Fidelity, compare_outputs
 from preshrunk.data.original import Original
 from preshrunk.data.usage import Usage
+from preshrunk.formats.networks import encode_network
 from preshrunk.formats.runnable import Runnable, file_of
 from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock
 from preshrunk.model.decision import Decision
+from preshrunk.model.integers import IntegerArithmetic
+from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.signals import Signals
 from preshrunk.model.verification import Verification
+from preshrunk.shrinking.calibration import quantiser_for
 from preshrunk.shrinking.contradiction import Contradiction
 from preshrunk.shrinking.goals.goal import Goal, Property
 from preshrunk.training.asking import transfer_set
 from preshrunk.training.imitation import TransferSet
+from preshrunk.training.quantising import Quantiser
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,12 +35,15 @@ class Job:
     goals: tuple[Goal, ...]
     usage: Usage
     decision: Decision | None
+    signals: Signals | None = None
     keeps_values: bool = False
     """Whether the outputs' values matter more than the decision, which is then only measured."""
     steps: int
     """The most that one student trains for, before any refinement."""
     seed: int
     threads: int = 1
+    integers: IntegerArithmetic | None = None
+    """What a student is rounded to before it is proved."""
     progress: Progress = quiet
     clock: Clock = field(default_factory=lambda: Clock(None))
 
@@ -60,12 +69,16 @@ class Job:
         """How close the student's file is on the inputs that are set aside for choosing."""
         return compare_outputs(self._wanted, file_of(student).run(self.usage.choosing), self.trained_decision)
 
+    def encode(self, student: Network) -> bytes:
+        """The ONNX file that would ship."""
+        return encode_network(self._quantiser(student) if self.integers else student)
+
     def sample(self, random: np.random.Generator, count: int) -> Floats:
         """Inputs to imitate the original on."""
         points = self.usage.sampler(random, count)
         for goal in self.goals:
             points = goal.with_own_inputs(points, random)
-        return points
+        return self.usage.snapped(points)
 
     @cached_property
     def transfer(self) -> TransferSet:
@@ -84,6 +97,11 @@ class Job:
         for goal in self.goals:
             transfer = goal.corrected(transfer)
         return transfer
+
+    @cached_property
+    def _quantiser(self) -> Quantiser:
+        assert self.integers
+        return quantiser_for(self.integers, self.transfer, self.usage, self.goals, self.seed)
 
     @cached_property
     def _wanted(self) -> Floats:

@@ -27,7 +27,7 @@ def with_limits(original: Original, queries: Sequence[Query], used: tuple[Floats
         return original
     lower, upper = own.lower.copy(), own.upper.copy()
     probabilities = set(chain(*signature.softmax))
-    for case in (case for query in queries for case in _fitting(query, signature) if _covers(case.box, used)):
+    for case in (case for query in queries for case in _fitting(query, signature) if covers(case.box, used)):
         for constraint in _alternatives(case.unsafe):
             (output, weight), *others = constraint.outputs
             if not (others or constraint.inputs or output in probabilities):
@@ -52,7 +52,7 @@ def _fitting(query: Query, signature: Signature) -> Sequence[Case]:
     )
 
 
-def _covers(box: Box, used: tuple[Floats, Floats]) -> bool:
+def covers(box: Box, used: tuple[Floats, Floats]) -> bool:
     """Up to the rounding of real inputs to float32."""
     with np.errstate(over="ignore"):
         (lower, upper), (least, most) = np.array(box.outer, np.float32), np.array(used, np.float32)

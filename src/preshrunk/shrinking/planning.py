@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 from preshrunk.data.costs import usual_steps
 from preshrunk.data.original import Original
@@ -13,23 +12,17 @@ from preshrunk.formats.samples import Samples
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.clock import steps_within
 from preshrunk.model.errors import InputError
-from preshrunk.model.query import Box, Query
+from preshrunk.model.query import Box
+from preshrunk.model.specs import Spec
 from preshrunk.problem.binding import bind
 from preshrunk.problem.closed_loop import Loop
 from preshrunk.shrinking.goals.closed_loop import LoopSafetyGoal, loop_usage
 from preshrunk.shrinking.goals.goal import Goal, Property
 from preshrunk.shrinking.goals.robustness import RobustGoal
 from preshrunk.shrinking.goals.safety import OutputSafety, output_property
+from preshrunk.shrinking.goals.two_runs import TwoRunGoal
 from preshrunk.shrinking.robustness import RobustnessRequest
 from preshrunk.training.tuning import COST_OF_A_LOOP_STEP, REPAIR_STEPS
-
-
-class Spec(NamedTuple):
-    """A property as it was read."""
-
-    name: str
-    query: Query
-    path: Path | None = None
 
 
 def goals_and_usage(
@@ -43,21 +36,30 @@ def goals_and_usage(
     loop: Loop | None = None,
     robustness: RobustnessRequest | None = None,
     keeps_shape: bool = False,
+    favours_samples: bool = False,
 ) -> tuple[tuple[Goal, ...], Usage]:
-    """A job's goals, and its inputs. With a `loop` the specs are about its runs, which add inputs too."""
-    properties = tuple(_property(spec, original, arithmetic, loop) for spec in specs)
+    """A job's goals, and its inputs. With a `loop` the specs are about its runs, which add inputs too.
+
+    Where the domain is only the ranges of some requirements, training `favours_samples`.
+    """
+    properties = tuple(
+        replace(_property(spec, original, arithmetic, loop), requirement=spec.requirement) for spec in specs
+    )
     usage, goals = None, list[Goal]()
     if robustness:
         usage = usage_of(original, domain, robustness.samples, seed, partial(robustness.sampler, samples))
     elif domain or samples:
-        usage = usage_of(original, domain, samples, seed)
+        usage = usage_of(original, domain, samples, seed, favours_given=favours_samples)
     usage = loop_usage(original, loop, properties, usage, seed) if loop else usage
     assert usage
-    if properties:
+    of_two_runs = tuple(item for item in properties if item.problem.violations)
+    if properties := tuple(item for item in properties if item not in of_two_runs):
         goal = partial(LoopSafetyGoal, loop=loop) if loop else OutputSafety
         goals.append(
             goal(properties=properties, original=original, usage=usage, seed=seed, is_gentle=keeps_shape)
         )
+    if of_two_runs:
+        goals.append(TwoRunGoal(properties=of_two_runs, original=original, usage=usage, seed=seed))
     if robustness:
         goals.append(RobustGoal(original, robustness))
     return tuple(goals), usage
@@ -71,7 +73,13 @@ def default_steps(original: Original, timeout: float | None, loop: Loop | None, 
 
 
 def _property(spec: Spec, original: Original, arithmetic: Arithmetic | None, loop: Loop | None) -> Property:
-    name, query, path = spec
+    name, query, path, _ = spec
+    if query.is_of_two_runs and not loop:
+        problem = bind(query, original.source, original.source, arithmetic=arithmetic, place=path)
+        if not problem.violations:
+            cause = "of two runs, shrinking keeps only a bound on how far an output can change between them."
+            raise InputError(cause if query.cases else "no pair of inputs meets its conditions.", path)
+        return Property(name, problem, query, path)
     if not query.is_end_to_end:
         raise InputError(
             "only properties of one network's inputs and outputs can be kept by shrinking.", path

@@ -8,11 +8,13 @@ from preshrunk.analysis.changes import Change
 from preshrunk.analysis.comparison import RegionDistance
 from preshrunk.data.fidelity import Fidelity
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.footprint import Footprint
+from preshrunk.model.integers import IntegerArithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
 from preshrunk.model.signals import Signals
 from preshrunk.model.size import ModelSize
-from preshrunk.model.verification import NO_GRAPH_REASON, Verdict, Verification
+from preshrunk.model.verification import NO_GRAPH_REASON, Verdict, Verification, slack_in_words
 from preshrunk.shrinking.contradiction import Contradiction
 from preshrunk.shrinking.robustness import RobustComparison
 
@@ -42,10 +44,11 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    arithmetic: Arithmetic
+    arithmetic: Arithmetic | IntegerArithmetic
     decision: str | None
     neurons: int | None
     parameters: int | None = None
+    bytes: int | None = None
     hidden: tuple[int, ...] | None
     keeps_shape: bool = False
     """Whether it is a repair."""
@@ -56,6 +59,8 @@ class Settings:
     calls: int | None = None
     """The budget of a black box. Giving it again makes the run repeat."""
     training_steps: int
+    name: str = "model"
+    """The prefix of the names in the C."""
     seed: int
     threads: int
     timeout: float | None
@@ -78,6 +83,8 @@ class PropertyResult:
     name: str
     meaning: str
     path: Path | None = None
+    requirement: str | None = None
+    """Its name in a requirements file."""
     certificate: Path | None = None
     """Within the run's folder. It has been checked."""
     original: Verification | None = None
@@ -142,11 +149,15 @@ class Shrunk(Readable):
     files: tuple[InputFile, ...] = field(repr=False)
     signals: Signals | None = field(default=None, repr=False)
     """The names and units from a requirements file."""
+    ranges: tuple[tuple[str, ...], ...] = field(default=(), repr=False)
+    """That file's inputs, as the rows of a table."""
     network: Network | None = None
     """As read back from `path`. None where the properties contradict each other."""
     path: Path | None = None
     """model.onnx, or unproved.onnx."""
     sha256: str | None = None
+    footprint: Footprint | None = None
+    """Of model.c, if that was written."""
     measurements: dict[str, Fidelity] = field(default_factory=dict)
     """By the inputs that they were measured on, which played no part in training or choosing."""
     distance: RegionDistance | None = None
@@ -192,8 +203,12 @@ class Shrunk(Readable):
 
     @property
     def proofs_are_about(self) -> str:
-        is_real = self.settings.arithmetic == "real"
-        runs = f"the {self.role} over the reals" if is_real else f"every float32 run of the {self.role}"
+        kind = self.settings.arithmetic
+        runs = f"the {self.role} over the reals" if kind == "real" else f"every {kind} run of the {self.role}"
+        if slacks := [
+            item.small.slack for item in self.properties if item.small and item.small.slack is not None
+        ]:
+            runs += f" (a property of two runs holds {slack_in_words(max(slacks))})"
         if window := self.settings.window:
             runs += f", at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
         return runs

@@ -16,6 +16,7 @@ from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.runnable import notes_of
 from preshrunk.formats.samples import FRESH
 from preshrunk.model.clock import HIT_NOTE
+from preshrunk.model.integers import integers_of
 from preshrunk.model.verification import Verification
 from preshrunk.problem.wording import describe
 from preshrunk.shrinking.bars import Bars
@@ -26,7 +27,9 @@ from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import verify_original
 from preshrunk.shrinking.repairing import repaired
 from preshrunk.shrinking.result import InputFile, Outcome, PropertyResult, Settings, Shrunk, Start, Trial
+from preshrunk.shrinking.shipping import with_c
 from preshrunk.shrinking.sizes import SizeSearch, one_size, sensible_size, smallest_size
+from preshrunk.training.budgets import ByteBudget
 from preshrunk.training.drafts import Size, size_of
 
 _ORIGINALS_SHARE = 0.15  # of the time that is left
@@ -39,13 +42,19 @@ def run(
 ) -> tuple[Shrunk, dict[Path, bytes]]:
     """The result, and the bytes of its network and its certificates by their paths. Nothing is written."""
     properties = tuple(
-        PropertyResult(name=item.name, path=item.path, meaning=describe(item.problem.stated))
+        PropertyResult(
+            name=item.name,
+            path=item.path,
+            requirement=item.requirement,
+            meaning=describe(item.problem.stated),
+        )
         for item in job.properties
     )
     result = Shrunk(
         outcome=Outcome.CONTRADICTORY,
         folder=folder,
         original_size=job.original.size,
+        signals=job.signals,
         properties=properties,
         settings=settings,
         files=files,
@@ -67,11 +76,14 @@ def run(
         result = goal.measured(result, best.proof.file, job)
     result = replace(result, trials=trials, distance=_distance(job, best.proof.file, result))
     sources = job.properties[0].problem.sources if job.properties else [job.original.source]
-    return replace(result, notes=notes_of(*sources) + tuple(_notes(result, job.original))), contents
+    return replace(
+        result, notes=notes_of(*sources) + result.notes + tuple(_notes(result, job.original))
+    ), contents
 
 
 def size_in(settings: Settings, original: Original) -> Size | None:
-    return size_of(original, settings.neurons, settings.parameters, settings.hidden, settings.channels)
+    flash = ByteBudget(settings.bytes, integers_of(settings.arithmetic)) if settings.bytes else None
+    return size_of(original, settings.neurons, settings.parameters, settings.hidden, settings.channels, flash)
 
 
 def _search(job: Job, settings: Settings, before: Sequence[Verification]) -> SizeSearch:
@@ -108,7 +120,7 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         for n, (item, found) in enumerate(zip(result.properties, proof.verifications, strict=True))
     )
     contents = {result.folder / name: content for name, content in certificates.values()}
-    return replace(
+    result = replace(
         result,
         outcome=outcome or (Outcome.PROVED if job.properties else Outcome.MEASURED),
         properties=tuple(properties),
@@ -119,13 +131,15 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         shortfall=shortfall,
         is_unchanged=is_unchanged and proved,
         hit_time_limit=job.clock.hit,
-    ), contents | {path: proof.content}
+    )
+    result, sources = with_c(result, job, proof, certificates) if proved else (result, {})
+    return result, contents | sources | {path: proof.content}
 
 
 def _largest_change(
     job: Job, item: Property, original: Verification | None, small: NetworkFile
 ) -> Change | None:
-    if item.vacuous:
+    if item.vacuous or item.problem.violations:
         return None
     point = original and original.counterexample
     starts = np.reshape([point.inputs] if point else [], (-1, item.query.input_size))

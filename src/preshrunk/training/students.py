@@ -1,6 +1,6 @@
 """Training a student of any shape to follow its teacher, in the usual way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.training.imitation import Imitation, TransferSet
 from preshrunk.training.loop import Objective, Trainer, no_hurry
 from preshrunk.training.losses import SOFT, loss_for
+from preshrunk.training.signs import Signs
 from preshrunk.training.trainable import Trainable
 from preshrunk.training.tuning import LEAST_TUNING_RATE, MOST_TUNING_RATE, RATE_PER_SQUARED_ERROR
 
@@ -24,10 +25,18 @@ def tuning_rate(relative_error: float) -> float:
     return min(max(RATE_PER_SQUARED_ERROR * relative_error**2, LEAST_TUNING_RATE), MOST_TUNING_RATE)
 
 
-def trainer_for(student: Network, imitation: Imitation, seed: int, also: Sequence[Objective] = ()) -> Trainer:
+def trainer_for(
+    student: Network,
+    imitation: Imitation,
+    seed: int,
+    also: Sequence[Objective] = (),
+    signs: Mapping[int, Signs] | None = None,
+) -> Trainer:
     """A trainer that takes the student towards the transfer set, and towards any other objectives."""
     inputs, _ = imitation.transfer.sample()
-    return Trainer(Trainable(student, inputs, imitation.row_loss.output_units), [imitation, *also], seed)
+    return Trainer(
+        Trainable(student, inputs, imitation.row_loss.output_units, signs), [imitation, *also], seed
+    )
 
 
 def fine_tune(

@@ -1,7 +1,7 @@
 """Any network as a function of parameters that have no units."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from preshrunk.model.ending import Ending
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Term
 from preshrunk.training.forward import Differentiable
+from preshrunk.training.signs import Signs
 
 Parameters = dict[tuple[int, int], jax.Array]
 """For each (layer, term) that is trained, a [fan-in + 1, fan-out] change to its weights and its bias."""
@@ -41,10 +42,13 @@ class Trainable:
 
     Parameters start at zero and have no units, so one learning rate suits every network. `inputs` is a
     sample of what the network will see, and the rows of `output_units` are natural moves of its outputs.
+    The layers that have `signs` keep to them.
     """
 
-    def __init__(self, network: Network, inputs: Floats, output_units: Floats) -> None:
-        self._start, self.input_size = network, network.input_size
+    def __init__(
+        self, network: Network, inputs: Floats, output_units: Floats, signs: Mapping[int, Signs] | None = None
+    ) -> None:
+        self._start, self.input_size, self._signs = network, network.input_size, signs or {}
         self._units: dict[tuple[int, int], _Units] = {}
         values = network.values(inputs)
         trained = network.layers[: network.output_layer + 1]
@@ -88,7 +92,8 @@ class Trainable:
     def narrowed(self, chain: Network, kept: Sequence[np.ndarray]) -> "Trainable":
         """A dense chain with only the `kept` neurons of each hidden layer, trained in the same units."""
         other, read = copy.copy(self), [np.ones(self.input_size, bool), *kept]
-        other._start = chain
+        other._start, rows = chain, [*kept, np.ones(chain.layers[len(kept)].size, bool)]
+        other._signs = {layer: signs.part(rows[layer], read[layer]) for layer, signs in self._signs.items()}
         other._units = {
             key: replace(units, centre=units.centre[own], spread=units.spread[own])
             for (key, units), own in zip(self._units.items(), read, strict=True)
@@ -131,6 +136,9 @@ class Trainable:
                 change = parameters[index, place].dot(units.gain)
                 slopes = change[:-1] / units.spread[:, None]
                 weights[place] = slopes.T.reshape(weight.shape) + weight
+                if signs := self._signs.get(index):
+                    weights[place] = signs.imposed(weights[place])
+                    slopes = (weights[place] - weight).T
                 shift = change[-1] - (slopes * units.centre[:, None]).sum(axis=0)
                 bias = shift.repeat(len(bias) // len(shift)) + bias  # a channel's positions share a bias
         return weights, bias

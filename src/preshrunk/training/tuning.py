@@ -130,3 +130,12 @@ STRAYING = 0.3
 
 LOOP_EASING = 1.5
 """The margin's factor after each slow proof."""
+
+# Properties of two runs. Tuned on Lipschitz bounds and guarded orders of random networks with 3 and 6 inputs.
+PAIR_MARGIN = 0.02
+"""How far inside a Lipschitz bound or a tolerance a student is first asked to stay, as a share of it."""
+ORDER_MARGIN = 0.002
+"""The least rise across the region that an order first asks for, as a share of the output's spread."""
+WIDEST_PAIR_MARGIN = 0.5
+PAIR_WEIGHT, PAIR_WEIGHT_GROWTH = 0.02, 2.0
+"""Of the hinge against imitation: at first, and after each failed proof."""

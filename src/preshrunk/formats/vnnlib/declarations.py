@@ -33,6 +33,7 @@ class Declarations:
         """Those of the tensors."""
         self.variables: dict[str, int] = {}
         """Every scalar of VNN-LIB 1.0, and those entries of tensors that have been looked up."""
+        self.whole_inputs: set[int] = set()
         self._tensors: dict[str, tuple[Tensor, range]] = {}
         self._networks: dict[str, DeclaredNetwork] = {}
         self._inputs = self._outputs = 0
@@ -40,8 +41,9 @@ class Declarations:
     def declare_scalar(self, form: Form) -> None:
         match form:
             case ["declare-const", str(name), sort] | ["declare-fun", str(name), [], sort]:
-                if sort != "Real" and sort != "real":
-                    raise Malformed(f"{show(name)} has the type {show(sort)}. Only Real is supported.")
+                is_whole = sort in ("Int", "int") and name[0] == "X"
+                if sort not in ("Real", "real") and not is_whole:
+                    raise Malformed(f"{show(name)} has the type {show(sort)}. Use Real, or for an input Int.")
             case _:
                 raise Malformed(f"{show(form)} should look like (declare-const X_0 Real).")
         if self._networks:
@@ -52,6 +54,7 @@ class Declarations:
             raise Malformed(f"{name} is declared twice.")
         if name[0] == "X":
             self.variables[name] = int(name[2:])
+            self.whole_inputs.update([int(name[2:])] * is_whole)
             self._inputs += 1
         else:
             self.variables[name] = ~int(name[2:])

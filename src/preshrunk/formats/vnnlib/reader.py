@@ -11,7 +11,8 @@ from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.declarations import Declarations
 from preshrunk.formats.vnnlib.syntax import Form, Malformed, SourceText, show
 from preshrunk.model.errors import InputError
-from preshrunk.model.query import Box, Query
+from preshrunk.model.grid import Grid
+from preshrunk.model.query import Box, Query, on_grids
 
 MAX_TEXT_BYTES = 2**27
 
@@ -54,7 +55,8 @@ def parse_query(text: str, name: PathLike = "<text>", exactly: bool = False) -> 
         query = declarations.signature()
         if "float32" in declarations.types and not exactly:
             query = replace(query, read_exactly=partial(parse_query, text, name, exactly=True))
-        return replace(query, cases=split_into_cases(asserted, query.input_size))
+        cases = split_into_cases(asserted, query.input_size)
+        return replace(query, cases=on_grids(cases, list(map(Grid, sorted(declarations.whole_inputs)))))
     except Malformed as error:
         raise InputError(error.cause, name) from None
     except Unbounded as error:

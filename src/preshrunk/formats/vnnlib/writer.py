@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.vnnlib.numbers import format_number, recurring_factor
+from preshrunk.model.grid import Grid
 from preshrunk.model.network import Tensor
 from preshrunk.model.properties import Boxes, domain_query
 from preshrunk.model.query import (
@@ -18,6 +20,7 @@ from preshrunk.model.query import (
     Query,
     conjuncts,
     disjuncts,
+    input_bound,
 )
 
 
@@ -28,8 +31,39 @@ def save_query(query: Query | Boxes, path: PathLike) -> None:
 
 def format_query(query: Query) -> str:
     """VNN-LIB 2.0 if the query declares networks, and 1.0 if not."""
-    assertions = (f"(assert {_formula(part, query)})" for part in conjuncts(_whole(query)))
-    return "\n".join([*_declarations(query), "", *assertions, ""])
+    query, remarks = replace(query, signals=None), list(_remarks(query))
+    parts = [*conjuncts(_whole(query)), *(_one_of(grid) for grid in _grids(query) if grid.values)]
+    assertions = (f"(assert {_formula(part, query)})" for part in parts)
+    return "\n".join([*remarks, *_declarations(query), "", *assertions, ""])
+
+
+def is_relaxed(query: Query) -> bool:
+    """Whether its file takes whole numbers for real ones, as VNN-LIB 2 must within a tensor of reals."""
+    return bool(query.networks) and any(grid.values is None for grid in _grids(query))
+
+
+def _grids(query: Query) -> tuple[Grid, ...]:
+    return query.cases[0].box.discrete if query.cases else ()
+
+
+def _one_of(grid: Grid) -> Or:
+    sides = (True, False)
+    return Or(
+        tuple(And(tuple(input_bound(grid.index, v, upper=side) for side in sides)) for v in grid.values or ())
+    )
+
+
+def _remarks(query: Query) -> Iterator[str]:
+    """The user's own words, each on a line that it cannot leave."""
+    lines = [f"The unsafe case of: {query.statement}"] * bool(query.statement)
+    if query.signals:
+        plain = replace(query, signals=None)
+        lines += [f"{plain.input_name(i)} is {each.label}" for i, each in enumerate(query.signals.inputs)]
+        lines += [f"{plain.output_name(j)} is {each.label}" for j, each in enumerate(query.signals.outputs)]
+    lines += ["Whole numbers are taken for real ones here, so a counterexample may be none."] * is_relaxed(
+        query
+    )
+    return (f"; {' '.join(line.split())}" for line in lines)
 
 
 def _whole(query: Query) -> Formula:
@@ -54,7 +88,10 @@ def _declarations(query: Query) -> Iterator[str]:
         yield "(vnnlib-version <2.0>)"
         yield from map(_network, query.networks)
     else:
-        yield from (f"(declare-const X_{i} Real)" for i in range(query.input_size))
+        whole = {grid.index for grid in _grids(query) if grid.values is None}
+        yield from (
+            f"(declare-const X_{i} {'Int' if i in whole else 'Real'})" for i in range(query.input_size)
+        )
         yield from (f"(declare-const Y_{j} Real)" for j in range(query.output_size))
 
 

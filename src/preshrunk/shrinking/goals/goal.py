@@ -20,6 +20,7 @@ from preshrunk.training.drafts import Draft, Size
 from preshrunk.training.imitation import TransferSet
 from preshrunk.training.loop import Objective
 from preshrunk.training.losses import Targets
+from preshrunk.training.signs import Signs
 
 if TYPE_CHECKING:
     from preshrunk.shrinking.job import Job
@@ -35,6 +36,8 @@ class Property:
     query: Query
     """What training aims at: on logits, and exactly as stated, with no allowance for rounding."""
     path: Path | None = None
+    requirement: str | None = None
+    """Its name in a requirements file."""
 
     @property
     def vacuous(self) -> str | None:
@@ -59,6 +62,14 @@ class Goal(ABC):
     @abstractmethod
     def objective(self, transfer: TransferSet, steps: int) -> Objective | None:
         """The loss for one student, or None if there is nothing to learn."""
+
+    def objective_for(self, draft: Draft, transfer: TransferSet, steps: int) -> Objective | None:
+        """The same, less what the draft keeps by its `signs`."""
+        return self.objective(transfer, steps)
+
+    def signs(self, draft: Draft) -> dict[int, Signs]:
+        """Those that the weights of some of the draft's layers must have."""
+        return {}
 
     def learn(self, objective: Objective, verifications: Sequence[Verification]) -> bool:
         """Feed each property's verdict back into the student's objective. False if none teaches anything."""

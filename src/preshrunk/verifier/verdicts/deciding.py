@@ -14,6 +14,7 @@ from preshrunk.model.query import And, Box, Case, Formula, at_inputs, rewritten
 from preshrunk.model.verification import NO_GRAPH_REASON, ROUNDING_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.wording import in_words
+from preshrunk.verifier.verdicts.discrete import solve_discrete
 from preshrunk.verifier.verdicts.equations import has_equations, on_equations
 from preshrunk.verifier.verdicts.rounding_search import rounding_suspects
 
@@ -45,7 +46,8 @@ def decide(
     found = _on_equations(problem, None, solve, deadline, seed) if with_equations else None
     if not (found and (found.counterexample or found.runtime_violation)):
         reason = found and found.reason
-        found = solve(
+        found = solve_discrete(
+            solve,
             problem.network,
             problem.query,
             timeout=deadline.timeout,

@@ -3,7 +3,7 @@
 A few runs show how large the rounding is beside the margin. Only where it could matter does a search follow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -36,7 +36,7 @@ def rounding_suspects(
         cases = (*islice(own, _CASES), *(cases[index] for index in random.choice(len(cases), _CASES)))
     ties = tied_inputs(problem.as_read)
     for case in cases:
-        search = RoundingSearch(problem, case.unsafe, *case.box.closed(), ties)
+        search = RoundingSearch(problem, case.unsafe, *case.box.closed(), ties, case.box.snapped)
         yield from search.suspects(start, random, deadline)
 
 
@@ -49,6 +49,8 @@ class RoundingSearch:
     lower: Floats
     upper: Floats
     ties: Indices | None = None
+    snapped: Callable[[Floats], Floats] = np.asarray
+    """Moves discrete inputs to their values."""
 
     def suspects(self, start: Floats | None, random: np.random.Generator, deadline: Deadline) -> Floats:
         """Values of the input type, which the caller must replay."""
@@ -110,6 +112,7 @@ class RoundingSearch:
         points = storable(
             np.fmin(np.fmax(points, self.lower), self.upper), self.lower, self.upper, self._dtype
         )
+        points = self.snapped(points)
         if self.ties is None or self.ties.max() == len(self.ties) - 1:
             return points
         return points[:, np.unique(self.ties, return_index=True)[1][self.ties]]

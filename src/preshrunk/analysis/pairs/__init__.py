@@ -1,0 +1,1 @@
+"""Properties of two runs: monotonicity, fairness, Lipschitz bounds and global robustness."""

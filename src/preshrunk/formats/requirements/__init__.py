@@ -1,0 +1,1 @@
+"""Requirements files: a user's signals, their ranges, and what must hold of them, in TOML."""
