@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import jinja2
 
 from preshrunk import __version__
+from preshrunk.model.verification import slack_in_words
 from preshrunk.report import tables
 from preshrunk.report.bounds_in_words import at_most
 from preshrunk.shrinking.job import Job
@@ -28,6 +30,7 @@ def report_page(result: Shrunk, job: Job) -> str:
     )
     environment.tests["finite"] = math.isfinite
     environment.filters.update(at_most=at_most, numbers=tables.numbers, grouped="{:,}".format)
+    environment.filters.update(named=partial(tables.named, result.signals), slack=slack_in_words)
     environment.globals.update(tables=tables, version=__version__)
     return environment.get_template("report.html").render(
         result=result,

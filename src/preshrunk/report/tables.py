@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from preshrunk.analysis.changes import Change
 from preshrunk.data.fidelity import Fidelity
+from preshrunk.model.signals import Signal, Signals, readings
 from preshrunk.model.size import ModelSize
 from preshrunk.report.bounds_in_words import at_most
 
@@ -34,12 +35,25 @@ def verdicts(result: "Shrunk") -> list[Cells]:
     """Each property's verdicts before and after, under a header."""
     return [
         ("Property", "Original", result.role.capitalize(), "Largest change seen in its region"),
-        *((p.name, p.before, p.after, change(p.largest_change)) for p in result.properties),
+        *((p.name, p.before, p.after, change(p.largest_change, result.signals)) for p in result.properties),
     ]
 
 
-def change(seen: Change | None) -> str:
-    return f"{seen.size:.3g} (Y_{seen.output} from {seen.before:.7g} to {seen.after:.7g})" if seen else ""
+def change(seen: Change | None, signals: Signals | None = None) -> str:
+    if not seen:
+        return ""
+    output = _output(signals, seen.output)
+    after = f"{seen.after:.7g} {output.unit}".rstrip()
+    return f"{seen.size:.3g} ({output.name} from {seen.before:.7g} to {after})"
+
+
+def _output(signals: Signals | None, index: int) -> Signal:
+    return signals.outputs[index] if signals else Signal(f"Y_{index}")
+
+
+def named(signals: Signals | None, values: Sequence[float], kind: str) -> str:
+    """Some inputs or outputs, by their names if they have any."""
+    return readings(getattr(signals, kind), values) if signals else numbers(values)
 
 
 def robustness(compared: "RobustComparison") -> list[Cells]:
@@ -62,22 +76,27 @@ def robustness(compared: "RobustComparison") -> list[Cells]:
     ]
 
 
-def measurements(by_inputs: Mapping[str, Fidelity]) -> Iterator[list[Cells]]:
+def measurements(by_inputs: Mapping[str, Fidelity], signals: Signals | None = None) -> Iterator[list[Cells]]:
     """A table for each, with a header."""
     for on, fidelity in by_inputs.items():
         heading = f"Measured on {fidelity.samples:,} {on}", "Value (95% interval)"
-        yield [heading, *figures(fidelity), *recalls(fidelity)]
+        yield [heading, *figures(fidelity, signals), *recalls(fidelity)]
 
 
-def figures(fidelity: Fidelity) -> list[Cells]:
+def figures(fidelity: Fidelity, signals: Signals | None = None) -> list[Cells]:
+    units = {signal.unit for signal in signals.outputs} if signals else set()
+    unit = f", in {min(units)}" if len(units) == 1 and min(units) else ""
     rows = (
         ("Agreement", fidelity.agreement, ".2%"),
         ("Accuracy on the labels", fidelity.accuracy, ".2%"),
         ("Accuracy of the original", fidelity.original_accuracy, ".2%"),
-        ("RMS output error", fidelity.rms_error, ".3g"),
+        (f"RMS output error{unit}", fidelity.rms_error, ".3g"),
         ("RMS error / outputs' standard deviation", fidelity.relative_error, ".3g"),
-        *((f"The same for Y_{output} alone", error, ".3g") for output, error in _worst_outputs(fidelity)),
-        ("Largest output error seen", fidelity.largest_error, ".3g"),
+        *(
+            (f"The same for {_output(signals, output).name} alone", error, ".3g")
+            for output, error in _worst_outputs(fidelity)
+        ),
+        (f"Largest output error seen{unit}", fidelity.largest_error, ".3g"),
     )
     cells = [(label, format(value, style)) for label, value, style in rows if value is not None]
     beyond = fidelity.exceedance

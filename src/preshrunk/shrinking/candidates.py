@@ -20,6 +20,7 @@ from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
 from preshrunk.training.losses import FAITHFUL, loss_for, targets_for
 from preshrunk.training.pruning import Pruner
+from preshrunk.training.signs import with_signs
 from preshrunk.training.students import trainer_for, tuning_rate
 
 ABSTRACTION_ROWS = 8192
@@ -120,14 +121,16 @@ def trained(
     activity = f"Training ({start})"
     job.progress(activity, 0)
     steps = affordable_steps(draft.network, steps)
-    objectives = [goal.objective(job.transfer, steps) for goal in job.goals]
+    objectives = [goal.objective_for(draft, job.transfer, steps) for goal in job.goals]
     if known:
         feed_back(job, known, objectives)
     demanded = filter(None, (goal.imitation for goal in job.goals))
     batch, targets = next(demanded, (BATCH, FAITHFUL if draft.is_trained else targets_for(job.original)))
     loss = loss_for(job.transfer.sample()[1], job.trained_decision, targets)
     imitation = Imitation(job.transfer, loss, batch, favour_recall=not draft.is_trained)
-    trainer = trainer_for(draft.network, imitation, job.seed, list(filter(None, objectives)))
+    signs = {layer: each for goal in job.goals for layer, each in goal.signs(draft).items()}
+    network = with_signs(draft.network, signs, job.transfer.sample()[0]) if signs else draft.network
+    trainer = trainer_for(network, imitation, job.seed, list(filter(None, objectives)), signs)
     student = Pruner(trainer, draft.narrowing)
     for done in student.train(steps, draft.rate, clock.pace()):
         job.progress(activity, done)

@@ -44,7 +44,7 @@ def certify(job: Job, proof: VerifiedStudent) -> tuple[VerifiedStudent, dict[int
         job.progress("Writing and checking certificates", number / len(job.properties))
         try:
             files[number] = CertificateFile(
-                path, _checked(item.problem.of(proof.file), found, job.seed, clock)
+                path, _checked(item.problem.of(proof.file), found, job.seed, clock, item.requirement)
             )
         except UncertifiedError as flaw:
             verifications[number] = replace(found, verdict=Verdict.UNKNOWN, reason=f"no certificate: {flaw}")
@@ -60,7 +60,9 @@ def certify_again(
         job.progress("Checking the certificates on the C", number / len(certificates))
         problem = job.properties[number].problem.of(file)
         if flaw_in(decode_certificate(content), problem, partial(_watch, clock)):
-            content = _checked(problem, proof.verifications[number], job.seed, clock)
+            content = _checked(
+                problem, proof.verifications[number], job.seed, clock, job.properties[number].requirement
+            )
             others.append(CertificateFile(path.parent / "c" / path.name, content))
     return others
 
@@ -78,10 +80,12 @@ def _watch(clock: Clock, *_: object) -> None:
         raise UncertifiedError("a proof was found, but the time ran out before it could be checked.")
 
 
-def _checked(problem: Problem, found: Verification, seed: int, clock: Clock) -> bytes:
+def _checked(
+    problem: Problem, found: Verification, seed: int, clock: Clock, name: str | None = None
+) -> bytes:
     if not found.vacuous:
         found = settle(problem, seed, clock.left, 1, _GROWTH * found.branches + _SPARE_BRANCHES, record=True)
-    if found.verdict is not Verdict.UNSAT or not (certificate := certificate_for(problem, found)):
+    if found.verdict is not Verdict.UNSAT or not (certificate := certificate_for(problem, found, name)):
         _watch(clock)
         raise UncertifiedError("the search did not repeat its proof within the limits of a certificate")
     content = encode_certificate(certificate)
@@ -95,6 +99,7 @@ def _paths(job: Job) -> Iterator[Path]:
     taken: set[str] = set()
     for item in job.properties:
         stem = Path(item.path.name.removesuffix(".gz")).stem if item.path else item.name.replace(" ", "_")
+        stem = item.requirement or stem
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         name = next(name for name in names if name.casefold() not in taken)
         taken.add(name.casefold())

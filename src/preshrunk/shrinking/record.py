@@ -5,6 +5,7 @@ from typing import Any
 
 from preshrunk import __version__
 from preshrunk.formats.answers import answer_record
+from preshrunk.model.signals import Signals
 from preshrunk.model.size import ModelSize
 from preshrunk.shrinking.result import PropertyResult, Shrunk
 
@@ -26,7 +27,8 @@ def result_record(result: Shrunk) -> dict[str, Any]:
         "arithmetic": result.settings.arithmetic,
         "original": _size(result.original_size),
         "small": small,
-        "properties": [_property(item) for item in result.properties],
+        "signals": result.signals and asdict(result.signals),
+        "properties": [_property(item, result.signals) for item in result.properties],
         "contradiction": result.contradiction and asdict(result.contradiction),
         "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
         "distance": result.distance and asdict(result.distance),
@@ -44,7 +46,7 @@ def _size(size: ModelSize) -> dict[str, Any]:
     return {"hidden_neurons": size.hidden_neurons, **asdict(size)}
 
 
-def _property(item: PropertyResult) -> dict[str, Any]:
+def _property(item: PropertyResult, signals: Signals | None) -> dict[str, Any]:
     return {
         "name": item.name,
         "meaning": item.meaning,
@@ -52,6 +54,6 @@ def _property(item: PropertyResult) -> dict[str, Any]:
         "certificate": item.certificate and item.certificate.as_posix(),
         "repaired": item.repaired,
         "largest_change": item.largest_change and asdict(item.largest_change),
-        "original": item.original and answer_record(item.original),
-        "small": item.small and answer_record(item.small),
+        "original": item.original and answer_record(item.original, signals),
+        "small": item.small and answer_record(item.small, signals),
     }

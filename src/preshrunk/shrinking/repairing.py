@@ -8,10 +8,7 @@ from preshrunk.data.original import Original
 from preshrunk.formats.files import suffix_of
 from preshrunk.formats.networks import NetworkFile, decode_network, encode_network, self_contained
 from preshrunk.formats.runnable import network_of
-from preshrunk.model.activations import Relu
 from preshrunk.model.clock import Clock
-from preshrunk.model.linear import Dense
-from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.shrinking.candidates import Training, trained
 from preshrunk.shrinking.counterexample_loop import Attempt, attempt, best_of, rounds
@@ -21,6 +18,7 @@ from preshrunk.shrinking.proving import VerifiedStudent, prove_file
 from preshrunk.shrinking.result import Start
 from preshrunk.training.drafts import Draft
 from preshrunk.training.safety import Safety
+from preshrunk.training.signs import is_dense_chain
 from preshrunk.training.tuning import (
     PATIENT_ROUNDS,
     REPAIR_RATE,
@@ -50,7 +48,7 @@ def repaired(job: Job, before: Sequence[Verification], clock: Clock) -> Attempt:
     draft = Draft(job.original.kept_in_range(network), REPAIR_RATE, is_trained=True)
     student = trained(job, Start.ORIGINAL, draft, job.steps, clock.part(_TRAINING_SHARE), before)
     attempts = rounds(job, student, {student.start: student.fidelity}, clock, branches, _schedule)
-    if not _is_like_a_student(network):
+    if not is_dense_chain(network):
         return best_of(attempts)
     # Some weights are too hard to verify, however little they violate. New ones of the same shape are not.
     nudged = best_of(_until_too_hard(attempts))
@@ -92,11 +90,3 @@ def _own_content(original: Original) -> bytes:
     if isinstance(source, NetworkFile) and suffix_of(source.path) != ".nnet" and source.path.is_file():
         return self_contained(source.path, whole=True)
     return encode_network(network_of(source))
-
-
-def _is_like_a_student(network: Network) -> bool:
-    """Whether it is a chain of dense ReLU layers, up to its ending."""
-    body = network.layers[: network.output_layer + 1]
-    reads = [[(term.source, type(term.map)) for term in layer.terms] for layer in body]
-    is_chain = reads == [[(index, Dense)] for index in range(len(body))]
-    return is_chain and {layer.activation == Relu() for layer in body[:-1]} == {True}
