@@ -12,7 +12,7 @@ from preshrunk.cli.shrink import run_and_show
 @click.command("repair")
 @click.argument("network", type=options.PATH, metavar="NET")
 @click.argument("specs", nargs=-1, required=True, type=options.PATH, metavar="SPEC...")
-@options.output("DIR", "The folder for model.onnx, its certificates, result.json and report.html.")
+@options.output("DIR", "The folder for model.onnx, model.c, their certificates, result.json and report.html.")
 @options.options_of(repair)
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:

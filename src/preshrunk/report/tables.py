@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from preshrunk.analysis.changes import Change
 from preshrunk.data.fidelity import Fidelity
+from preshrunk.formats.run_folder import SOURCE
+from preshrunk.model.footprint import Footprint
 from preshrunk.model.signals import Signal, Signals, readings
 from preshrunk.model.size import ModelSize
 from preshrunk.report.bounds_in_words import at_most
@@ -29,6 +31,13 @@ def sizes(result: "Shrunk") -> list[Cells]:
 
     header = ("Network", "Hidden neurons", "In each layer", "Parameters", "Multiply-adds")
     return [header, row("Original", result.original_size), row(result.role.capitalize(), result.size)]
+
+
+def footprint(cost: Footprint) -> list[Cells]:
+    """What the C costs, under a header."""
+    header = ("Source", "Arithmetic", "Flash for constants", "RAM for buffers", "Multiply-adds")
+    sizes = f"{cost.flash_bytes:,} bytes", f"{cost.ram_bytes:,} bytes", f"{cost.multiply_adds:,}"
+    return [header, (SOURCE, cost.arithmetic, *sizes)]
 
 
 def verdicts(result: "Shrunk") -> list[Cells]:

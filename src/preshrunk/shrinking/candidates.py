@@ -15,7 +15,9 @@ from preshrunk.model.network import Network
 from preshrunk.model.verification import Verification
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Start
-from preshrunk.training.drafts import Draft, ParameterBudget, Size, fresh_draft
+from preshrunk.training.budgets import ByteBudget, ParameterBudget
+from preshrunk.training.chains import ReluChain
+from preshrunk.training.drafts import Draft, Size, fresh_draft
 from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
 from preshrunk.training.losses import FAITHFUL, loss_for, targets_for
@@ -72,6 +74,10 @@ def abstraction_of(job: Job, size: Size, clock: Clock) -> Candidate | None:
     graph = job.original.graph
     if not (
         graph
+        and not (
+            job.integers
+            and (isinstance(size, ByteBudget) or not ReluChain.of(job.original.kept_in_range(graph)))
+        )
         and isinstance(size, int | ParameterBudget)
         and all(goal.suits_abstraction for goal in job.goals)
     ):
@@ -97,6 +103,8 @@ def abstraction_of(job: Job, size: Size, clock: Clock) -> Candidate | None:
         clock.is_up()  # on record
         return None
     network = job.original.kept_in_range(made.network)
+    if job.integers and not ReluChain.of(network):
+        return None
     return Candidate(Start.ABSTRACTION, network, job.fidelity(network))
 
 

@@ -6,7 +6,6 @@ from itertools import count, islice
 
 from preshrunk.data.fidelity import Fidelity
 from preshrunk.data.original import work_of
-from preshrunk.formats.networks import encode_network
 from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
@@ -124,7 +123,7 @@ def rounds(
     branches, growth = max(fewest_branches, _FIRST_PROOF_WORK // work), 1.0
     plans = schedule(training) if training else iter(())
     for number in count():
-        proof = prove_file(job, encode_network(network), round(growth * branches), clock)
+        proof = prove_file(job, job.encode(network), round(growth * branches), clock)
         fidelity = job.fidelity(proof.file)
         yield Attempt(
             proof=proof,

@@ -5,6 +5,7 @@ from typing import Any
 
 from preshrunk import __version__
 from preshrunk.formats.answers import answer_record
+from preshrunk.formats.run_folder import SOURCE
 from preshrunk.model.signals import Signals
 from preshrunk.model.size import ModelSize
 from preshrunk.shrinking.result import PropertyResult, Shrunk
@@ -29,6 +30,7 @@ def result_record(result: Shrunk) -> dict[str, Any]:
         "small": small,
         "signals": result.signals and asdict(result.signals),
         "properties": [_property(item, result.signals) for item in result.properties],
+        "c": result.footprint and {"file": SOURCE, **asdict(result.footprint)},
         "contradiction": result.contradiction and asdict(result.contradiction),
         "measurements": [{"on": on, **asdict(fidelity)} for on, fidelity in result.measurements.items()],
         "distance": result.distance and asdict(result.distance),

@@ -37,7 +37,7 @@ def repaired(job: Job, before: Sequence[Verification], clock: Clock) -> Attempt:
     """The closest proved network of the original's shape. `before` has the original's verdicts."""
     network = network_of(job.original.source)
     branches = max(_FEWEST_BRANCHES, _BRANCH_GROWTH * max(found.branches for found in before))
-    if not any(found.counterexample or found.runtime_violation for found in before):
+    if not (job.integers or any(found.counterexample or found.runtime_violation for found in before)):
         content = _own_content(job.original)
         as_it_is = VerifiedStudent(content, decode_network(content, "student.onnx"), tuple(before))
         if as_it_is.unproved:
@@ -87,6 +87,8 @@ def _schedule(training: Training) -> Iterator[tuple[int, float]]:
 def _own_content(original: Original) -> bytes:
     """The user's very file, if it is ONNX."""
     source = original.source
-    if isinstance(source, NetworkFile) and suffix_of(source.path) != ".nnet" and source.path.is_file():
+    if not isinstance(source, NetworkFile):
+        return encode_network(network_of(source))
+    if suffix_of(source.path) not in (".nnet", ".c") and source.path.is_file():
         return self_contained(source.path, whole=True)
-    return encode_network(network_of(source))
+    return encode_network(source.integers or source.network)
