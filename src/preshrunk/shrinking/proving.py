@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from preshrunk.analysis.pairs.deciding import decide_any
 from preshrunk.formats.networks import NetworkFile, decode_network
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.clock import Clock
@@ -13,7 +14,6 @@ from preshrunk.problem.binding import Problem
 from preshrunk.shrinking.goals.goal import Property
 from preshrunk.shrinking.job import Job
 from preshrunk.verifier.solving import solve
-from preshrunk.verifier.verdicts.deciding import decide
 
 _SHARE_OF_THE_TIME = 0.3  # of what is left: certifying a proof takes several times as long as finding it
 _GRACE_SECONDS = 0.5  # the training is wasted unless a proof is at least tried
@@ -71,7 +71,7 @@ def settle(
     record: bool = False,
     solver: Callable[..., Verification] = solve,
 ) -> Verification:
-    found = decide(
+    found = decide_any(
         problem, solver, Deadline(seconds), seed, threads=threads, max_branches=branches, record=record
     )
     return replace(found, notes=tuple(note for note in found.notes if note not in notes_of(*problem.sources)))
