@@ -54,7 +54,8 @@ def _lines(result: Shrunk) -> Iterator[str]:
 
     yield result.summary
     if result.contradiction:
-        yield f"No output is safe at the input {tables.numbers(result.contradiction.inputs)}."
+        place = tables.named(result.signals, result.contradiction.inputs, "inputs")
+        yield f"No output is safe at the input {place}."
     elif result.properties:
         yield (
             "The proofs are about "
@@ -64,7 +65,7 @@ def _lines(result: Shrunk) -> Iterator[str]:
     if result.robustness:
         yield from aligned(tables.robustness(result.robustness))
         yield f"These proofs are over the reals. Values are {result.robustness.valid_range}."
-    for table in tables.measurements(result.measurements):
+    for table in tables.measurements(result.measurements, result.signals):
         yield from aligned(table)
     if result.distance:
         yield ""
