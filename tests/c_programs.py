@@ -12,6 +12,7 @@ from preshrunk.model.ending import Ending
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.window import Window
+from preshrunk.training.quantising import Quantiser
 
 STRICT = [
     "-std=c99",
@@ -129,3 +130,14 @@ CHAINS = {
 }
 """Those that can be made of integers."""
 NETWORKS = CHAINS | {"curves": curves, "pooled": pooled}
+
+
+def integers_of(network, arithmetic):
+    """For inputs from -1 to 1."""
+    inputs = np.random.default_rng(0).uniform(-1, 1, (1000, network.input_size))
+    return Quantiser(arithmetic, inputs, -np.ones(network.input_size), np.ones(network.input_size))(network)
+
+
+def run_program(compiler, folder, *arguments):
+    subprocess.run([tool(compiler), *STRICT, *arguments, "-o", "program"], cwd=folder, check=True)
+    return subprocess.run([folder / "program"], capture_output=True, text=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 from preshrunk.api.deciding import Answer
 from preshrunk.api.options import checked
 from preshrunk.api.outputs import check_outputs
-from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_query, path_of
+from preshrunk.api.sources import NetworkSource, QuerySource, open_network, path_of
+from preshrunk.api.specs import requirements_in, signals_of, specs_of
 from preshrunk.api.verify import verify
 from preshrunk.formats.c.bundle import CBundle, companions
 from preshrunk.formats.c.header import Interface
@@ -21,13 +22,13 @@ from preshrunk.model.footprint import Footprint
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.signals import Signals
-from preshrunk.problem.binding import bind
+from preshrunk.problem.binding import claim
 from preshrunk.problem.regions import proved_region
 
 _MARK, _MARK_WITHIN = b"written by preshrunk", 1000
 _UNPROVED = (
-    "No SPEC was given, so the header claims no proof. `preshrunk check` and `preshrunk verify` take the C "
-    "file as NET."
+    "No property was given, so the header claims no proof. `preshrunk check` and `preshrunk verify` take "
+    "the C file as NET."
 )
 
 
@@ -80,13 +81,12 @@ def export(
     file = source if isinstance(source, NetworkFile) else as_file(network_of(source))
     with about(path_of(network)):
         bundle = CBundle.of(file, name, path)
+    # A requirements file with no [require] only names the signals.
+    claims = [spec for spec in specs if not (found := requirements_in(spec)) or found.statements]
     answers, regions = {}, []
-    for number, spec in enumerate(specs, 1):
-        query, place = open_query(spec), path_of(spec)
-        label = str(place or f"property {number}")
-        regions.append(
-            proved_region(Path(label).name, bind(query, bundle.file, arithmetic="float32", place=place))
-        )
+    for label, query, place, _ in specs_of(claims, bundle.file):
+        sources = [bundle.file] * max(len(query.networks), 1)
+        problem = claim(query, *sources, arithmetic="float32", place=place)
         answers[label] = verify(
             bundle.file,
             query,
@@ -96,15 +96,18 @@ def export(
             progress=progress,
             announce=announce,
         )
+        regions.append(proved_region(label, problem, answers[label].slack))
     contents = {}
     if all(answer.is_proved for answer in answers.values()):
-        signals = Signals.numbered(file.network.input_size, file.network.output_size)
+        signals = signals_of(specs, file) or Signals.numbered(
+            file.network.input_size, file.network.output_size
+        )
         about_what = f"every {bundle.source.arithmetic} run of this C"
         with about(path_of(network)):
             contents = bundle.contents(Interface(signals, tuple(regions), about_what))
     for target, content in contents.items():
         write_atomically(target, content)
-    notes = (*file.notes, *_what_changes(file), *[_UNPROVED] * (not specs))
+    notes = (*file.notes, *_what_changes(file), *[_UNPROVED] * (not answers))
     return Export(files=tuple(reversed(contents)), footprint=bundle.footprint, answers=answers, notes=notes)
 
 

@@ -33,7 +33,10 @@ def with_c(
         others = [] if is_same else certify_again(job, proof, certificates, bundle.file)
         interface = Interface(
             result.signals or Signals.numbered(network.input_size, network.output_size),
-            tuple(proved_region(item.name, item.problem) for item in job.properties),
+            tuple(
+                proved_region(item.name, item.problem, found.slack)
+                for item, found in zip(job.properties, proof.verifications, strict=True)
+            ),
             result.proofs_are_about
             + ". They do NOT cover the rounding of this C" * (settings.arithmetic == "real"),
         )

@@ -28,7 +28,7 @@ from preshrunk.model.network import Network
 from preshrunk.training.chains import NOT_A_CHAIN, ReluChain, as_float32
 from preshrunk.training.rounding_weights import whole_weights
 
-_HEADROOM = {"int16": 2.0, "int8": 1.05}  # over the largest activation that was seen
+_HEADROOM = {"int16": 0.5, "int8": 0.05}  # over the largest sum that was seen, in its distance from the mean
 _FILL = 0.95  # of a sum's 32 bits. The rest is for what rounding adds
 _BALANCE = 2.0  # how much more a weight's rounding counts than a value's. Set on ACAS Xu 2_1
 
@@ -55,7 +55,9 @@ class Quantiser:
             layer, steps = _rounded(_per_unit(linear, units), bias, sums.mean(axis=0), values, top, bits)
             if index < len(chain.maps) - 1:
                 reader = chain.maps[index + 1]
-                spans = _shared(sums.max(axis=0).clip(0), len(linear.weight)) * _HEADROOM[self.arithmetic]
+                most = sums.max(axis=0)
+                room = _HEADROOM[self.arithmetic] * (most - sums.mean(axis=0))
+                spans = _shared(most.clip(0) + room.clip(0), len(linear.weight))
                 next_top = _top_for(reader, spans, bits, 2**bits - 1)
                 wanted = _balanced(reader, spans / next_top, sums.clip(0), bits)
                 layer = _rescaled(layer, top, _shared(wanted, len(linear.weight)) / steps, next_top)
@@ -141,10 +143,9 @@ def _rounded(
 def _rescaled(layer: IntegerLayer, top: int, units: Floats, next_top: int) -> IntegerLayer:
     """The layer with activations that count its sums in about these units, and in no finer ones."""
     highest = _shared(layer.reach(top)[1] + layer.bias, len(layer.map.weight)).clip(1)
-    # A neuron that was never seen to fire may yet do so, and then anywhere within its reach.
-    factors = (1 / np.where(units > 0, units, highest / next_top)).clip(2.0**-24, 1)
+    factors = 1 / units.clip(1, 2.0**24)
     largest = np.floor(_FILL * LARGEST_SUM / (highest + 1 / factors)).clip(1, LARGEST_MULTIPLIER)
-    shifts = np.floor(np.log2(largest / factors)).clip(0, LARGEST_SHIFT).astype(np.int64)
+    shifts = np.ceil(np.log2((largest + 1) / factors) - 1).clip(0, LARGEST_SHIFT).astype(np.int64)
     rescaling = Rescaling(np.floor(np.ldexp(factors, shifts)).clip(1, largest), shifts, next_top)
     halves = np.floor(0.5 / rescaling.factors)  # with these, rounding down is rounding to nearest
     return IntegerLayer(layer.map, layer.bias + halves, rescaling)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from preshrunk.formats.c.source import CSource
-from preshrunk.formats.c.spelling import comment, inert, initialiser
-from preshrunk.model.arrays import Floats
+from preshrunk.formats.c.spelling import comment, inert, initialiser, literals
+from preshrunk.model.arrays import Floats, nearest_float32
+from preshrunk.model.grid import Grid
 from preshrunk.model.integers import IntegerNetwork
 from preshrunk.model.query import Box
 from preshrunk.model.signals import Signal, Signals
@@ -34,6 +36,13 @@ class Interface:
     proofs_are_about: str = ""
 
     @property
+    def grids(self) -> list[Grid]:
+        """The inputs that take only some values in any region."""
+        return list(
+            dict.fromkeys(grid for each in self.regions for box in each.boxes for grid in box.discrete)
+        )
+
+    @cached_property
     def corners(self) -> Floats:
         """[box, lower or upper, input], as the first and the last float32 within the box."""
         boxes = [box for region in self.regions for box in region.boxes]
@@ -43,12 +52,7 @@ class Interface:
 def header_text(source: CSource, interface: Interface, integers: IntegerNetwork | None) -> str:
     name, signature = source.name, source.signature
     upper, corners = name.upper(), interface.corners
-    ranges = [
-        f"proved within {low!s} to {high!s}"
-        for low, high in (
-            zip(corners[:, 0].min(axis=0), corners[:, 1].max(axis=0), strict=True) if len(corners) else ()
-        )
-    ]
+    ranges = _ranges(interface)
     parts = [
         comment(*_introduction(source, interface)),
         f"#ifndef {upper}_H_INCLUDED\n#define {upper}_H_INCLUDED\n\n#include <stdint.h>",
@@ -62,6 +66,17 @@ def header_text(source: CSource, interface: Interface, integers: IntegerNetwork 
         "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
     ]
     return "\n\n".join(parts)
+
+
+def _ranges(interface: Interface) -> list[str]:
+    """For each input, in words."""
+    if not len(corners := interface.corners):
+        return []
+    words = "proved from {!s} to {!s}" if (corners == corners[0]).all() else "proved in parts of {!s} to {!s}"
+    ranges = list(map(words.format, corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)))
+    for grid in interface.grids:
+        ranges[grid.index] += ", at its listed values only" if grid.values else ", at whole numbers only"
+    return ranges
 
 
 def _introduction(source: CSource, interface: Interface) -> Iterator[str]:
@@ -128,8 +143,8 @@ def _core(source: CSource, integers: IntegerNetwork, signals: Signals) -> str:
     text = comment(
         f"The integer core, which has no floating point. Define {upper}_INTEGERS_ONLY to compile nothing "
         "else. No input makes a sum overflow. The two arrays may not overlap.",
-        f"Each input is rounded down, and kept within 0 to {conversion.top}. The proofs hold for the "
-        "integers of every input in the proved domain:",
+        f"Each input is computed in float32, rounded down, and kept within 0 to {conversion.top}. "
+        "The proofs hold for the integers of every input in the proved domain:",
         *(
             inputs
             if len(inputs) <= _MOST_LISTED
@@ -164,7 +179,7 @@ static inline int {name}_in_region(const float *inputs, int property)
         }}
         found |= inside;
     }}
-    return found;
+{_on_grids(interface.grids)}    return found;
 }}
 
 /* 1 if the input lies in the proved domain, which is the region of any proved property, and else 0. */
@@ -176,6 +191,25 @@ static inline int {name}_in_domain(const float *inputs)
     }}
     return found;
 }}"""
+
+
+def _on_grids(grids: Sequence[Grid]) -> str:
+    """Statements that clear `found` unless each discrete input has one of its values."""
+    lines = []
+    if whole := [grid.index for grid in grids if not grid.values]:
+        lines += [
+            f"static const int32_t whole[{len(whole)}] = {initialiser(np.array(whole), '    ')};",
+            f"for (int32_t k = 0; k < {len(whole)}; k++) {{",
+            "    const float value = inputs[whole[k]]; /* from 2^23 on, every float is a whole number */",
+            "    found &= !(value > -0x1p23f && value < 0x1p23f) || (float)(int32_t)value == value;",
+            "}",
+        ]
+    for grid in (grid for grid in grids if grid.values):
+        values = literals(np.array([float(nearest_float32(value)) for value in grid.values or ()]))
+        lines.append(
+            "found &= " + " ||\n             ".join(f"inputs[{grid.index}] == {v}" for v in values) + ";"
+        )
+    return "".join(f"    {line}\n" for line in lines)
 
 
 def _float32_within(box: Box) -> list[Floats]:
