@@ -17,6 +17,7 @@ from preshrunk.api.sources import (
 from preshrunk.api.specs import specs_of
 from preshrunk.checker.evidence import judge
 from preshrunk.checker.pair_proofs import PairProblem
+from preshrunk.formats.c.tokens import UnrecognisedCodeError
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.requirements.document import suggestion
@@ -26,11 +27,12 @@ from preshrunk.model.certificate import Certificate
 from preshrunk.model.cuts import PairProof
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError
+from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.specs import Spec
 from preshrunk.model.verification import Verdict, slack_in_words
-from preshrunk.problem.binding import bind, claim
+from preshrunk.problem.binding import bind, claim, integers_in
 
 _SMALLER = (
     "The proof covers the float32 values between the bounds, but not the nearest float32 of a bound where "
@@ -43,7 +45,7 @@ class Check(Readable):
     """The judgement of a certificate. It is true if the certificate stands."""
 
     claim: Verdict
-    arithmetic: Arithmetic
+    arithmetic: Arithmetic | IntegerArithmetic
     flaw: str | None
     """Why the certificate does not show its claim of these files. The claim itself may still be true."""
     vacuous: bool
@@ -85,7 +87,7 @@ def check(
     plant: NetworkSource | None = None,
     steps: int | None = None,
     window: WindowSource = None,
-    arithmetic: Arithmetic | None = None,
+    arithmetic: Arithmetic | IntegerArithmetic | None = None,
     progress: Progress = quiet,
 ) -> Check:
     """Judge whether the certificate shows its claim of this network and this property.
@@ -96,26 +98,40 @@ def check(
     """
     clock = Deadline(None)
     loop, evidence = loop_if_any(plant, steps, window), read_certificate(certificate)
-    covered = arithmetic or ("float32" if evidence.arithmetic == "float32" else None)
-    if loop is None:
-        found = open_problems(network, spec, covered, claim if evidence.counterexample else bind)
-        about_it, problem = found[_place_of(evidence, [each for each, _ in found], certificate)]
-    elif isinstance(network, Mapping):
-        raise InputError("a closed loop has one controller. Give it as NET.")
-    else:
-        specs = specs_of([spec], loop)
-        _, query, place, _ = about_it = specs[_place_of(evidence, specs, certificate)]
-        covered = covered or (None if query.networks else "real")
-        problem = loop.bind(query, open_network(network), arithmetic=covered, place=place)
+    covered = proved_in(arithmetic) or ("float32" if evidence.arithmetic == "float32" else None)
+    claimed = Verdict.UNSAT if evidence.counterexample is None else Verdict.SAT
+    try:
+        if loop is None:
+            found = open_problems(network, spec, covered, claim if evidence.counterexample else bind)
+            about_it, problem = found[_place_of(evidence, [each for each, _ in found], certificate)]
+        elif isinstance(network, Mapping):
+            raise InputError("a closed loop has one controller. Give it as NET.")
+        else:
+            specs = specs_of([spec], loop)
+            _, query, place, _ = about_it = specs[_place_of(evidence, specs, certificate)]
+            covered = covered or (None if query.networks else "real")
+            problem = loop.bind(query, open_network(network), arithmetic=covered, place=place)
+    except UnrecognisedCodeError as error:
+        return Check(
+            claim=claimed,
+            arithmetic=evidence.arithmetic,
+            flaw=str(error),
+            vacuous=False,
+            notes=(),
+            seconds=clock.seconds,
+        )
+    integers = integers_in(*problem.sources)
     progress("Loading the checker, which is compiled on its first use", None)
     flaw, smaller_region = judge(evidence, problem, progress)
-    if flaw and len(evidence.sha256) > len(problem.hashes) > 0 and loop is None:
+    if integers_of(arithmetic) not in (None, integers):
+        flaw = f"the network does not compute in {arithmetic}, which is demanded"
+    elif flaw and len(evidence.sha256) > len(problem.hashes) > 0 and loop is None:
         flaw = f"it was written for several networks, or for a closed loop (give --plant): {flaw}"
     elif flaw and evidence.sha256 and problem.hashes and evidence.sha256 != problem.hashes:
         flaw = f"it was written for another network{' or plant' if loop else ''}: {flaw}"
     return Check(
-        claim=Verdict.UNSAT if evidence.counterexample is None else Verdict.SAT,
-        arithmetic=evidence.arithmetic,
+        claim=claimed,
+        arithmetic=integers or evidence.arithmetic,
         flaw=flaw,
         vacuous=evidence.counterexample is None and evidence.proof is None,
         smaller_region=smaller_region,

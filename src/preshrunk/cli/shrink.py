@@ -17,7 +17,7 @@ _NOT_ACHIEVED = 1
 @click.command("shrink")
 @click.argument("network", type=options.PATH, metavar="NET")
 @click.argument("specs", nargs=-1, type=options.PATH, metavar="SPEC...")
-@options.output("DIR", "The folder for model.onnx, its certificates, result.json and report.html.")
+@options.output("DIR", "The folder for model.onnx, model.c, their certificates, result.json and report.html.")
 @options.options_of(
     shrink, timeout_each={"help": " Used by --robust-on for both networks, and 0.25 by default."}
 )
@@ -48,7 +48,7 @@ def run_and_show(function: Callable[..., Shrunk], as_json: bool, settings: dict[
 
 
 def _lines(result: Shrunk) -> Iterator[str]:
-    from preshrunk.formats.run_folder import REPORT
+    from preshrunk.formats.run_folder import REPORT, SOURCE
     from preshrunk.report import tables
     from preshrunk.report.bounds_in_words import distance_lines
 
@@ -76,4 +76,6 @@ def _lines(result: Shrunk) -> Iterator[str]:
     yield from (f"note: {note}" for note in result.notes)  # these are findings, and so not for stderr
     if result.path:
         yield f"network: {result.path}"
+    if result.footprint:
+        yield f"C:       {result.folder / SOURCE} ({result.footprint.in_words})"
     yield f"report:  {result.folder / REPORT}"

@@ -251,6 +251,8 @@ class Query(Readable):
     """The user's own names for X and Y."""
     statement: str | None = field(default=None, repr=False, compare=False)
     """The requirement that the query is the opposite of, as its author wrote it."""
+    ranges: Box | None = field(default=None, repr=False, compare=False)
+    """Those in which that requirement is to hold. The cases cover only the part where it could fail."""
 
     @property
     def over_the_reals(self) -> "Query":

@@ -137,7 +137,7 @@ class AppliedRequirements:
         key, text = f"require.{name}", self.source.statements[name]
         meaning = self._meaning(self.function(name), self._names)
         inputs, outputs = len(self.signals.inputs), len(self.signals.outputs)
-        said = {"signals": self.signals, "statement": " ".join(text.split())}
+        said = {"signals": self.signals, "statement": " ".join(text.split()), "ranges": self.domain}
         if isinstance(meaning, Formula):
             return Query(inputs, outputs, self._cases(negation(meaning), 1), **said)  # type: ignore[arg-type]
         assert isinstance(meaning, OfTwoRuns)
