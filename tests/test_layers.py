@@ -21,7 +21,7 @@ LAYERS = [
     {"analysis"},
     {"abstraction"},
     {"training", "verifier", "checker"},
-    {"data"},
+    {"data", "flowpipes"},
     {"problem"},
     {"formats"},
     {"model"},

@@ -97,12 +97,20 @@ def test_the_factors_of_a_product_are_balanced():
     ("text", "message"),
     [
         (plant_with("x + vv"), "next.x, column 5: unknown name 'vv'. Did you mean 'v'"),
-        (plant_with("exp(x)"), "column 1: unknown function 'exp'"),
+        (plant_with("gamma(x)"), "column 1: unknown function 'gamma'"),
+        (plant_with("argmax(x)"), "argmax takes 2 to 64 argument(s), not 1"),
+        (plant_with("x > 0"), "column 1: this must be a number"),
+        (DRIFT + "[disturbances]\nw = [1, 0]", "disturbances.w must be its least and its greatest value"),
+        (DRIFT + "[disturbances]\nw = 0.1", "disturbances.w must be its least"),
+        (DRIFT + "[disturbances]\nu = [0, 1]", "'u' is already"),
+        ("period = 1\n" + DRIFT + '[derivatives]\nx = "v"', "either a next value or a derivative"),
+        ('switch = "x"\n' + DRIFT, "controllers and switch go together"),
+        ('switch = "x"\ncontrollers = ["a.onnx"]\n' + DRIFT, 'must have "given"'),
+        ('switch = "u"\ncontrollers = ["given"]\n' + DRIFT, "switch: 'u' is not known until"),
         (plant_with("__import__('os')"), "unknown function '__import__'"),
         (plant_with("2 x"), "column 3: expected the end, but found 'x'. A product needs"),
         (plant_with("(x + v"), "column 7: expected ')', but found the end"),
         (plant_with("x +"), "column 4: expected a number"),
-        (plant_with("1 / v"), "column 3: the divisor must be a constant"),
         (plant_with("x / (0.1 - 0.1)"), "column 3: it divides by zero"),
         (plant_with("x ^ 0.5"), "column 5: an exponent must be a whole number"),
         (plant_with("x^2^3"), "column 4: expected the end"),
@@ -131,7 +139,7 @@ def test_the_factors_of_a_product_are_balanced():
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     with pytest.raises(InputError) as error:
-        load_plant(write_plant(tmp_path, text))
+        load_plant(write_plant(tmp_path, text)).as_network()
     assert message in str(error.value)
     assert error.value.path == tmp_path / "plant.toml"
 
@@ -139,7 +147,8 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
 def test_a_file_as_people_save_it_means_the_same(tmp_path):
     saved = "\ufeff# θ\n" + DRIFT.replace("x", "θ").replace("neθt", "next").replace("θ =", '"θ" =')
     (tmp_path / "plant.toml").write_bytes(saved.replace("v + u", "v − −1·u").replace("\n", "\r\n").encode())
-    assert (load_plant(tmp_path / "plant.toml").run(POINTS) == parse_equations(DRIFT).step.run(POINTS)).all()
+    step = load_plant(tmp_path / "plant.toml").equations.step
+    assert (step.run(POINTS) == parse_equations(DRIFT).step.run(POINTS)).all()
 
 
 def test_onnx_curves_are_imported_and_written_as_onnxruntime_runs_them(tmp_path):

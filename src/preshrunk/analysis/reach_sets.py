@@ -17,7 +17,8 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, all_of
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.problem.closed_loop import LoopProblem
-from preshrunk.problem.unrolling import Horizon, start_and_state, unroll
+from preshrunk.problem.horizon import Horizon
+from preshrunk.problem.unrolling import start_and_state, unroll
 from preshrunk.verifier.verdicts.deciding import decide
 
 # Steps that are bounded together share their work. Several groups keep late steps from blurring the rest.
@@ -63,7 +64,7 @@ def proved_sets(
         progress(f"Bounding the states up to step {group[-1]}", done / len(groups))
         seconds = deadline.left / (len(groups) - done)
         ends = _ends(
-            unroll(problem.policy, network_of(problem.loop.plant), group), boxes, seconds, threads, seed
+            unroll(problem.policy, network_of(problem.loop.step), group), boxes, seconds, threads, seed
         )
         for step, table in zip(group, ends.reshape(len(group), -1, 4), strict=True):
             sets.append(StepSet(step, *map(tuple, table.T.tolist())))

@@ -30,7 +30,8 @@ def command(
 
     The exit status is 0 if it does, 1 if it does not, and 2 if a file cannot be read. The claim is that the
     property holds, or that it is violated, and the first line of stdout says which. --expect unsat accepts
-    only a proof. For a certificate from `reach`, give the same --plant, --steps and --window.
+    only a proof. For a certificate from `reach`, give the same --plant, --steps or --forever, and
+    --window.
 
     \b
     Example:

@@ -10,6 +10,7 @@ from preshrunk.model.readable import Readable
 
 if TYPE_CHECKING:
     from preshrunk.model.cuts import AnyProof
+    from preshrunk.model.loop_evidence import LoopEvidence
 
 
 ROUNDING_REASON = "the margin is within rounding of zero, so there is neither a proof nor a certain violation"
@@ -32,6 +33,18 @@ class Verdict(StrEnum):
             Verdict.UNKNOWN: "property unsettled",
             Verdict.TIMED_OUT: "property unsettled: out of time",
         }[self]
+
+
+class EulerClaim(StrEnum):
+    """What a certificate of 0.1.0 shows of a differential equation. It took one Euler step a period."""
+
+    SAT = "sat-euler"
+    UNSAT = "unsat-euler"
+
+    @property
+    def in_words(self) -> str:
+        model = "in Euler's model only, which says NOTHING of the differential equation"
+        return f"{Verdict[self.name].in_words} {model}"
 
 
 @dataclass(frozen=True)
@@ -64,8 +77,9 @@ class Verification(Readable):
     """After `unsat`: why the property would hold for any network, if it would."""
     slack: float | None = None
     """After `unsat` for two runs: it holds exactly over the reals, and to within this as the file runs."""
-    proof: "AnyProof | None" = field(default=None, repr=False, compare=False)
-    """After `unsat`: its steps, if they were asked for and fit in a certificate."""
+    proof: "AnyProof | LoopEvidence | None" = field(default=None, repr=False, compare=False)
+    """After `unsat`: its steps, if they were asked for and fit in a certificate. Flowpipes always give their
+    evidence, after `sat` too."""
     notes: tuple[str, ...] = ()
     branches: int = 0
     """How many regions the search bounded."""

@@ -1,7 +1,7 @@
 """A controller and a plant in a loop, unrolled into one network and one query."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from preshrunk.model.arithmetic import FLOAT32_ROUNDOFF, SMALLEST_NORMAL
 from preshrunk.model.assembly import append_network
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Dense, LinearMap, Sparse
-from preshrunk.model.network import Layer, Network, Tensor, Term
+from preshrunk.model.network import Layer, Network, Signature, Tensor, Term
 from preshrunk.model.query import (
     Case,
     Formula,
@@ -23,38 +23,12 @@ from preshrunk.model.query import (
     output_bound,
     rewritten,
 )
+from preshrunk.problem.horizon import Horizon
 
-MAX_STEPS = 1000
+MOST_UNROLLED_STEPS = 1000
 MAX_LAYERS = 50_000
 
 _MOST_DENSE_WIRING = 2**16
-
-
-@dataclass(frozen=True)
-class Horizon:
-    """The loop runs for `steps` steps. An unsafe state counts at the steps `first` to `last`."""
-
-    steps: int
-    first: int
-    last: int
-
-    @staticmethod
-    def of(steps: int, window: str | tuple[int, int] | None = None) -> "Horizon":
-        """`window` is a pair of steps, "A:B", "A:", ":B", one step, or "last". By default it is all steps."""
-        if not 1 <= steps <= MAX_STEPS:
-            raise InputError(f"--steps must be between 1 and {MAX_STEPS:,}, not {steps}.")
-        first, last = _read_window(window, steps) if isinstance(window, str) else window or (1, steps)
-        if not 1 <= first <= last <= steps:
-            raise InputError(f"--window must lie within steps 1 to {steps}, in order, not {first} to {last}.")
-        return Horizon(steps, first, last)
-
-    @property
-    def window(self) -> range:
-        return range(self.first, self.last + 1)
-
-    @property
-    def in_words(self) -> str:
-        return f"step {self.last}" if self.first == self.last else f"steps {self.first} to {self.last}"
 
 
 class Places(NamedTuple):
@@ -79,7 +53,7 @@ def close_loop(
     and Y is a state. The network's outputs are the states at the window's steps, one after another.
     With `largest_state` the earlier steps follow, and it is unsafe too to give the controller a larger one.
     """
-    _check_fit(controller, plant, query, places)
+    check_loop(controller, plant, query, places)
     if horizon.steps * (len(controller.layers) + len(plant.layers)) > MAX_LAYERS:
         raise InputError(
             f"the unrolled loop is past the limit of {MAX_LAYERS:,} layers. Use fewer steps or substeps."
@@ -109,16 +83,20 @@ def reading_float32(controller: Network) -> Network:
 
 def behind(sensor: Network, controller: Network, places: Places) -> Network:
     """The controller as a function of the state, of which it reads what the sensor gives."""
-    if controller.input_size != sensor.output_size:
-        raise InputError(
-            f"the controller takes {controller.input_size} input(s), but {places.plant} lists "
-            f"{sensor.output_size} observation(s).",
-            places.controller,
-        )
+    check_observations(controller, sensor.output_size, places)
     layers = list(sensor.layers)
     append_network(layers, controller, len(layers))
     state = Tensor("state", ("batch", sensor.input_size), controller.dtype)
     return replace(controller, layers=tuple(layers), inputs=(state,))
+
+
+def check_observations(controller: Signature, count: int, places: Places) -> None:
+    if controller.input_size != count:
+        raise InputError(
+            f"the controller takes {controller.input_size} input(s), but {places.plant} lists "
+            f"{count} observation(s).",
+            places.controller,
+        )
 
 
 def unroll(controller: Network, plant: Network, steps: Sequence[int]) -> Network:
@@ -147,19 +125,31 @@ def start_and_state(unsafe: Formula) -> tuple[list[Formula], list[Formula]]:
     return start, state
 
 
-def _check_fit(controller: Network, plant: Network, query: Query, places: Places) -> None:
-    size, controls = plant.output_size, controller.output_size
+def check_loop(
+    controller: Signature, plant: Signature | tuple[int, int], query: Query, places: Places, reads: int = 0
+) -> None:
+    """Stop unless the parts fit. `plant` is a network, or its numbers of states and of controls.
+
+    The controller `reads` that many observations, or else the state.
+    """
+    controls = controller.output_size
+    if isinstance(plant, tuple):
+        size, inputs = plant[0], [Tensor("state", (plant[0],)), Tensor("control", (plant[1],))]
+    else:
+        size, inputs = plant.output_size, list(plant.inputs)
     for network, place in ((controller, places.controller), (plant, places.plant)):
-        if network.softmax:
+        if isinstance(network, Signature) and network.softmax:
             raise InputError("a network that ends in Softmax cannot be part of a loop.", place)
-    if controller.input_size != size:
+    if reads:
+        check_observations(controller, reads, places)
+    elif controller.input_size != size:
         raise InputError(
             f"the controller takes {controller.input_size} input(s), but the state of {places.plant} has "
             f"size {size}. A plant's equations can say what it reads, with `observations`.",
             places.controller,
         )
-    if [tensor.size for tensor in plant.inputs] not in ([size, controls], [size + controls]):
-        taken = " and ".join(f"{tensor.name!r} of size {tensor.size}" for tensor in plant.inputs)
+    if [tensor.size for tensor in inputs] not in ([size, controls], [size + controls]):
+        taken = " and ".join(f"{tensor.name!r} of size {tensor.size}" for tensor in inputs)
         raise InputError(
             f"the plant takes {taken}. It must take its state, of size {size}, followed by the {controls} "
             f"output(s) of {places.controller}.",
@@ -174,14 +164,6 @@ def _check_fit(controller: Network, plant: Network, query: Query, places: Places
             f"{size} of each.",
             places.query,
         )
-
-
-def _read_window(text: str, steps: int) -> tuple[int, int]:
-    first, colon, last = (part.strip() for part in text.replace("last", str(steps)).partition(":"))
-    ends = (first or "1", last or str(steps)) if colon else (first, first)
-    if not all(end.isdecimal() and len(end) < 10 for end in ends):
-        raise InputError(f"--window is a range of steps such as 10:20, one step, or last, not {text!r}.")
-    return int(ends[0]), int(ends[1])
 
 
 def _joining(parts: Sequence[tuple[int, int]]) -> Layer:

@@ -74,8 +74,8 @@ def reach_picture(
         _draw_steps(panel, scene, state, _limits([scene], state))
     if len(states) > 1:
         _draw_plane(panels[-1], scene, *sorted(states[:2]))
-    steps = problem.loop.horizon.in_words
-    figure.suptitle(f"{found.verdict.in_words.capitalize()} ({steps} of the discrete-time model)")
+    model = "" if problem.loop.is_continuous else " of the discrete-time model"
+    figure.suptitle(f"{found.verdict.in_words.capitalize()} ({problem.loop.when}{model})")
     _add_legend(figure, [scene])
     return encode_figure(figure, kind)
 

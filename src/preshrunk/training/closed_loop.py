@@ -9,7 +9,7 @@ import numpy as np
 from preshrunk.data.scales import own_scale
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
-from preshrunk.problem.unrolling import Horizon
+from preshrunk.problem.horizon import Horizon
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.regions import SafetyRegions

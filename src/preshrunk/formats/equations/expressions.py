@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple, NoReturn
 
 from preshrunk.formats.equations.program import COMPARISONS, OPERATIONS, Program
+from preshrunk.formats.equations.shorthands import SHORTHANDS
 from preshrunk.formats.vnnlib.numbers import parse_number
 from preshrunk.formats.vnnlib.syntax import Malformed
 from preshrunk.model.errors import InputError
@@ -152,7 +153,8 @@ class _Parser:
         token = self._tokens.pop()
         exponent = self._number(token)
         if exponent is None or exponent not in range(1, MAX_EXPONENT + 1):
-            self._fail(token, f"an exponent must be a whole number from 1 to {MAX_EXPONENT}, written out.")
+            rule = f"an exponent must be a whole number from 1 to {MAX_EXPONENT}, written out."
+            self._fail(token, f"{rule} For others there are sqrt(x), 1 / x and pow(x, y).")
         return int(exponent)
 
     def _power(self, base: int, exponent: int, caret: _Token) -> int:
@@ -173,7 +175,7 @@ class _Parser:
         if not NAME.fullmatch(token.text):
             self._fail(token, f"expected a number, a name or '(', but found {_shown(token.text)}.")
         name = token.text + self._index()
-        is_function = name in FUNCTIONS or name in self._vocabulary.functions
+        is_function = name in FUNCTIONS or name in SHORTHANDS or name in self._vocabulary.functions
         if name in self._names and not (is_function and self._tokens[-1].text == "("):
             return self._names[name]
         if is_function:
@@ -193,7 +195,7 @@ class _Parser:
 
     def _why_unknown(self, name: str) -> str:
         if self._take("("):
-            functions = sorted([*FUNCTIONS, *self._vocabulary.functions])
+            functions = sorted([*FUNCTIONS, *SHORTHANDS, *self._vocabulary.functions])
             return f"unknown function {name!r}. There are {', '.join(functions)}."
         stem = name.partition("[")[0]
         if parts := [known for known in self._names if known.startswith(f"{stem}[")]:
@@ -209,12 +211,24 @@ class _Parser:
             arguments.append(self._expression())
         self._expect(")")
         extra = self._vocabulary.functions.get(name.text)
+        if name.text in SHORTHANDS and not extra:
+            return self._written_out(name, arguments)
         if len(arguments) != (wanted := extra.arguments if extra else FUNCTIONS[name.text]):
             self._fail(name, f"{name.text} takes {wanted} argument(s), not {len(arguments)}.")
         if extra:
             place = self._place(name)
             return self._program.call(name.text, *arguments, place=place, condition=extra.is_condition)
         return self._call(name.text, name, *arguments)
+
+    def _written_out(self, name: _Token, arguments: list[int]) -> int:
+        def enter(what: str | Fraction, *operands: int) -> int:
+            return self._call(what, name, *operands) if isinstance(what, str) else self._program.enter(what)
+
+        counts, write = SHORTHANDS[name.text]
+        if len(arguments) not in counts:
+            wanted = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+            self._fail(name, f"{name.text} takes {wanted} argument(s), not {len(arguments)}.")
+        return write(enter, arguments)
 
     def _number(self, token: _Token) -> Fraction | None:
         try:

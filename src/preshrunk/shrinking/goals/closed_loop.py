@@ -45,7 +45,7 @@ class LoopSafetyGoal(SafetyGoal):
             self.regions,
             self.margins,
             self.is_gentle,
-            plant=network_of(self.loop.plant),
+            plant=network_of(self.loop.step),
             sensor=self.loop.sensor,
             horizon=self.loop.horizon,
             visited=self._visited,
@@ -129,7 +129,7 @@ def _around(runs: Floats) -> Sampler:
 
 
 def _runs(original: Original, loop: Loop, starts: Floats) -> Floats:
-    runs, _ = replace(loop, plant=network_of(loop.plant)).simulate(model_of(original.source), starts)
+    runs, _ = loop.simulate(model_of(original.source), starts)
     if not (np.abs(runs) < _LARGEST_STATE).all():
         raise InputError("the original's closed loop diverges, so there is nothing to learn from its runs.")
     return runs
