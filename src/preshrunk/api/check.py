@@ -20,6 +20,7 @@ from preshrunk.checker.pair_proofs import PairProblem
 from preshrunk.formats.c.tokens import UnrecognisedCodeError
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
+from preshrunk.formats.loop_certificate import LoopCertificate
 from preshrunk.formats.requirements.document import suggestion
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.arithmetic import Arithmetic
@@ -31,7 +32,7 @@ from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.specs import Spec
-from preshrunk.model.verification import Verdict, slack_in_words
+from preshrunk.model.verification import EulerClaim, Verdict, slack_in_words
 from preshrunk.problem.binding import bind, claim, integers_in
 
 _SMALLER = (
@@ -44,7 +45,7 @@ _SMALLER = (
 class Check(Readable):
     """The judgement of a certificate. It is true if the certificate stands."""
 
-    claim: Verdict
+    claim: Verdict | EulerClaim
     arithmetic: Arithmetic | IntegerArithmetic
     flaw: str | None
     """Why the certificate does not show its claim of these files. The claim itself may still be true."""
@@ -86,18 +87,22 @@ def check(
     *,
     plant: NetworkSource | None = None,
     steps: int | None = None,
+    forever: bool = False,
     window: WindowSource = None,
     arithmetic: Arithmetic | IntegerArithmetic | None = None,
     progress: Progress = quiet,
 ) -> Check:
     """Judge whether the certificate shows its claim of this network and this property.
 
-    `network` and `spec` are as in `verify`, and `plant`, `steps` and `window` as in `reach`. The certificate
-    must be about `arithmetic` if that is given, or else about float32 if `spec` declares it. Raises
-    InputError for a file or an option that cannot be used.
+    `network` and `spec` are as in `verify`, and `plant`, `steps`, `forever` and `window` as in `reach`. The
+    certificate must be about `arithmetic` if that is given, or else about float32 if `spec` declares it.
+    Raises InputError for a file or an option that cannot be used.
     """
     clock = Deadline(None)
-    loop, evidence = loop_if_any(plant, steps, window), read_certificate(certificate)
+    loop, evidence = loop_if_any(plant, steps, window, forever), read_certificate(certificate)
+    of_flowpipes = evidence if isinstance(evidence, LoopCertificate) else None
+    if is_euler := bool(loop and loop.is_continuous and not of_flowpipes):
+        loop = loop and loop.as_euler()
     covered = proved_in(arithmetic) or ("float32" if evidence.arithmetic == "float32" else None)
     claimed = Verdict.UNSAT if evidence.counterexample is None else Verdict.SAT
     try:
@@ -130,10 +135,10 @@ def check(
     elif flaw and evidence.sha256 and problem.hashes and evidence.sha256 != problem.hashes:
         flaw = f"it was written for another network{' or plant' if loop else ''}: {flaw}"
     return Check(
-        claim=claimed,
+        claim=EulerClaim[claimed.name] if is_euler else claimed,
         arithmetic=integers or evidence.arithmetic,
         flaw=flaw,
-        vacuous=evidence.counterexample is None and evidence.proof is None,
+        vacuous=not (evidence.counterexample or evidence.proof or (of_flowpipes and of_flowpipes.evidence)),
         smaller_region=smaller_region,
         slack=PairProblem(problem).reported_slack
         if isinstance(evidence.proof, PairProof) and not flaw

@@ -25,7 +25,7 @@ from preshrunk.verifier.verdicts.deciding import as_run, decide
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
 AnyAnswer = TypeVar("AnyAnswer", bound=Verification)
 
-_STILL_READING = "The time ran out while the files were being read."
+STILL_READING = "The time ran out while the files were being read."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,14 +104,18 @@ def read_and_decide(
     deadline = Deadline(timeout)
     opened = deadline.run(read)
     if opened is None:
-        return None, Answer(verdict=Verdict.TIMED_OUT, notes=(_STILL_READING,), seconds=deadline.seconds)
+        return None, Answer(verdict=Verdict.TIMED_OUT, notes=(STILL_READING,), seconds=deadline.seconds)
     problem, method = opened
     with deadline.paused():  # only now, so that a bad file is refused without that wait
         if not problem.violations:  # those seldom need the kernels
             method.prepare(announce, problem.network.input_size)
     found = _solve(problem, method, deadline, **settings)
-    return problem, Answer(
-        **vars(replace(found, seconds=deadline.seconds)),
+    return problem, answer_from(problem, replace(found, seconds=deadline.seconds))
+
+
+def answer_from(problem: Problem, found: Verification) -> Answer:
+    return Answer(
+        **vars(found),
         violation=problem.violation_at(found.counterexample) if found.counterexample else None,
         declared=problem.stated.networks,
         sha256={file.path: file.sha256 for file in problem.files},

@@ -118,8 +118,12 @@ OPTIONS = {
         Path, "PLANT", "The system that the network steers: a TOML file of equations, or one step as ONNX."
     ),
     "steps": Option(int, "K", "How many steps the closed loop runs for."),
+    "forever": Option(bool, None, "In place of --steps: the closed loop must be safe for all time."),
     "window": Option(
-        str, "A:B", "Count unsafe states only at these steps: a range such as 10:20, one step, or last."
+        str,
+        "A:B",
+        "Count unsafe states only at these steps, and in continuous time between them: a range such as "
+        "10:20, one step, or last.",
     ),
     "picture": Option(
         Path, "FILE", "Draw the proved sets, simulated runs and the unsafe set, as .png, .svg or .pdf."

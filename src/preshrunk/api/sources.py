@@ -17,7 +17,7 @@ from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.model.specs import Spec
 from preshrunk.problem.binding import Problem, bind
 from preshrunk.problem.closed_loop import Loop
-from preshrunk.problem.unrolling import Horizon
+from preshrunk.problem.horizon import Horizon
 
 NetworkSource = PathLike | Runnable
 NetworkSources = NetworkSource | Mapping[str, NetworkSource]
@@ -117,11 +117,15 @@ def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
     return Loop.of(plant if isinstance(plant, Runnable) else load_plant(plant), horizon)
 
 
-def loop_if_any(plant: NetworkSource | None, steps: int | None, window: WindowSource) -> Loop | None:
-    if plant is not None and steps is not None:
-        return open_loop(plant, Horizon.of(steps, window))
+def loop_if_any(
+    plant: NetworkSource | None, steps: int | None, window: WindowSource, forever: bool = False
+) -> Loop | None:
+    if plant is not None and (steps is not None or forever):
+        return open_loop(plant, Horizon.of(steps, window, forever))
     if plant is not None:
-        raise InputError("--plant needs --steps, the number of steps that the closed loop runs for.")
-    if steps is not None or window is not None:
-        raise InputError("--steps and --window are about a closed loop. Give --plant too.")
+        raise InputError(
+            "--plant needs --steps, the number of steps that the closed loop runs for, or --forever."
+        )
+    if steps is not None or window is not None or forever:
+        raise InputError("--steps, --window and --forever are about a closed loop. Give --plant too.")
     return None

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from preshrunk.api.paths import path_of
 from preshrunk.formats.files import PathLike, suffix_of
-from preshrunk.formats.plants import EquationsFile
 from preshrunk.formats.requirements.document import Requirements, read_requirements
 from preshrunk.formats.requirements.queries import AppliedRequirements, applied_to_network, applied_to_plant
 from preshrunk.formats.runnable import Runnable, model_of
@@ -16,6 +15,7 @@ from preshrunk.model.query import Query
 from preshrunk.model.signals import Signals
 from preshrunk.model.specs import Spec
 from preshrunk.problem.closed_loop import Loop
+from preshrunk.problem.conditions import queries_in_a_loop
 
 QuerySource = PathLike | Query | Requirements
 
@@ -41,7 +41,7 @@ def requirements_in(source: object) -> Requirements | None:
 
 def applied(requirements: Requirements, subject: Runnable | Loop) -> AppliedRequirements:
     if isinstance(subject, Loop):
-        return applied_to_plant(requirements, subject.state_names, isinstance(subject.plant, EquationsFile))
+        return applied_to_plant(requirements, subject.state_names, bool(subject.equations))
     return applied_to_network(requirements, model_of(subject))
 
 
@@ -67,9 +67,9 @@ def specs_of(
         elif not opened.statements:
             raise InputError("[require] is empty, so this is only a domain. Add what must hold.", path)
         else:
-            specs += [
-                Spec(name, query, path, name) for name, query in applied(opened, subject).queries.items()
-            ]
+            fitted = applied(opened, subject)
+            queries = queries_in_a_loop(fitted) if isinstance(subject, Loop) else fitted.queries
+            specs += [Spec(name, query, path, name) for name, query in queries.items()]
     names = Counter(spec.name for spec in specs)
     return [
         spec._replace(name=": ".join(filter(None, (str(spec.path or number), spec.requirement))))

@@ -95,7 +95,7 @@ def verify(
 
     problem = None
     if requirements := requirements_in(spec):
-        answer = _each_requirement(
+        answer = each_requirement(
             open_problems(network, requirements, arithmetic), decided, timeout, certificate, sources
         )
         certificate = None
@@ -113,7 +113,7 @@ def verify(
     return answer if certificate is None else save_certificate(Path(certificate), problem, answer)
 
 
-def _each_requirement(
+def each_requirement(
     problems: Sequence[tuple[Spec, Problem]],
     decided: Callable[[Callable[[], Problem], float | None], tuple[Problem | None, Answer]],
     timeout: float | None,

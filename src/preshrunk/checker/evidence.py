@@ -5,12 +5,15 @@ from fractions import Fraction
 import numpy as np
 
 from preshrunk.checker.pair_proofs import PairProblem
+from preshrunk.formats.loop_certificate import LoopCertificate
 from preshrunk.model.certificate import Certificate, Proof
 from preshrunk.model.cuts import DiscreteProof, PairProof
+from preshrunk.model.loop_evidence import LoopEvidence
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.discrete import uncut_cases
+from preshrunk.problem.flow import FlowProblem
 
 
 def certificate_for(
@@ -19,6 +22,9 @@ def certificate_for(
     """The certificate of a verdict, or None where it came with no evidence."""
     if found.verdict not in ("sat", "unsat") or not (found.proof or found.counterexample or found.vacuous):
         return None
+    if isinstance(found.proof, LoopEvidence) or isinstance(problem, FlowProblem):
+        evidence = found.proof if isinstance(found.proof, LoopEvidence) else None
+        return LoopCertificate.of(found.arithmetic, evidence, problem.hashes, requirement)
     inputs = found.counterexample.inputs if found.counterexample else None
     return Certificate(found.arithmetic, found.proof, inputs, problem.hashes, requirement)
 
@@ -26,7 +32,7 @@ def certificate_for(
 def judge(certificate: Certificate, problem: Problem, progress: Progress = quiet) -> tuple[str | None, bool]:
     """Any flaw, and whether the certificate stands only for the smaller region that 0.1.0 gave it."""
     flaw = flaw_in(certificate, problem, progress)
-    if flaw and isinstance(certificate.proof, Proof) and not problem.stated.statement:
+    if flaw and isinstance(certificate.proof, Proof) and problem.has_graph and not problem.stated.statement:
         earlier = problem.first_released()
         differs = earlier.query != problem.query or earlier.fitted != problem.fitted
         if differs and not flaw_in(certificate, earlier, progress):
@@ -38,6 +44,10 @@ def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = qui
     """Why the certificate does not show its claim of this problem, or None if it does."""
     if certificate.arithmetic != problem.arithmetic:
         return f"it is about {certificate.arithmetic} arithmetic, where {problem.arithmetic} is demanded"
+    if isinstance(certificate, LoopCertificate) or isinstance(problem, FlowProblem):
+        from preshrunk.checker.loops import flaw_in_loop
+
+        return flaw_in_loop(certificate, problem, progress)
     if certificate.counterexample is not None:
         return _flaw_in_counterexample(certificate.counterexample, problem)
     if certificate.proof is None:

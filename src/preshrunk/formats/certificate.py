@@ -11,6 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preshrunk.formats.files import PathLike, read_bytes
+from preshrunk.formats.loop_certificate import (
+    LOOP_FIRST_LINE,
+    LoopCertificate,
+    decode_loop_certificate,
+    encode_loop_certificate,
+)
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.certificate import (
     COMBINE,
@@ -34,6 +40,8 @@ _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far fast
 
 
 def encode_certificate(certificate: Certificate) -> bytes:
+    if isinstance(certificate, LoopCertificate):
+        return encode_loop_certificate(certificate)
     proof, body = certificate.proof, b""
     header: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -72,6 +80,8 @@ def decode_certificate(content: bytes, path: PathLike | None = None, outline: bo
     An `outline` of a proof has its splits and multipliers, which guide a search, but not the bulk of it.
     """
     first, header, body = (*content.split(b"\n", 2), b"", b"")[:3]
+    if first.rstrip() == LOOP_FIRST_LINE:
+        return decode_loop_certificate(content, path)
     if first.rstrip() != _FIRST_LINE:
         raise InputError("this is not a certificate. Write one with `verify --certificate FILE`.", path)
     try:
