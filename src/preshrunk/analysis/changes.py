@@ -7,10 +7,11 @@ import numpy as np
 from preshrunk.data.climbing import peaks
 from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.margins import margins_of
+from preshrunk.model.network import Network
 from preshrunk.model.query import And, rewritten
 from preshrunk.problem.binding import Problem
 
-_MOST_CASES = 64
+_MOST_CASES, _MOST_RUNS = 64, 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,11 @@ def largest_change(before: Problem, after: Problem, starts: Floats, samples: int
         sizes = np.abs(after.outputs(points, as_run=True) - before.outputs(points, as_run=True))
         return np.where(np.any(is_in, axis=0), np.fmax(sizes.max(axis=1), -1), -1)[:, None]
 
-    point = peaks(changes, after.network, [case.box for case in cases], starts, random, samples)
+    size, is_one = before.stated.input_size, after.has_graph
+    # A loop that is not one network is simulated, which is slow.
+    subject = after.network if is_one else Network.dense([np.eye(size)], [np.zeros(size)])
+    samples = samples if is_one else min(samples, _MOST_RUNS)
+    point = peaks(changes, subject, [case.box for case in cases], starts, random, samples)
     if changes(point)[0, 0] < 0:
         return None
     old, new = (problem.outputs(point, as_run=True)[0] for problem in (before, after))

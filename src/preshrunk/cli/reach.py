@@ -7,13 +7,12 @@ from typing import Any
 
 import click
 
+from preshrunk.api.deciding import full_record
 from preshrunk.api.reach import Reach, reach
 from preshrunk.cli import options
 from preshrunk.cli.start_up import load_numba
 from preshrunk.cli.terminal import aligned, notice, progress, show
-from preshrunk.cli.verify import conclude
-from preshrunk.formats.answers import answer_record
-from preshrunk.problem.closed_loop import Trajectory
+from preshrunk.cli.verify import conclude, requirement_lines
 from preshrunk.report.bounds_in_words import at_least, at_most
 
 
@@ -27,8 +26,8 @@ def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **s
     """Prove that CONTROLLER keeps the plant out of the unsafe states, or find a run that reaches one.
 
     In SPEC, X bounds the starting states and Y describes the unsafe states. The first line of stdout is
-    unsat (none is reached), sat (one is, and the run follows), unknown or timed-out. The proof is about the
-    discrete-time model given, not about continuous time.
+    unsat (none is reached), sat (one is, and the run follows), unknown or timed-out. A plant's
+    [derivatives] are a differential equation, and the proof covers every instant, unless it has `substeps`.
 
     \b
     Example:
@@ -44,11 +43,20 @@ def command(controller: Path, spec: Path, as_json: bool, expect: str | None, **s
 
 
 def _record(result: Reach) -> dict[str, Any]:
-    return answer_record(result) | {
-        "steps": result.horizon.steps,
-        "window": [result.horizon.first, result.horizon.last],
+    horizon = result.horizon
+    return full_record(result) | {
+        "steps": None if horizon.forever else horizon.steps,
+        "window": [
+            horizon.begins if result.is_continuous else horizon.first,
+            None if horizon.forever else horizon.last,
+        ],
+        "continuous_time": result.is_continuous,
         "state_names": result.state_names,
         "control_names": result.control_names,
+        "disturbance_names": result.disturbance_names,
+        "invariants": [
+            {"axes": box.axes, "lower": box.lower, "upper": box.upper} for box in result.invariants
+        ],
         "starts_unsafe": result.starts_unsafe,
         "trajectory": result.trajectory and asdict(result.trajectory),
         "sets": [asdict(entry) for entry in result.sets],
@@ -57,10 +65,19 @@ def _record(result: Reach) -> dict[str, Any]:
 
 def _lines(result: Reach) -> Iterator[str]:
     yield result.verdict.value
+    yield from requirement_lines(result)
     if result.trajectory:
         yield ""
-        yield f"A run that is unsafe at step {result.trajectory.unsafe_step}:"
-        yield from aligned([["step", *result.state_names, *result.control_names], *_run(result.trajectory)])
+        yield from _run(result)
+    for box in result.invariants:
+        yield ""
+        yield "Every run is proved to come to this set, and to come back to it again and again, safely:"
+        yield from aligned(
+            [
+                [_along(axis, result), _interval(*ends)]
+                for axis, *ends in zip(box.axes, box.lower, box.upper, strict=True)
+            ]
+        )
     if result.sets:
         yield ""
         yield "Every run is proved to stay within:"
@@ -68,11 +85,27 @@ def _lines(result: Reach) -> Iterator[str]:
         yield from aligned([["step", *result.state_names], *rows])
 
 
-def _run(trajectory: Trajectory) -> list[list[str]]:
-    """The rows of a run up to its unsafe state, with every digit, so that it can be replayed."""
-    end = trajectory.unsafe_step or len(trajectory.controls)
-    controls = [*trajectory.controls[:end], ("",) * len(trajectory.controls[0])]
-    return [list(map(str, (step, *trajectory.states[step], *controls[step]))) for step in range(end + 1)]
+def _run(result: Reach) -> Iterator[str]:
+    """A run up to its unsafe state, with every digit, so that it can be replayed."""
+    run = result.trajectory
+    assert run and result.counterexample
+    end = run.unsafe_step or len(run.controls)
+    rows: list[list[object]] = [[step, *run.states[step], *run.controls[step]] for step in range(end)]
+    for row, slices in zip(rows, run.disturbances, strict=False):
+        row += [
+            " then ".join(map(str, values if len(set(values)) > 1 else values[:1]))
+            for values in zip(*slices, strict=True)
+        ]
+    when = f"step {end}" if run.unsafe_time is None else f"time {run.unsafe_time}"
+    heads = ["step", *result.state_names, *result.control_names, *result.disturbance_names]
+    rows.append([end if run.unsafe_time is None else when, *result.counterexample.outputs])
+    yield f"A run that is unsafe at {when}:"
+    yield from aligned([heads, *([*map(str, row), *[""] * (len(heads) - len(row))] for row in rows)])
+
+
+def _along(axis: tuple[float, ...], result: Reach) -> str:
+    terms = (name if a == 1 else f"{a} {name}" for a, name in zip(axis, result.state_names, strict=True) if a)
+    return " + ".join(terms).replace("+ -", "- ")
 
 
 def _interval(lower: float, upper: float) -> str:

@@ -20,6 +20,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.margins import margins_of
 from preshrunk.model.network import Network, Tensor
 from preshrunk.model.query import Formula, Query
+from preshrunk.model.signals import Signal, Signals
 from preshrunk.problem.binding import Posed, Problem, check_arithmetic
 from preshrunk.problem.conditions import NonlinearQuery
 from preshrunk.problem.dynamics import Dynamics
@@ -105,6 +106,29 @@ class Loop:
         if self.equations:
             return self.equations.controls
         return tuple(f"u_{index}" for index in range(network_of(self.step).input_size - self.dynamics.states))
+
+    @property
+    def signals(self) -> Signals:
+        """The controller's inputs and outputs. No state has the name of a control."""
+        reads = self.equations.observations if self.equations and self.equations.sensor else self.state_names
+        return Signals(tuple(map(Signal, reads)), tuple(map(Signal, self.control_names)))
+
+    @property
+    def state_signals(self) -> Signals:
+        return Signals(*[tuple(map(Signal, self.state_names))] * 2)
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """As --window would give it."""
+        return self.horizon.begins if self.is_continuous else self.horizon.first, self.horizon.last
+
+    @property
+    def scope(self) -> str:
+        """What a proof covers, in a phrase."""
+        model = (
+            "differential equations" if self.is_continuous else "discrete-time loop (never continuous time)"
+        )
+        return f"at {self.when} of the {model}"
 
     @property
     def when(self) -> str:

@@ -115,7 +115,7 @@ class Nearness:
             return gap
 
         with np.errstate(all="ignore"):
-            unsafe.evaluate([*starts.T, *states.T], _as_margins(np, ON_FLOATS, note))
+            unsafe.evaluate([*starts.T, *states.T], as_margins(np, ON_FLOATS, note))
 
     def __call__(self, starts: Floats, states: Floats) -> Floats:
         """For arrays whose last axis is the state. It is infinite where a value is undefined."""
@@ -126,11 +126,13 @@ class Nearness:
     def of(self, starts: Any, states: Any, library: Any, operations: Mapping[str, Callable]) -> Any:
         """The same from an array for each state, with NumPy or JAX as the `library`."""
         numbers: Iterator[int] = count()
-        margins = _as_margins(library, operations, lambda gap: gap / self._units[next(numbers)])
+        margins = as_margins(library, operations, lambda gap: gap / self._units[next(numbers)])
         return self._unsafe.evaluate([*starts, *states], margins)[0]
 
 
-def _as_margins(library: Any, operations: Mapping[str, Callable], scaled: Callable) -> dict[str, Callable]:
+def as_margins(library: Any, operations: Mapping[str, Callable], scaled: Callable) -> dict[str, Callable]:
+    """The operations, with each condition as a number that is negative where it holds."""
+
     def compare(name: str, a: Any, b: Any) -> Any:
         gap = scaled(a - b if "<" in name else b - a)
         if name in ("==", "!="):

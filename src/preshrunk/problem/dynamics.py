@@ -69,6 +69,10 @@ class Dynamics:
             return np.zeros(len(states))
         return self.plant.switch.run(self._with(states, disturbances))[:, 0]
 
+    def is_given(self, states: Floats) -> np.ndarray:
+        """Whether it is the controller that closes the loop that acts."""
+        return np.isin(self.chosen(states), [n for n, other in enumerate(self.controllers) if other is None])
+
     def _with(self, states: Floats, disturbances: Floats | None) -> Floats:
         return np.hstack([states, (self.calm(len(states)) if disturbances is None else disturbances)[:, 0]])
 

@@ -15,9 +15,12 @@ from numpy.typing import ArrayLike
 
 from preshrunk.analysis.reach_sets import StepSet, sample_starts
 from preshrunk.model.arrays import Floats
+from preshrunk.model.loop_evidence import LoopEvidence
 from preshrunk.model.query import Constraint, constraints_of
 from preshrunk.model.verification import Verification
 from preshrunk.problem.closed_loop import LoopProblem
+from preshrunk.problem.conditions import NonlinearQuery
+from preshrunk.problem.flow import FlowProblem
 from preshrunk.report.figures import encode_figure
 
 _RUNS = 60
@@ -45,6 +48,11 @@ class _Scene:
         if violation:
             starts = np.vstack([violation.inputs, starts])
         runs = problem.loop.simulate(problem.controller, starts)[0]
+        if (
+            found and isinstance(found.proof, LoopEvidence) and found.proof.run
+        ):  # it may need its disturbances
+            own = FlowProblem.like(problem).rerun(found.proof.run)[0].states[: runs.shape[1]]
+            runs[0, : len(own)] = own
         if not violation:
             slack = [problem.slack(run[0], run[problem.loop.horizon.window]).min() for run in runs]
             runs = runs[np.argsort(slack)]
@@ -102,6 +110,9 @@ def _states_shown(problem: LoopProblem) -> list[int]:
 
 
 def _states_named(problem: LoopProblem) -> list[int]:
+    if isinstance(query := problem.stated, NonlinearQuery):
+        read = (operand - query.input_size for _, call in query.unsafe.calls for operand in call.operands)
+        return [state for state in read if 0 <= state < query.output_size]
     return [state for constraint in _constraints(problem) for state, _ in constraint.outputs]
 
 

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from preshrunk.analysis.loops.deciding import LoopSearch
 from preshrunk.analysis.pairs.deciding import decide_any
 from preshrunk.formats.networks import NetworkFile, decode_network
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.clock import Clock
 from preshrunk.model.deadline import Deadline
+from preshrunk.model.loop_evidence import MOST_CELLS
 from preshrunk.model.verification import Verification
 from preshrunk.problem.binding import Problem
+from preshrunk.problem.flow import FlowProblem
 from preshrunk.shrinking.goals.goal import Property
 from preshrunk.shrinking.job import Job
 from preshrunk.verifier.solving import solve
@@ -71,9 +74,11 @@ def settle(
     record: bool = False,
     solver: Callable[..., Verification] = solve,
 ) -> Verification:
-    found = decide_any(
-        problem, solver, Deadline(seconds), seed, threads=threads, max_branches=branches, record=record
-    )
+    if isinstance(problem, FlowProblem):
+        found = LoopSearch(problem, Deadline(seconds), seed, threads, branches or MOST_CELLS).decide()
+    else:
+        settings = {"threads": threads, "max_branches": branches, "record": record}
+        found = decide_any(problem, solver, Deadline(seconds), seed, **settings)
     return replace(found, notes=tuple(note for note in found.notes if note not in notes_of(*problem.sources)))
 
 

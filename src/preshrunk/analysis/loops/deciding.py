@@ -14,10 +14,13 @@ from preshrunk.flowpipes import periods
 from preshrunk.flowpipes.following import MOST_FORKS, Follower, StartCell
 from preshrunk.flowpipes.programs import chains_of
 from preshrunk.formats.compiling import announcing_compilation
+from preshrunk.formats.runnable import model_of
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.loop_evidence import MOST_CELLS, Covering, LoopEvidence, UnsafeRun
+from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import NO_GRAPH_REASON, Point, Verdict, Verification
+from preshrunk.problem.binding import Problem
 from preshrunk.problem.closed_loop import Trajectory
 from preshrunk.problem.flow import FlowProblem
 
@@ -43,9 +46,15 @@ class _Over(Exception):
     """The search has its answer, which is not a proof."""
 
 
-def load_flowpipes(problem: FlowProblem, announce: Callable[[str], None]) -> None:
+def load_flowpipes(problem: Problem, announce: Callable[[str], None]) -> None:
     """Loads the kernels, or compiles them, so that no clock need run meanwhile."""
-    if problem.hazards and problem.is_readable:
+    if isinstance(problem, FlowProblem) and problem.hazards:
+        if not problem.is_readable:  # its students will be
+            signature = model_of(problem.controller)
+            blank = Network.dense(
+                [np.zeros((signature.output_size, signature.input_size))], [np.zeros(signature.output_size)]
+            )
+            problem = replace(problem, sources=(blank,), arithmetic="real")
         follower = Follower(problem, chains_of(problem), problem.hazards[0])
         with announcing_compilation(announce, "the flowpipes"):
             follower.follow(follower.whole, 1, Deadline(None), judged=False)

@@ -42,6 +42,8 @@ class Equations:
     controllers: tuple[str, ...] = (GIVEN,)
     switch: Function | None = None
     """From what `sensor` takes to the number of the controller that acts."""
+    observations: tuple[str, ...] = ()
+    """As they are written."""
 
     @property
     def constants(self) -> list[int]:
@@ -109,6 +111,7 @@ def parse_equations(text: str, substeps: int | None = None) -> Equations:
         disturbances,
         _controllers(document),
         switch,
+        tuple(map(str, _observations(document).values())),
     )
 
 
