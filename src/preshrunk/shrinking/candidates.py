@@ -22,6 +22,7 @@ from preshrunk.training.imitation import Imitation
 from preshrunk.training.loop import Objective
 from preshrunk.training.losses import FAITHFUL, loss_for, targets_for
 from preshrunk.training.pruning import Pruner
+from preshrunk.training.rounding_noise import RoundingNoise
 from preshrunk.training.signs import with_signs
 from preshrunk.training.students import trainer_for, tuning_rate
 
@@ -138,7 +139,8 @@ def trained(
     imitation = Imitation(job.transfer, loss, batch, favour_recall=not draft.is_trained)
     signs = {layer: each for goal in job.goals for layer, each in goal.signs(draft).items()}
     network = with_signs(draft.network, signs, job.transfer.sample()[0]) if signs else draft.network
-    trainer = trainer_for(network, imitation, job.seed, list(filter(None, objectives)), signs)
+    noise = [RoundingNoise(imitation, steps)] if job.integers == "int8" else []
+    trainer = trainer_for(network, imitation, job.seed, [*filter(None, objectives), *noise], signs)
     student = Pruner(trainer, draft.narrowing)
     for done in student.train(steps, draft.rate, clock.pace()):
         job.progress(activity, done)
