@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import cached_property
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +12,8 @@ from preshrunk.checker.bounds import VARIABLE, Records
 from preshrunk.checker.exact import is_possible
 from preshrunk.checker.rules import combine, narrow_bounds
 from preshrunk.checker.system import System, SystemBuilder
+from preshrunk.checker.trees import Flaw, NumberedStep, TreeWalk
+from preshrunk.model.arrays import Indices
 from preshrunk.model.certificate import (
     BOUNDS,
     COMBINE,
@@ -16,26 +21,24 @@ from preshrunk.model.certificate import (
     EVERY_GROUP,
     EXACT,
     FOCUS,
-    LEAF,
     SLOPES,
     SPLIT_BELOW,
     Proof,
 )
+from preshrunk.model.level_proofs import BY_LEVELS, SYMBOLS, has_levels
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, Formula, Query, at_inputs
+from preshrunk.problem.levels.sizes import unrolled_weights
 from preshrunk.problem.lowering import CONDITION, add_network, groups_of
 from preshrunk.problem.ties import merge_tied_inputs
 
-_MOST_PENDING_BYTES = 2**30
+if TYPE_CHECKING:
+    from preshrunk.checker.levels.following import LevelCase
+    from preshrunk.problem.levels.building import LevelBuilder
+
 _STEPS_AT_ONCE = 4096
-
-_Step = tuple[int, int, int, float, Records]
-"""Its number, kind, subject, point and entries."""
-
-
-class Flaw(Exception):
-    """Why a certificate does not stand."""
+_MOST_UNROLLED = 2**21  # weights, for a counterexample
 
 
 def check_proof(network: Network, query: Query, proof: Proof, progress: Progress = quiet) -> None:
@@ -43,7 +46,11 @@ def check_proof(network: Network, query: Query, proof: Proof, progress: Progress
     network, query, _ = merge_tied_inputs(network, query)
     lowered, steps = _Lowered(network), _steps_of(proof, progress)
     for case in query.cases:
-        _Case(lowered, case).follow(steps)
+        first = list(islice(steps, 1))
+        if first and first[0][1:3] == (SYMBOLS, BY_LEVELS):
+            lowered.by_levels(case).follow(steps)
+        else:
+            _Case(lowered, case).follow(chain(first, steps))
     if next(steps, None):
         raise Flaw("the proof has more cases than the property")
 
@@ -51,6 +58,11 @@ def check_proof(network: Network, query: Query, proof: Proof, progress: Progress
 def holds_at(network: Network, unsafe: Formula, corner: tuple[Fraction, ...]) -> bool:
     """Whether the formula is certain to hold at these inputs, over the reals."""
     lowered, unsafe = _Lowered(network), at_inputs(unsafe, corner)
+    if unrolled_weights(network) >= _MOST_UNROLLED:
+        if lowered.by_levels(Case(Box(corner, corner), unsafe)).is_certainly_unsafe():
+            return True
+        if unrolled_weights(network) > 4 * _MOST_UNROLLED:
+            return False
     case = _Case(lowered, Case(Box(corner, corner), unsafe))
     narrow_bounds(case.system, case.region, case.is_open, np.zeros(0, ENTRY))
     is_condition = case.system.rows["kind"] == CONDITION
@@ -58,31 +70,48 @@ def holds_at(network: Network, unsafe: Formula, corner: tuple[Fraction, ...]) ->
     return not in_doubt.all() or lowered.is_possible(Box(corner, corner), unsafe) is True
 
 
-def _steps_of(proof: Proof, progress: Progress) -> Iterator[_Step]:
+def _steps_of(proof: Proof, progress: Progress) -> Iterator[NumberedStep]:
     start = 0
-    for first in range(0, len(proof.steps), _STEPS_AT_ONCE):
+    at_once = 1 if has_levels(proof) else _STEPS_AT_ONCE
+    for first in range(0, len(proof.steps), at_once):
         progress("Checking the proof", first / len(proof.steps))
-        some = proof.steps[first : first + _STEPS_AT_ONCE].tolist()
+        some = proof.steps[first : first + at_once].tolist()
         for number, (kind, subject, point, count) in enumerate(some, first):
             yield number, kind, subject, point, proof.entries[start : start + count]
             start += count
 
 
 class _Lowered:
+    """The network as rows and as levels. Each is made when it is first needed."""
+
     def __init__(self, network: Network) -> None:
-        self.builder = SystemBuilder.of_inputs(network.input_size)
-        self.outputs = add_network(self.builder, network)
+        self._network = network
+
+    @cached_property
+    def rows(self) -> tuple[SystemBuilder, Indices]:
+        """With the variables of the outputs."""
+        builder = SystemBuilder.of_inputs(self._network.input_size)
+        return builder, add_network(builder, self._network)
+
+    @cached_property
+    def _levels(self) -> "LevelBuilder":
+        from preshrunk.problem.levels.building import LevelBuilder
+
+        return LevelBuilder.of(self._network)
+
+    def by_levels(self, case: Case) -> "LevelCase":
+        from preshrunk.checker.levels.following import LevelCase
+
+        return LevelCase(self._levels, case)
 
     def is_possible(self, box: Box, formula: Formula) -> bool | None:
-        return is_possible(self.builder.joined(), self.outputs, box, formula)
+        return is_possible(self.rows[0].joined(), self.rows[1], box, formula)
 
 
-class _Case:
-    """One case, and the part of it that the next step is about: a region, and the groups still open there."""
-
+class _Case(TreeWalk[tuple[Records, Records]]):
     def __init__(self, lowered: _Lowered, case: Case) -> None:
         self._lowered, self._box, self._groups = lowered, case.box, groups_of(case.unsafe)
-        self.system: System = lowered.builder.with_conditions(self._groups, lowered.outputs)
+        self.system: System = lowered.rows[0].with_conditions(self._groups, lowered.rows[1])
         self.is_open = np.ones(len(self._groups), bool)
         region = self.region = np.zeros(len(self.system.rows), VARIABLE)
         region["least"], region["most"], region["slack"] = -np.inf, np.inf, np.inf
@@ -90,35 +119,25 @@ class _Case:
         inputs["least"], inputs["most"] = case.box.outer
         region["lower"], region["upper"] = region["least"], region["most"]
 
-    def follow(self, steps: Iterator[_Step]) -> None:
-        """Take one tree's steps. The part in hand and the pending ones always cover what is not refuted."""
-        pending: list[tuple[Records, Records]] = []
-        for number, kind, subject, point, entries in steps:
-            try:
-                self._check_fit(kind, subject, entries)
-                if kind >= FOCUS:
-                    pending.append(self._divide(kind, subject, point))
-                    if len(pending) * (self.region.nbytes + 256) > _MOST_PENDING_BYTES:
-                        raise Flaw("the tree is too deep to follow in 1 GiB")
-                elif any(self.is_open.tolist()):
-                    self._apply(kind, subject, entries)
-            except Flaw as flaw:
-                raise Flaw(f"at step {number}, {flaw}") from None
-            if kind == LEAF:
-                if not pending:
-                    return
-                self.region, self.is_open = pending.pop()
-        raise Flaw("the proof ends before it covers the whole property")
+    @property
+    def _is_open(self) -> Records:
+        return self.is_open
+
+    def _held_bytes(self, pending: list[tuple[Records, Records]]) -> int:
+        return len(pending) * (self.region.nbytes + 256)
+
+    def _resume(self, part: tuple[Records, Records]) -> None:
+        self.region, self.is_open = part
+
+    def _finish(self) -> None:
+        pass
 
     def _check_fit(self, kind: int, subject: int, entries: Records) -> None:
-        """The compiled code trusts every index."""
         limit = len(self._groups) if kind in (COMBINE, EXACT, FOCUS) else len(self.region)
         fits = 0 <= subject < limit or (kind == COMBINE and subject == EVERY_GROUP)
-        if not fits or (len(entries) and entries["variable"].max() >= len(self.region)):
-            raise Flaw("a neuron or a disjunct is named that these files do not have")
+        self._require_within(fits, entries, len(self.region))
 
     def _divide(self, kind: int, subject: int, point: float) -> tuple[Records, Records]:
-        """Keep the first of two parts, and give the second."""
         region, is_open = self.region.view(np.float64).copy().view(VARIABLE), self.is_open.copy()
         if kind == FOCUS:
             self.is_open[:subject] = self.is_open[subject + 1 :] = is_open[subject] = False
@@ -133,7 +152,7 @@ class _Case:
                 groups[:] = False
         return region, is_open
 
-    def _apply(self, kind: int, subject: int, entries: Records) -> None:
+    def _apply(self, number: int, kind: int, subject: int, entries: Records) -> None:
         if kind == BOUNDS:
             narrow_bounds(self.system, self.region, self.is_open, entries)
         elif kind == SLOPES:
@@ -141,11 +160,8 @@ class _Case:
             self.region["above"][entries["variable"]] = entries["second"]
         elif kind == COMBINE:
             combine(self.system, self.region, self.is_open, subject, entries)
-        elif kind == EXACT:
-            if self._lowered.is_possible(self._inputs(), self._groups[subject]) is False:
-                self.is_open[subject] = False
-        else:
-            raise Flaw(f"a leaf leaves disjunct {self.is_open.argmax()} of the unsafe case unrefuted")
+        elif self._lowered.is_possible(self._inputs(), self._groups[subject]) is False:
+            self.is_open[subject] = False
 
     def _inputs(self) -> Box:
         inputs = self.region[: len(self._box.lower)]

@@ -21,8 +21,8 @@ _PACKAGE = Path(__file__).parents[1]
 _CONSTANTS = ("model/arrays.py", "model/certificate.py", "problem/lowering.py", "verifier/tuning.py")
 
 
-def cached_kernel(function: Kernel, sources: str, **options: Any) -> Kernel:
-    """`numba.njit` with a cache that notices edits to any kernel in the package `sources`.
+def cached_kernel(function: Kernel, *sources: str, **options: Any) -> Kernel:
+    """`numba.njit` with a cache that notices edits to any kernel in `sources`, which are packages or files.
 
     Numba's own notices only those to the function's file, and fails on a damaged entry.
     """
@@ -33,13 +33,21 @@ def cached_kernel(function: Kernel, sources: str, **options: Any) -> Kernel:
 
 
 @cache
-def _fingerprint(sources: str) -> bytes:
+def _fingerprint(sources: tuple[str, ...]) -> bytes:
     """A hash of the compiler, of every file that has kernels, and of the constants compiled into them."""
-    texts = (path.read_bytes() for path in sorted((_PACKAGE / sources).rglob("*.py")))
+    texts = (path.read_bytes() for source in sources for path in _files_of(_PACKAGE / source))
     kernels = [text for text in texts if b"jit import" in text or b"numba" in text]
     constants = [(_PACKAGE / name).read_bytes() for name in _CONSTANTS]
     compiler = f"{numba.__version__} {sys.version}".encode()
     return hashlib.sha256(b"".join([compiler, *kernels, *constants])).digest()
+
+
+def _files_of(source: Path) -> list[Path]:
+    """A package within it that has its own `jit.py` is compiled apart, and is left out."""
+    if source.is_file():
+        return [source]
+    apart = {path.parent for path in source.glob("*/jit.py")}
+    return [path for path in sorted(source.rglob("*.py")) if path.parent not in apart]
 
 
 class _Cache(FunctionCache):

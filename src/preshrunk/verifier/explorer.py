@@ -108,7 +108,7 @@ class Explorer:
         self.try_point(obligation, *attack(circuit, steps, start, self.random, self.workspace(obligation)))
 
     def try_point(self, obligation: Obligation, point: Floats, margin: float) -> None:
-        self.findings.meet(margin, obligation, point)
+        self.findings.meet(margin, obligation.case, point)
         if margin <= 0:
             self.examine(obligation, point)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from preshrunk.model.arrays import Floats
+from preshrunk.model.query import Case
 from preshrunk.model.verification import ROUNDING_REASON
-from preshrunk.verifier.obligation import Obligation
 from preshrunk.verifier.witness import Witness
 
 # Once a proof is out of reach, the search goes on for a counterexample until it has met this many dead ends.
@@ -28,7 +28,7 @@ class Findings:
     cases: int
     counterexample: Witness | None = None
     runtime_violation: Witness | None = None
-    closest: tuple[float, Obligation, Floats] | None = None
+    closest: tuple[float, Case, Floats] | None = None
     doubt: str | None = None  # why the first region was left unsettled
     rejection: str | None = None
     dead_ends: int = 0
@@ -45,9 +45,9 @@ class Findings:
         """Why there can be no proof, if there cannot."""
         return self.rejection or self.doubt
 
-    def meet(self, margin: float, obligation: Obligation, point: Floats) -> None:
+    def meet(self, margin: float, case: Case, point: Floats) -> None:
         if margin < (self.closest[0] if self.closest else np.inf):
-            self.closest = margin, obligation, point.copy()
+            self.closest = margin, case, point.copy()
 
     def record(self, candidate: Witness) -> None:
         if candidate.is_counterexample:

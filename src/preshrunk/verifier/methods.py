@@ -21,8 +21,8 @@ class BranchAndBound:
     def check(self, network: Network) -> None:
         """Raise InputError for a network that the method cannot take."""
 
-    def prepare(self, announce: Callable[[str], None], inputs: int | None = None) -> None:
-        """Load the kernels for a network with this many inputs, or for any."""
+    def prepare(self, announce: Callable[[str], None], inputs: Network | int | None = None) -> None:
+        """Load the kernels for this network, for a small one with so many inputs, or for any small one."""
         from preshrunk.verifier.preparing import kernels_for, prepare
 
         prepare(announce, kernels_for(inputs))
@@ -60,11 +60,11 @@ class Enumeration:
                     "The default method and `bounds` take it."
                 )
 
-    def prepare(self, announce: Callable[[str], None], inputs: int | None = None) -> None:
+    def prepare(self, announce: Callable[[str], None], inputs: Network | int | None = None) -> None:
         from preshrunk.verifier.enumeration.paths import call_kernels
         from preshrunk.verifier.preparing import prepare
 
-        BranchAndBound().prepare(announce, inputs)
+        BranchAndBound().prepare(announce, inputs.input_size if isinstance(inputs, Network) else inputs)
         prepare(announce, call_kernels)
 
     def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
@@ -87,6 +87,8 @@ def method_of(given: VerifyingMethod | str) -> VerifyingMethod:
 
 
 def load_verifier(
-    announce: Callable[[str], None], method: VerifyingMethod = DEFAULT_METHOD, inputs: int | None = None
+    announce: Callable[[str], None],
+    method: VerifyingMethod = DEFAULT_METHOD,
+    inputs: Network | int | None = None,
 ) -> None:
     method.prepare(announce, inputs)

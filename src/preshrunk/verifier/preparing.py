@@ -17,6 +17,7 @@ from preshrunk.verifier.bounds.propagation import UNSTABLE_ROWS, propagate_bound
 from preshrunk.verifier.circuits.circuit import Circuit
 from preshrunk.verifier.circuits.lowering import lower_groups, lower_network
 from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
+from preshrunk.verifier.forms import suits_circuits, suits_levels
 from preshrunk.verifier.input_splitting.diving import dive
 from preshrunk.verifier.input_splitting.stack import new_stack
 from preshrunk.verifier.neuron_splitting.frontier import Splitter, roots
@@ -75,9 +76,21 @@ def _call_every_kernel() -> None:
     Splitter(circuit, EFFORT, np.zeros(1), np.zeros((3, 2))).advance(roots(circuit), 1, work)
 
 
-def kernels_for(inputs: int | None) -> Callable[[], None]:
-    """What `prepare` must call for a network with this many inputs, or with None for any."""
-    return _call_every_kernel if inputs is None or inputs > MOST_INPUTS_FOR_HALVING else _call_diving_kernels
+def kernels_for(subject: Network | int | None) -> Callable[[], None]:
+    """What `prepare` must call for this network, for a small one with so many inputs, or for any such."""
+    inputs = subject.input_size if isinstance(subject, Network) else subject
+    unrolled = (
+        _call_every_kernel if inputs is None or inputs > MOST_INPUTS_FOR_HALVING else _call_diving_kernels
+    )
+    if not (isinstance(subject, Network) and suits_levels(subject)):
+        return unrolled
+    from preshrunk.verifier.layerwise.preparing import call_level_kernels
+
+    def call_both() -> None:
+        call_level_kernels()
+        unrolled()
+
+    return call_both if suits_circuits(subject) else call_level_kernels
 
 
 def prepare(announce: Callable[[str], None], call_kernels: Callable[[], None] = _call_every_kernel) -> None:

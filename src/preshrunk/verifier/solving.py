@@ -9,14 +9,15 @@ import numpy as np
 from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import Proof
 from preshrunk.model.deadline import Deadline
+from preshrunk.model.level_proofs import has_levels
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Case, Query
 from preshrunk.model.threads import available_cores
 from preshrunk.model.verification import Point, Verdict, Verification
 from preshrunk.problem.ties import merge_tied_inputs
-from preshrunk.verifier.circuits.lowering import lower_network
 from preshrunk.verifier.explorer import Task
+from preshrunk.verifier.forms import Forms, suits_circuits, suits_levels
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import kernels_for, prepare
 from preshrunk.verifier.recording.guide import guide_of
@@ -38,7 +39,7 @@ def solve(
     replay_suffices: bool = False,
     max_branches: int | None = None,
     progress: Progress = quiet,
-    opening: Callable[[Case, int], Task] = Opening,
+    opening: Callable[[Case, int], Task] | None = None,
     record: bool = False,
     reuse: Proof | None = None,
 ) -> Verification:
@@ -52,15 +53,17 @@ def solve(
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
-    prepare(log_warning, kernels_for(network.input_size))
+    prepare(log_warning, kernels_for(network if opening is None else network.input_size))
     deadline = Deadline(timeout)
     merged_network, query, merged = merge_tied_inputs(network, query)
-    lower = partial(lower_network, merged_network)
-    if not (lowered := deadline.run(lower) if network.multiply_adds > _QUICK_TO_LOWER else lower()):
+    forms, by_levels = Forms(merged_network), opening is None and suits_levels(network)
+    lower = partial(forms.first, by_levels)
+    if not (deadline.run(lower) if network.multiply_adds > _QUICK_TO_LOWER else lower()):
         return Verification(verdict=Verdict.TIMED_OUT, seconds=deadline.seconds)
-    examiner = Examiner(merged_network, lowered, replay and (lambda x: replay(x[merged])), replay_suffices)
-    if reuse:
-        opening = _guided(reuse, query)
+    examiner = Examiner(merged_network, forms, replay and (lambda x: replay(x[merged])), replay_suffices)
+    opening = _guided(reuse, query) if reuse and not has_levels(reuse) else opening or Opening
+    if by_levels:
+        opening = _by_levels(opening if suits_circuits(network) else None)
     journal = new_journal(record)
     search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches, journal)
     if timeout is None or timeout > 0:
@@ -68,10 +71,10 @@ def solve(
 
     findings, verdict, proof, suspect, closest = search.findings, _verdict(search), None, None, None
     if findings.closest:
-        _, obligation, inputs = findings.closest
+        _, case, inputs = findings.closest
         suspect = tuple(inputs[merged].tolist())
         if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
-            closest = examiner.within_region(obligation.case, inputs)
+            closest = examiner.within_region(case, inputs)
 
     def point(inputs: Floats | None) -> Point | None:
         if inputs is None:
@@ -93,6 +96,12 @@ def solve(
         branches=search.branches,
         seconds=deadline.seconds,
     )
+
+
+def _by_levels(unrolled: Callable[[Case, int], Task] | None) -> Callable[[Case, int], Task]:
+    from preshrunk.verifier.layerwise.regions import LevelOpening
+
+    return lambda case, threads: LevelOpening(case, threads, unrolled and unrolled(case, threads))
 
 
 def _guided(proof: Proof, query: Query) -> Callable[[Case, int], Task]:

@@ -14,6 +14,7 @@ from preshrunk.verifier.bounds import exact
 from preshrunk.verifier.bounds.propagation import OPEN, REFUTED
 from preshrunk.verifier.circuits.lowering import LoweredNetwork
 from preshrunk.verifier.circuits.workspace import Workspace, new_workspace
+from preshrunk.verifier.forms import Forms
 from preshrunk.verifier.obligation import Obligation
 
 Replay = Callable[[Floats], bool]
@@ -33,23 +34,47 @@ class Witness:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A real point in a box. Each pinned input that had to move has the very number that the box gives it."""
+
+    inputs: Floats
+    moved_pins: list[int]
+    box: Box
+
+    @property
+    def ends(self) -> Floats:
+        """Two corners that have it between them."""
+        ends = np.array([self.inputs, self.inputs])
+        ends[:, self.moved_pins] = [end[self.moved_pins] for end in self.box.outer]
+        return ends
+
+    def as_stated(self) -> tuple[Fraction, ...]:
+        return _as_stated(self.inputs, self.moved_pins, self.box)
+
+
+@dataclass(frozen=True)
 class Examiner:
     network: Network
-    lowered: LoweredNetwork
+    forms: Forms
     replay: Replay | None
     replay_suffices: bool
 
+    @property
+    def lowered(self) -> LoweredNetwork:
+        return self.forms.circuit
+
     def examine(self, obligation: Obligation, point: Floats, work: Workspace) -> Witness:
-        inputs, moved_pins, inside = self._representable(point, obligation.case.box)
-        real = (
-            inputs
-            if inside
-            else np.fmin(np.fmax(point, obligation.case.box.outer[0]), obligation.case.box.outer[1])
+        return self.witness(obligation.case, point, lambda real: self._violates(obligation, real, work))
+
+    def witness(self, case: Case, point: Floats, violates: Callable[[Candidate], bool]) -> Witness:
+        """`violates` says whether a point is proved to be unsafe over the reals."""
+        box = case.box
+        inputs, moved_pins, inside = self._representable(point, box)
+        real = Candidate(
+            inputs if inside else np.fmin(np.fmax(point, box.outer[0]), box.outer[1]), moved_pins, box
         )
-        is_real = inside or obligation.case.box.contains(_as_stated(real, moved_pins, obligation.case.box))
-        over_reals = (
-            is_real and not self.replay_suffices and self._violates(obligation, real, moved_pins, work)
-        )
+        is_real = inside or box.contains(real.as_stated())
+        over_reals = is_real and not self.replay_suffices and violates(real)
         at_runtime = inside and (over_reals if self.replay is None else self.replay(inputs))
         is_counterexample = at_runtime and (over_reals or self.replay_suffices)
         return Witness(inputs, inside, over_reals, at_runtime, is_counterexample)
@@ -90,15 +115,11 @@ class Examiner:
             first += tensor.size
         return np.concatenate(parts), moved_pins, inside
 
-    def _violates(
-        self, obligation: Obligation, inputs: Floats, moved_pins: list[int], work: Workspace
-    ) -> bool:
-        """Over the reals, where a pinned input has the very number that the property gives it."""
-        ends = np.array([inputs, inputs])
-        ends[:, moved_pins] = [end[moved_pins] for end in obligation.case.box.outer]
+    def _violates(self, obligation: Obligation, real: Candidate, work: Workspace) -> bool:
+        ends = real.ends
         if (is_unsafe := _by_bounds(obligation, ends, work)) is not None:
             return is_unsafe
-        corner = _as_stated(inputs, moved_pins, obligation.case.box)
+        corner = real.as_stated()
         point = Case(Box(corner, corner), at_inputs(obligation.case.unsafe, corner))
         if point.unsafe != obligation.case.unsafe:
             rest = Obligation(self.lowered, point)

@@ -4,7 +4,7 @@ A step hangs from a slot of an earlier one. Several may hang from one slot, as w
 the proof takes the first whose subtrees are all closed. All threads write to the same arrays.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from preshrunk.verifier.jit import entry_point, inlined, kernel
 
 NOWHERE = -1
 _NOTE = np.dtype([("slot", "i8"), ("start", "i8"), *STEP.descr], align=True)
+_ANNEX = 2 * MOST_STEPS  # the first slot that no journal has
 
 
 class Journal(NamedTuple):
@@ -34,6 +35,38 @@ class Journal(NamedTuple):
     def add(self, slot: int, kind: int, subject: int = 0, point: float = 0.0) -> int:
         """Note a step that has no entries. Gives its first slot."""
         return _add(self, slot, kind, subject, point) if len(self.notes) else NOWHERE
+
+    def add_with(self, slot: int, kind: int, subject: int, entries: Records) -> int:
+        """Note a step with its entries. Gives its first slot."""
+        step = np.array([(slot, 0, kind, subject, 0.0, len(entries))], _NOTE)
+        return self._append(step, entries)
+
+    def graft(self, notes: Records, entries: Records) -> Callable[[int], int]:
+        """Take in what was noted in an `annex`. Gives the function from a slot there to its slot here."""
+        first = self._append(notes, entries) if len(self.notes) else NOWHERE
+
+        def move(slot: Any) -> Any:
+            return slot + (slot >= _ANNEX) * (first - _ANNEX) if first != NOWHERE else 0 * slot + NOWHERE
+
+        if first != NOWHERE:
+            self.notes["slot"][first // 2 :][: len(notes)] = move(notes["slot"])
+        return move
+
+    def annexed(self) -> tuple[Records, Records]:
+        """What has been noted in this annex, which is then empty again."""
+        notes, entries = self.used.tolist()
+        if len(self.notes) and (notes > len(self.notes) or entries > len(self.entries)):
+            notes = len(self.notes)  # more than any journal has room for
+        self.used[:] = _ANNEX // 2, 0
+        return self.notes[_ANNEX // 2 : notes].copy(), self.entries[:entries].copy()
+
+    def _append(self, notes: Records, entries: Records) -> int:
+        number, start = _reserve(self.used, len(notes), len(entries))
+        if number + len(notes) > len(self.notes) or start + len(entries) > len(self.entries):
+            return NOWHERE
+        self.notes[number : number + len(notes)], self.entries[start : start + len(entries)] = notes, entries
+        self.notes["start"][number : number + len(notes)] += start
+        return 2 * number
 
     def start(self) -> int:
         """The slot for the first step of a case."""
@@ -65,6 +98,13 @@ def new_journal(records: bool) -> Journal:
     return Journal(notes, entries, np.zeros(2, np.int64), np.full(1, NOWHERE))
 
 
+def new_annex(records: bool) -> Journal:
+    """A journal for work on another machine. Its slots differ from all those that its steps may hang from."""
+    journal = new_journal(records)._replace(notes=np.empty(records * (2 * MOST_STEPS + 1), _NOTE))
+    journal.annexed()
+    return journal
+
+
 @intrinsic
 def _fetch_and_add(_: Any, counters: Any, index: Any, amount: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -72,6 +112,11 @@ def _fetch_and_add(_: Any, counters: Any, index: Any, amount: Any) -> Any:
         return builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "monotonic")
 
     return types.int64(counters, types.int64, types.int64), generate
+
+
+@entry_point
+def _reserve(used: Indices, notes: int, entries: int) -> tuple[int, int]:
+    return _fetch_and_add(used, 0, notes), _fetch_and_add(used, 1, entries)
 
 
 @inlined

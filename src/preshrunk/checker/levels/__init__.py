@@ -1,0 +1,1 @@
+"""Following a proof by levels, on a network whose convolutions stay kernels."""

@@ -1,0 +1,21 @@
+"""What a proof by levels adds to the steps of any proof. docs/certificates.md says what each means."""
+
+from preshrunk.model.certificate import EXACT, Proof
+
+# Such a proof has no exact steps, so their kind is free. Its subject is then the level at which a zonotope
+# ends, or BY_LEVELS in the step that opens the case.
+SYMBOLS = EXACT
+BY_LEVELS = -1
+
+FULL_REACH = 2**30
+_SHORT_REACH = 1
+
+
+def reaches_up_to(reach: int) -> list[int]:
+    """The reaches of back-substitution that a BOUNDS step tries, in order."""
+    return [_SHORT_REACH, reach] if reach > _SHORT_REACH else [reach] * (reach > 0)
+
+
+def has_levels(proof: Proof) -> bool:
+    """Whether any of its cases is proved by levels."""
+    return bool(((proof.steps["kind"] == SYMBOLS) & (proof.steps["subject"] == BY_LEVELS)).any())

@@ -1,0 +1,49 @@
+"""A network in the forms that the search works on. Each is made when it is first needed."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from preshrunk.model.network import Network
+from preshrunk.problem.levels.sizes import unrolled_weights
+from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_network
+
+if TYPE_CHECKING:
+    from preshrunk.problem.levels.building import LevelBuilder
+
+# In weights of unrolled convolutions. Between the two, levels go first and a circuit does the splitting.
+FEWEST_FOR_LEVELS, MOST_FOR_CIRCUITS = 2**21, 2**22
+
+
+def suits_levels(network: Network) -> bool:
+    return unrolled_weights(network) >= FEWEST_FOR_LEVELS
+
+
+def suits_circuits(network: Network) -> bool:
+    return unrolled_weights(network) <= MOST_FOR_CIRCUITS
+
+
+class Forms:
+    def __init__(self, network: Network) -> None:
+        self._network, self._lock = network, threading.Lock()
+        self._made: dict[object, Any] = {}
+
+    @property
+    def circuit(self) -> LoweredNetwork:
+        return self._once(lower_network)
+
+    @property
+    def levels(self) -> "LevelBuilder":
+        from preshrunk.problem.levels.building import LevelBuilder
+
+        return self._once(LevelBuilder.of)
+
+    def first(self, by_levels: bool) -> object:
+        """Make the form that a search starts with."""
+        return self.levels if by_levels else self.circuit
+
+    def _once(self, make: Callable[[Network], Any]) -> Any:
+        with self._lock:
+            if make not in self._made:
+                self._made[make] = make(self._network)
+            return self._made[make]
