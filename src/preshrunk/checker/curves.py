@@ -9,9 +9,11 @@ import math
 import numpy as np
 
 from preshrunk.checker.jit import inlined, uncounted
+from preshrunk.formats.late_kernels import late
 from preshrunk.model.arrays import UNIT_ROUNDOFF
 from preshrunk.problem import lowering as kinds
 
+LOWEST, CHORD = range(2)
 _ERROR = 48 * UNIT_ROUNDOFF  # a few operations, and two calls of a library that is off by 8 units
 _LARGEST, _LARGEST_ANGLE, _NARROW = 1e100, 1e6, 1e-6
 _SCALE, _CUBIC = math.sqrt(8 / math.pi), 0.044715
@@ -131,7 +133,7 @@ def _levels(kind: int, lower: float, upper: float) -> tuple[float, float]:
 
 
 @uncounted
-def lowest_curve(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
+def _lowest(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
     """A lower bound on outer * f(z) - inner * z where lower < z <= upper, and -inf unless f is defined."""
     if kind >= kinds.STEP:
         low, high = _levels(kind, lower, upper)
@@ -169,7 +171,7 @@ def lowest_curve(kind: int, lower: float, upper: float, outer: float, inner: flo
 
 
 @uncounted
-def curve_chord(kind: int, lower: float, upper: float) -> float:
+def _chord(kind: int, lower: float, upper: float) -> float:
     """The slope from which a certificate's tilts count."""
     if kind >= kinds.STEP:
         low, high = _levels(kind, lower, upper)
@@ -177,3 +179,21 @@ def curve_chord(kind: int, lower: float, upper: float) -> float:
     if upper - lower < _NARROW:
         return _slope(kind, (lower + upper) / 2)
     return (_value(kind, upper) - _value(kind, lower)) / (upper - lower)
+
+
+@uncounted
+def _answer(what: int, kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
+    return _lowest(kind, lower, upper, outer, inner) if what == LOWEST else _chord(kind, lower, upper)
+
+
+_ask = late(_answer)
+
+
+@inlined
+def lowest_curve(kind: int, lower: float, upper: float, outer: float, inner: float) -> float:
+    return _ask(LOWEST, kind, lower, upper, outer, inner)
+
+
+@inlined
+def curve_chord(kind: int, lower: float, upper: float) -> float:
+    return _ask(CHORD, kind, lower, upper, 0.0, 0.0)
