@@ -76,6 +76,7 @@ def shrink(
     training_steps: int | None = None,
     plant: NetworkSource | None = None,
     steps: int | None = None,
+    forever: bool = False,
     window: WindowSource = None,
     timeout: float | None = None,
     original_timeout: float | None = None,
@@ -105,7 +106,7 @@ def shrink(
     check_name(name)
     if steps is not None and plant is None:
         raise InputError("--steps is about a closed loop. Give --plant, or --training-steps.")
-    loop = loop_if_any(plant, steps, window)
+    loop = loop_if_any(plant, steps, window, forever)
     specs = specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
     opened, keeps_shape = list(map(open_spec, specs)), hidden is SAME_SHAPE
     requirements = [] if loop else [each for each in opened if isinstance(each, Requirements)]
@@ -134,6 +135,7 @@ def shrink(
         raise InputError("--min-agreement is about decisions. Give --decision, or --max-error for values.")
 
     # These load JAX, for which neither `--help` nor a bad file should wait.
+    from preshrunk.analysis.loops.deciding import load_flowpipes
     from preshrunk.report.page import report_page
     from preshrunk.shrinking.certifying import load_checker
     from preshrunk.shrinking.job import Job
@@ -163,7 +165,9 @@ def shrink(
         original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(named), 6),
         distance_timeout=seconds_for_distance(original.graph, distance_timeout),
         steps=steps,
-        window=(loop.horizon.first, loop.horizon.last) if loop else None,
+        window=loop and loop.window,
+        forever=forever,
+        scope=loop and loop.scope,
     )
     size_in(settings, original)  # refuses one that cannot be had
     if not (loop or keeps_shape):
@@ -181,13 +185,15 @@ def shrink(
         robustness=robustness,
         keeps_shape=keeps_shape,
         favours_samples=domain is None,
+        decision=rule,
     )
     job = Job(
         original=original,
         goals=goals,
         usage=usage,
         decision=rule,
-        signals=signals_of(opened, loop) if loop else signals_of([*requirements, domain], source),
+        signals=loop.signals if loop else signals_of([*requirements, domain], source),
+        states=loop and (signals_of(opened, loop) or loop.state_signals),
         keeps_values=bool(max_error) and not (min_agreement or decision or robustness),
         steps=settings.training_steps,
         seed=seed,
@@ -198,6 +204,7 @@ def shrink(
     )
     roles: dict[str, Sequence[object]] = {"network": [network], "property": specs, "plant": [plant]}
     roles |= {"domain": [domain], "inputs": [inputs], "inputs for robustness": [robust_on]}
+    roles["other controller"] = loop.dynamics.controllers if loop else []
     files = tuple(
         _input_file(role, path) for role in roles for path in filter(None, map(path_of, roles[role]))
     )
@@ -208,6 +215,8 @@ def shrink(
             load_verifier(announce, inputs=(queries[0] if loop else teacher).input_size)
             progress("Loading the checker", None)
             load_checker()
+            for item in job.properties[:1]:
+                load_flowpipes(item.problem, announce)
         result, contents = run(job, settings, files, Path(output))
         stated = [each for each in opened if isinstance(each, Requirements)]
         result = replace(result, ranges=ranges_table(stated), seconds=clock.seconds)
@@ -232,6 +241,7 @@ def repair(
     training_steps: int | None = None,
     plant: NetworkSource | None = None,
     steps: int | None = None,
+    forever: bool = False,
     window: WindowSource = None,
     timeout: float | None = None,
     original_timeout: float | None = None,

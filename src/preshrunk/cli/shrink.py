@@ -54,7 +54,7 @@ def _lines(result: Shrunk) -> Iterator[str]:
 
     yield result.summary
     if result.contradiction:
-        place = tables.named(result.signals, result.contradiction.inputs, "inputs")
+        place = tables.named(result.property_signals, result.contradiction.inputs, "inputs")
         yield f"No output is safe at the input {place}."
     elif result.properties:
         yield (

@@ -11,7 +11,7 @@ from preshrunk.problem.closed_loop import Loop
 from preshrunk.report.comparison import TITLES, SideBySide
 from preshrunk.report.figures import encode_figure
 from preshrunk.report.trajectories import runs_side_by_side
-from preshrunk.shrinking.goals.closed_loop import LoopSafetyGoal
+from preshrunk.shrinking.goals.loops import LoopSafetyGoal
 from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.result import Shrunk
 
@@ -41,9 +41,7 @@ def both_networks(job: Job, result: Shrunk) -> Picture:
         for number, item in numbered
         if item.query.is_end_to_end
     }
-    comparison = SideBySide(
-        job.original, result.network, job.usage.choosing, job.decision, None if loop_of(job) else job.signals
-    )
+    comparison = SideBySide(job.original, result.network, job.usage.choosing, job.decision, job.signals)
     return Picture.of(*comparison.draw(regions=regions))
 
 

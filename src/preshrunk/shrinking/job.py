@@ -36,6 +36,8 @@ class Job:
     usage: Usage
     decision: Decision | None
     signals: Signals | None = None
+    states: Signals | None = None
+    """In a closed loop, the names of X and Y. The `signals` are then the controller's own."""
     keeps_values: bool = False
     """Whether the outputs' values matter more than the decision, which is then only measured."""
     steps: int

@@ -11,17 +11,21 @@ from preshrunk.data.usage import Usage, usage_of
 from preshrunk.formats.samples import Samples
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.clock import steps_within
+from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box
 from preshrunk.model.specs import Spec
 from preshrunk.problem.binding import bind
 from preshrunk.problem.closed_loop import Loop
-from preshrunk.shrinking.goals.closed_loop import LoopSafetyGoal, loop_usage
+from preshrunk.problem.flow import FlowProblem
 from preshrunk.shrinking.goals.goal import Goal, Property
+from preshrunk.shrinking.goals.loops import loop_goals
 from preshrunk.shrinking.goals.robustness import RobustGoal
 from preshrunk.shrinking.goals.safety import OutputSafety, output_property
 from preshrunk.shrinking.goals.two_runs import TwoRunGoal
+from preshrunk.shrinking.goals.visits import Visits
 from preshrunk.shrinking.robustness import RobustnessRequest
+from preshrunk.training.flow_safety import PERIODS_IN_A_STEP
 from preshrunk.training.tuning import COST_OF_A_LOOP_STEP, REPAIR_STEPS
 
 
@@ -37,6 +41,7 @@ def goals_and_usage(
     robustness: RobustnessRequest | None = None,
     keeps_shape: bool = False,
     favours_samples: bool = False,
+    decision: Decision | None = None,
 ) -> tuple[tuple[Goal, ...], Usage]:
     """A job's goals, and its inputs. With a `loop` the specs are about its runs, which add inputs too.
 
@@ -50,13 +55,17 @@ def goals_and_usage(
         usage = usage_of(original, domain, robustness.samples, seed, partial(robustness.sampler, samples))
     elif domain or samples:
         usage = usage_of(original, domain, samples, seed, favours_given=favours_samples)
-    usage = loop_usage(original, loop, properties, usage, seed) if loop else usage
+    if loop:
+        visits = Visits(original, loop, properties, seed)
+        usage = visits.usage(usage)
+        goals, properties = loop_goals(visits, usage, decision, keeps_shape), ()
     assert usage
     of_two_runs = tuple(item for item in properties if item.problem.violations)
     if properties := tuple(item for item in properties if item not in of_two_runs):
-        goal = partial(LoopSafetyGoal, loop=loop) if loop else OutputSafety
         goals.append(
-            goal(properties=properties, original=original, usage=usage, seed=seed, is_gentle=keeps_shape)
+            OutputSafety(
+                properties=properties, original=original, usage=usage, seed=seed, is_gentle=keeps_shape
+            )
         )
     if of_two_runs:
         goals.append(TwoRunGoal(properties=of_two_runs, original=original, usage=usage, seed=seed))
@@ -69,7 +78,8 @@ def default_steps(original: Original, timeout: float | None, loop: Loop | None, 
     if keeps_shape:
         return REPAIR_STEPS
     steps = steps_within(timeout or math.inf, usual_steps(original))
-    return math.ceil(steps / (1 + loop.horizon.last * COST_OF_A_LOOP_STEP) if loop else steps)
+    periods = (loop.horizon.last if loop.unrolls else 2 * PERIODS_IN_A_STEP) if loop else 0
+    return math.ceil(steps / (1 + periods * COST_OF_A_LOOP_STEP))
 
 
 def _property(spec: Spec, original: Original, arithmetic: Arithmetic | None, loop: Loop | None) -> Property:
@@ -89,4 +99,4 @@ def _property(spec: Spec, original: Original, arithmetic: Arithmetic | None, loo
         return output_property(name, problem, original, path)
     problem = loop.bind(query, original.source, arithmetic=arithmetic, place=path)
     exact = loop.bind(query, original.graph or original.skeleton, arithmetic="real", place=path)
-    return Property(name, problem, exact.posed.unsaturated, path)
+    return Property(name, problem, query if isinstance(exact, FlowProblem) else exact.posed.unsaturated, path)

@@ -16,6 +16,7 @@ from preshrunk.model.signals import Signals
 from preshrunk.model.size import ModelSize
 from preshrunk.model.verification import NO_GRAPH_REASON, Verdict, Verification, slack_in_words
 from preshrunk.shrinking.contradiction import Contradiction
+from preshrunk.shrinking.long_runs import LongRuns
 from preshrunk.shrinking.robustness import RobustComparison
 
 
@@ -69,6 +70,9 @@ class Settings:
     steps: int | None = None
     window: tuple[int, int] | None = None
     """Of the closed loop, if the properties are about one."""
+    forever: bool = False
+    scope: str | None = None
+    """When the closed loop's proofs hold, in words."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,9 @@ class Shrunk(Readable):
     settings: Settings = field(repr=False)
     files: tuple[InputFile, ...] = field(repr=False)
     signals: Signals | None = field(default=None, repr=False)
+    states: Signals | None = field(default=None, repr=False)
+    long_runs: LongRuns | None = None
+    """In a closed loop: both controllers, simulated far beyond the horizon."""
     """The names and units from a requirements file."""
     ranges: tuple[tuple[str, ...], ...] = field(default=(), repr=False)
     """That file's inputs, as the rows of a table."""
@@ -209,9 +216,12 @@ class Shrunk(Readable):
             item.small.slack for item in self.properties if item.small and item.small.slack is not None
         ]:
             runs += f" (a property of two runs holds {slack_in_words(max(slacks))})"
-        if window := self.settings.window:
-            runs += f", at steps {window[0]} to {window[1]} of the discrete-time loop (never continuous time)"
-        return runs
+        return f"{runs}, {self.settings.scope}" if self.settings.scope else runs
+
+    @property
+    def property_signals(self) -> Signals | None:
+        """The names of the properties' X and Y, which in a closed loop are states."""
+        return self.states or self.signals
 
     @property
     def summary(self) -> str:
@@ -230,6 +240,7 @@ class Shrunk(Readable):
         met = "the property" if total == 1 else "both properties" if total == 2 else f"all {total} properties"
         if vacuous := sum(bool(item.vacuous) for item in self.properties):
             met += f" ({vacuous} of them vacuous)" if total > 1 else " (which is vacuous)"
+        met += f" {self.settings.scope}" * bool(self.settings.scope)
         if self.is_unchanged:
             return f"The network is proved to meet {met} as it is, so nothing was changed."
         close = _closeness_in_words(self.fidelity)

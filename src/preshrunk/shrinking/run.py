@@ -55,6 +55,7 @@ def run(
         folder=folder,
         original_size=job.original.size,
         signals=job.signals,
+        states=job.states,
         properties=properties,
         settings=settings,
         files=files,
