@@ -108,7 +108,7 @@ def read_and_decide(
     problem, method = opened
     with deadline.paused():  # only now, so that a bad file is refused without that wait
         if not problem.violations:  # those seldom need the kernels
-            method.prepare(announce, problem.network.input_size)
+            method.prepare(announce, problem.network)
     found = _solve(problem, method, deadline, **settings)
     return problem, answer_from(problem, replace(found, seconds=deadline.seconds))
 

@@ -30,10 +30,13 @@ from preshrunk.model.certificate import (
 )
 from preshrunk.model.cuts import CUT, MOST_CUTS, AnyProof, DiscreteProof, PairProof
 from preshrunk.model.errors import InputError
+from preshrunk.model.level_proofs import has_levels
 
 FORMAT_VERSION = 2
 VERSION_WITH_CUTS = 3
 """Only a proof with cuts has it, so that earlier releases read all others."""
+VERSION_WITH_LEVELS = 4
+"""Only a proof that takes some case by levels has it. It may have cuts too."""
 
 _FIRST_LINE = b"preshrunk certificate"
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
@@ -61,6 +64,7 @@ def encode_certificate(certificate: Certificate) -> bytes:
         tables, proof = [proof.cuts], proof.parts
     if isinstance(proof, Proof):
         header |= {"steps": len(proof.steps), "entries": len(proof.entries)}
+        header |= {"format_version": VERSION_WITH_LEVELS} if has_levels(proof) else {}
         entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
         tables += [proof.steps, entries[in_outline], entries[~in_outline]]
     if proof:
@@ -86,13 +90,13 @@ def decode_certificate(content: bytes, path: PathLike | None = None, outline: bo
         raise InputError("this is not a certificate. Write one with `verify --certificate FILE`.", path)
     try:
         fields = json.loads(header)
-        if (version := fields["format_version"]) in (FORMAT_VERSION, VERSION_WITH_CUTS):
+        if (version := fields["format_version"]) in (FORMAT_VERSION, VERSION_WITH_CUTS, VERSION_WITH_LEVELS):
             return _certificate(fields, body, outline)
     except KeyError as error:
         raise InputError(f"the certificate is damaged: its header has no {error}.", path) from error
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error) as error:
         raise InputError(f"the certificate is damaged: {error}.", path) from error
-    known = f"{FORMAT_VERSION} and {VERSION_WITH_CUTS}"
+    known = f"{FORMAT_VERSION} to {VERSION_WITH_LEVELS}"
     mismatch = f"its format version is {version!r:.20}, but this program reads {known}."
     raise InputError(f"{mismatch} Write it again with `verify --certificate FILE`.", path)
 
@@ -111,7 +115,8 @@ def _certificate(fields: dict[str, Any], body: bytes, outline: bool) -> Certific
 
 
 def _any_proof(fields: dict[str, Any], tables: "_Tables", outline: bool) -> AnyProof:
-    if fields["format_version"] == FORMAT_VERSION:
+    version = fields["format_version"]
+    if version == FORMAT_VERSION or (version == VERSION_WITH_LEVELS and "cuts" not in fields):
         return _proof(fields["steps"], fields["entries"], tables, outline)
     counts = list(map(operator.index, fields["cuts"]))
     if not (min(counts, default=0) > 0 and sum(counts) <= MOST_CUTS):
