@@ -10,6 +10,7 @@ import numpy as np
 
 from preshrunk.checker.bounds import VARIABLE, Records
 from preshrunk.checker.exact import is_possible
+from preshrunk.checker.lemmas import Lemmas
 from preshrunk.checker.rules import combine, narrow_bounds
 from preshrunk.checker.system import System, SystemBuilder
 from preshrunk.checker.trees import Flaw, NumberedStep, TreeWalk
@@ -113,6 +114,7 @@ class _Case(TreeWalk[tuple[Records, Records]]):
         self._lowered, self._box, self._groups = lowered, case.box, groups_of(case.unsafe)
         self.system: System = lowered.rows[0].with_conditions(self._groups, lowered.rows[1])
         self.is_open = np.ones(len(self._groups), bool)
+        self._lemmas: dict[int, Lemmas] = {}
         region = self.region = np.zeros(len(self.system.rows), VARIABLE)
         region["least"], region["most"], region["slack"] = -np.inf, np.inf, np.inf
         inputs = region[: len(case.box.lower)]
@@ -128,6 +130,7 @@ class _Case(TreeWalk[tuple[Records, Records]]):
 
     def _resume(self, part: tuple[Records, Records]) -> None:
         self.region, self.is_open = part
+        self._lemmas.clear()  # they were about another part
 
     def _finish(self) -> None:
         pass
@@ -160,6 +163,11 @@ class _Case(TreeWalk[tuple[Records, Records]]):
             self.region["above"][entries["variable"]] = entries["second"]
         elif kind == COMBINE:
             combine(self.system, self.region, self.is_open, subject, entries)
+        elif len(entries):
+            lemmas = self._lemmas.setdefault(subject, Lemmas(self.system, subject))
+            if not lemmas.learn(self.region, entries):
+                raise Flaw("a lemma does not follow")
+            self.is_open[subject] &= not lemmas.refute_the_group
         elif self._lowered.is_possible(self._inputs(), self._groups[subject]) is False:
             self.is_open[subject] = False
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from preshrunk.verifier.bounds.propagation import (
 from preshrunk.verifier.circuits.circuit import Circuit, limits_of
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.input_splitting.subdomain import MOST_ROWS, Subdomain, rows_to_keep
+from preshrunk.verifier.learning.search import Learning, suits_learning
 from preshrunk.verifier.neuron_splitting.scheduling import NeuronSplitting
 from preshrunk.verifier.obligation import Obligation
 from preshrunk.verifier.recording.guide import NO_GUIDE, Guide
@@ -65,7 +67,10 @@ class Opening:
             raise OverflowError
         slot = explorer.note_bounds(start, circuit, status)
         if status == OPEN and not _suits_halving(circuit, obligation.free_inputs):
-            return [NeuronSplitting(obligation, circuit, slot, self.threads, self.hint)]
+            splitting = partial(NeuronSplitting, obligation, circuit, slot, self.threads, self.hint)
+            return [
+                Learning(obligation, circuit, slot, splitting) if suits_learning(circuit) else splitting()
+            ]
         return [Subdomain(obligation, limits_of(circuit), slot, 1.0, hint=self.hint)]
 
 
