@@ -202,3 +202,22 @@ def test_arithmetic_on_quantised_values_and_their_export_are_refused(tmp_path):
         preshrunk.load_network(write_quantised(tmp_path / "q.onnx", 0.1, after="Add"))
     with pytest.raises(preshrunk.InputError, match="it is quantised"):
         preshrunk.export(write_quantised(tmp_path / "q.onnx", 0.1), tmp_path / "model.c")
+
+
+@pytest.mark.parametrize(("weight", "is_exact"), [(0.0, True), (-0.2, False)])
+def test_an_order_that_follows_from_signs_survives_rounding(tmp_path, weight, is_exact):
+    """The output rises with `a` either way. With a path that falls, the rounded output does not."""
+    real = preshrunk.Network.dense(
+        [[[1, 0.3], [-0.7, 1], [0.9, -0.1]], [[1, -0.1, weight]]], [[2, 2, 2], [0]]
+    )
+    preshrunk.save_network(file := as_file(integers_of(real, "int8")), tmp_path / "net.onnx")
+    (tmp_path / "r.toml").write_text(
+        "version = 1\n[inputs]\na = { range = [-0.5, 0.5] }\nb = { range = [0, 0.5] }\n[outputs]\ny = {}\n"
+        '[require]\nrises = "increasing(y, a)"\n'
+    )
+    preshrunk.verify(file, tmp_path / "r.toml", certificate=tmp_path / "r.cert")
+    slack = preshrunk.check(tmp_path / "net.onnx", tmp_path / "r.toml", tmp_path / "r.cert").slack
+    outputs = file.run(np.column_stack([np.linspace(-0.5, 0.5, 20_000), np.full(20_000, 0.3)]))[:, 0]
+    fall = (np.maximum.accumulate(outputs) - outputs).max()
+    assert fall <= slack
+    assert (slack == 0, fall == 0) == (is_exact, is_exact)
