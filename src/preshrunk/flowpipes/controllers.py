@@ -151,7 +151,8 @@ def run_chain(
         spread = magnitude(values[i, 1:]) + memory.errors[i] + TINY
         for neuron in range(hidden + 1):
             error = abs(values[i, width - hidden + neuron]) if neuron < hidden else memory.errors[i]
-            for symbol in range(len(blame) - 1):
+            blame[-2] += error / spread
+            for symbol in range(len(blame) - 2):
                 blame[symbol] += error / spread * memory.shares[neuron + i * (neuron == hidden), symbol]
         load(r, first_output + i, spare, (magnitude(values[i, used:]) + memory.errors[i]) * (1 + SLOP))
     return True

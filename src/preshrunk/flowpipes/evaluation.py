@@ -125,10 +125,14 @@ def _either(r: Registers, out: int, a: int, b: int) -> None:
 
 @uncounted
 def _blame(r: Registers, a: int, weight: float, blame: Floats) -> None:
-    """Shares a weight among the starting symbols by their part in a register. The last entry is time's."""
+    """Shares a weight among the starting symbols by their part in a register.
+
+    The last entry is time's, and the one before it has the whole weight, of which other symbols take a part.
+    """
     if r.facts[a, DEGREE] >= 0 and 0 < r.facts[a, SPREAD] < np.inf and weight < np.inf:
-        for symbol in range(len(blame) - 1):
+        for symbol in range(len(blame) - 2):
             blame[symbol] += weight * abs(r.forms[a, 0, symbol + 1]) / r.facts[a, SPREAD]
+        blame[-2] += weight
         blame[-1] += weight * abs(r.forms[a, 1, 0]) / r.facts[a, SPREAD] if r.facts[a, DEGREE] > 0 else 0.0
 
 

@@ -140,7 +140,7 @@ class Follower:
         return fate._replace(is_shown=fate.is_shown and box.contains(start))
 
     def starts_safe(self, cell: StartCell) -> bool:
-        program, blame = self._program, np.zeros((4, len(self.free) + 1))
+        program, blame = self._program, np.zeros((4, len(self.free) + 2))
         tape, pipe = (
             Tape(program.code, program.numbers, np.full(len(program.code), -1)),
             self._pipe_from(cell, False),
@@ -148,7 +148,7 @@ class Follower:
         return periods.begin(self._own_memory()[0], tape, program.wiring, pipe, np.empty((0, 2)), True, blame)
 
     def _explore(self, cell: StartCell, errand: Errand, steps: int, aim: int, deadline: Deadline) -> Fate:
-        program, blame = self._program, np.zeros((4, len(self.free) + 1))
+        program, blame = self._program, np.zeros((4, len(self.free) + 2))
         registers, field, memory, work = self._own_memory()
         pipe = self._pipe_from(cell, with_edges=self._basis is None and not errand.slices)
         tape = Tape(program.code, program.numbers, np.full(len(program.code), -1))
@@ -172,7 +172,7 @@ class Follower:
                     waiting[-1][1][pipe.counters[SUBJECT]] = value
                 outcome = aim
         advice = np.zeros(len(cell.lower) + 1)
-        advice[[*self.free, -1]] = np.nan_to_num(blame[TOTAL])
+        advice[[*self.free, -1]] = np.nan_to_num(np.delete(blame[TOTAL], -2))
         whole = min([step, *(int(other.counters[STEP]) for other, _ in waiting)])
         return Fate(outcome == aim, outcome, step, whole, done, advice, errand.boxes)
 

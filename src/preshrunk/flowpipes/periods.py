@@ -44,7 +44,7 @@ TOTAL, ACTING, FLOWING, IGNORED = range(4)
 
 FINEST = 24
 """A period has 2^FINEST ticks."""
-_HALVINGS_TO_ENCLOSE, _HALVINGS_TO_DECIDE = 4, 2
+_HALVINGS_TO_ENCLOSE, _HALVINGS_TO_DECIDE = 4, 5
 _BLAME_FOR_DOUBT = 0.02
 
 
@@ -141,7 +141,7 @@ def _forks(r: Registers, pipe: Pipe, registers: Indices) -> bool:
 
 @uncounted
 def _charge(blame: Floats, row: int, effect: float) -> None:
-    add_scaled(blame[TOTAL], effect / (magnitude(blame[row]) + TINY), blame[row])
+    add_scaled(blame[TOTAL], effect / (blame[row, -2] + TINY), blame[row])
     erase(blame[row])
 
 
@@ -156,14 +156,13 @@ def _part_in(rows: Floats, first: int, end: int) -> float:
 
 @uncounted
 def _look(r: Registers, tape: Tape, loop: LoopWiring, errand: Errand, blame: Floats) -> int:
-    """Holds the states' registers against the property."""
+    """Holds the states' registers against the property. The row IGNORED gets the blame for any doubt."""
     erase(blame[IGNORED])
     run_tape(r, tape, loop.parts[PROPERTY], loop.parts[PROPERTY + 1], ORDER, blame[IGNORED])
     if r.facts[loop.unsafe, LOW] > 0:
         return UNSAFE
     if errand.slices or r.facts[loop.unsafe, HIGH] == 0:
         return GOING
-    add_scaled(blame[TOTAL], _BLAME_FOR_DOUBT, blame[IGNORED])
     return MAY_BE_UNSAFE
 
 
@@ -301,8 +300,10 @@ def _arrive(r: Registers, tape: Tape, loop: LoopWiring, pipe: Pipe, errand: Erra
         for row in range(loop.states):
             box[row, 0], box[row, 1] = min(box[row, 0], states[row, LOW]), max(box[row, 1], states[row, HIGH])
     outcome = _look(r, tape, loop, errand, blame) if pipe.counters[STEP] >= errand.first else GOING
+    if outcome != GOING:
+        return outcome
     run_tape(r, tape, loop.parts[INVARIANT], loop.parts[INVARIANT + 1], 0, blame[IGNORED])
-    return ENTERED if outcome == GOING and r.facts[loop.inside, LOW] > 0 else outcome
+    return ENTERED if r.facts[loop.inside, LOW] > 0 else GOING
 
 
 @compiled
@@ -335,4 +336,6 @@ def advance(
         _charge(blame, ACTING, effect if effect < HUGE else 1.0)
         if outcome == GOING:
             outcome = _arrive(r, tape, loop, pipe, errand, blame)
+    if outcome == MAY_BE_UNSAFE:
+        add_scaled(blame[TOTAL], _BLAME_FOR_DOUBT, blame[IGNORED])
     return outcome

@@ -32,7 +32,8 @@ class Simulated(NamedTuple):
     @property
     def safe_steps(self) -> Indices:
         """How many periods each run lasts until it is unsafe or diverges."""
-        fails = (self.margins < 0).any(axis=2) | ~(np.abs(self.states[:, 1:]) < _LARGEST_STATE).all(axis=2)
+        diverges = ~np.all(np.abs(self.states[:, 1:]) < _LARGEST_STATE, axis=2)
+        fails = np.asarray(np.any(self.margins < 0, axis=2) | diverges)
         return np.where(fails.any(axis=1), fails.argmax(axis=1), fails.shape[1])
 
 
@@ -107,10 +108,8 @@ class LongRuns:
     def in_words(self) -> str:
         ending = ""
         if self.settling:
-            ending = (
-                f" It ends up within {self.largest_offset:.2%} of the range of {', '.join(self.settling)}"
-            )
-            ending += " from where the original does."
+            ending = f" It ends up where the original does in {', '.join(self.settling)}, give or take"
+            ending += f" {self.largest_offset:.2%} of the range that each covers."
         return (
             f"In {self.runs} simulated runs of {self.steps:,} steps, which prove nothing, the new network is "
             f"unsafe in {self.unsafe_after} and the original in {self.unsafe_before}.{ending}"

@@ -4,9 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from preshrunk.data.scales import own_scale
 from preshrunk.model.arrays import Floats
 from preshrunk.model.network import Network
 from preshrunk.problem.horizon import Horizon
@@ -16,13 +14,11 @@ from preshrunk.training.regions import SafetyRegions
 from preshrunk.training.safety import Safety
 from preshrunk.training.tuning import LOOP_EASING
 
-_FARTHEST = 10  # standard deviations beyond the teacher's states
-
 
 class LoopSafety(Safety):
     """The safety objective for a loop: its points are starting states, and its regions speak of later ones.
 
-    `visited` is a sample of the states that the teacher's runs pass through. The student reads the states
+    Runs are kept between the two rows of the `fence`. The student reads the states
     through the `sensor`, if there is one.
     """
 
@@ -37,12 +33,11 @@ class LoopSafety(Safety):
         plant: Network,
         sensor: Network | None,
         horizon: Horizon,
-        visited: Floats,
+        fence: Floats,
     ) -> None:
         super().__init__(regions, margins, is_gentle)
         self._plant, self._sensor, self._horizon = Differentiable.of(plant), sensor, horizon
-        room = _FARTHEST * own_scale(visited)
-        self._fence = np.array([visited.min(axis=0) - room, visited.max(axis=0) + room])
+        self._fence = fence
 
     def ease(self, query: int) -> None:
         """Interval bounds blow up around a loop, so it is wider margins that make its proof quicker."""

@@ -13,7 +13,7 @@ from preshrunk.model.loop_evidence import MOST_LEVELS, Tree
 _CELLS_FOR_A_THREAD = 8  # at a time, where there are several threads
 _NARROWEST = 2.0**-22  # a cell's side, as a share of the box's
 _MOST_STEPS_IN_A_PIPE = 2**17
-_TIME_BLAME = 1.0  # its weight beside a side's
+_TIME_BLAME = 0.5  # its weight beside a side's
 
 
 @dataclass(eq=False)

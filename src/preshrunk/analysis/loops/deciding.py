@@ -30,7 +30,8 @@ _LONG_RUNS = (3000, 20_000)  # steps of the first search for a violation of `for
 _FLOOR_STEPS = 300
 _PIPES_FOR_AN_INVARIANT = (24, 400, 10_000)
 _LEVELS_TO_CONFIRM = (2, 5, 8)
-_MOST_STEPS_TO_CONFIRM = 2**18
+_BLAME_WORTH_SHORTER_STEPS = 0.05
+_MOST_STEPS_TO_CONFIRM = 2**16
 
 _CAUSES = {
     periods.FORKED: f"its conditions or actions stay undecided, and fork more than {MOST_FORKS} times",
@@ -80,6 +81,7 @@ class LoopSearch:
         problem, began, self._pipes = self.problem, self.deadline.seconds, 0
         self._found = Verification(verdict=Verdict.UNSAT, vacuous=problem.vacuous)
         self._attacks: dict[int, RunSearch] = {}
+        self._tried: set[UnsafeRun] = set()
         with ThreadPoolExecutor(self.threads) as self._pool:
             try:
                 self._prove()
@@ -205,7 +207,8 @@ class LoopSearch:
         attack = self._attacks[case]
         for _ in range(max(rounds, _ROUNDS_IF_DISTURBED * bool(attack.dynamics.limits.size))):
             for run in attack.round(steps, cells, self.deadline):
-                if self.problem.is_readable:
+                if self.problem.is_readable and run not in self._tried:
+                    self._tried.add(run)
                     self._confirm(run)
 
     def _confirm(self, run: UnsafeRun) -> None:
@@ -223,7 +226,7 @@ class LoopSearch:
                         verdict=Verdict.SAT, counterexample=point, proof=LoopEvidence(run=run)
                     )
                     raise _Over
-            if fate.outcome == periods.GOING and level > _LEVELS_TO_CONFIRM[0] and not self._suspected():
+            if level > _LEVELS_TO_CONFIRM[0] and fate.blame[-1] < _BLAME_WORTH_SHORTER_STEPS:
                 return
 
     def _suspected(self) -> bool:

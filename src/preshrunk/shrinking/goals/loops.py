@@ -62,7 +62,7 @@ class LoopSafetyGoal(SafetyGoal):
             plant=network_of(self.loop.step),
             sensor=self.loop.sensor,
             horizon=self.loop.horizon,
-            visited=self.visits.nearby,
+            fence=self.visits.rollout.fence,
         )
 
     @property

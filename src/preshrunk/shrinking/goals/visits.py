@@ -85,7 +85,9 @@ class Visits:
 
     def _observed(self, states: Floats, random: np.random.Generator) -> Floats:
         limits = self.loop.dynamics.limits
-        return self.loop.dynamics.observe(states, random.uniform(*limits, (len(states), 1, limits.shape[1])))
+        return self.loop.dynamics.observe(
+            states, random.uniform(limits[0], limits[1], (len(states), 1, limits.shape[1]))
+        )
 
     @cached_property
     def _dynamics(self) -> Dynamics:
