@@ -30,7 +30,7 @@ def report_page(result: Shrunk, job: Job) -> str:
     )
     environment.tests["finite"] = math.isfinite
     environment.filters.update(at_most=at_most, numbers=tables.numbers, grouped="{:,}".format)
-    environment.filters.update(named=partial(tables.named, result.signals), slack=slack_in_words)
+    environment.filters.update(named=partial(tables.named, result.property_signals), slack=slack_in_words)
     environment.globals.update(tables=tables, version=__version__)
     return environment.get_template("report.html").render(
         result=result,
@@ -56,7 +56,9 @@ def _check_commands(result: Shrunk) -> Iterator[str]:
     settings, options = result.settings, ["--arithmetic", result.settings.arithmetic]
     if settings.window:
         options += ["--plant", _argument(Path(_file_of(result, "plant") or "PLANT"))]
-        options += ["--steps", str(settings.steps), "--window", ":".join(map(str, settings.window))]
+        first, last = settings.window
+        options += ["--forever"] if settings.forever else ["--steps", str(settings.steps)]
+        options += ["--window", f"{first}:{'' if settings.forever else last}"]
     for item in result.properties:
         command, files = "reach" if settings.window else "verify", [result.path, item.path or Path("SPEC")]
         if item.certificate:

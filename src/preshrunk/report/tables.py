@@ -44,7 +44,10 @@ def verdicts(result: "Shrunk") -> list[Cells]:
     """Each property's verdicts before and after, under a header."""
     return [
         ("Property", "Original", result.role.capitalize(), "Largest change seen in its region"),
-        *((p.name, p.before, p.after, change(p.largest_change, result.signals)) for p in result.properties),
+        *(
+            (p.name, p.before, p.after, change(p.largest_change, result.property_signals))
+            for p in result.properties
+        ),
     ]
 
 
