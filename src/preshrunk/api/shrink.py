@@ -165,9 +165,9 @@ def shrink(
         original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(named), 6),
         distance_timeout=seconds_for_distance(original.graph, distance_timeout),
         steps=steps,
-        window=loop and loop.window,
+        window=loop.window if loop else None,
         forever=forever,
-        scope=loop and loop.scope,
+        scope=loop.scope if loop else None,
     )
     size_in(settings, original)  # refuses one that cannot be had
     if not (loop or keeps_shape):
@@ -193,7 +193,7 @@ def shrink(
         usage=usage,
         decision=rule,
         signals=loop.signals if loop else signals_of([*requirements, domain], source),
-        states=loop and (signals_of(opened, loop) or loop.state_signals),
+        states=(signals_of(opened, loop) or loop.state_signals) if loop else None,
         keeps_values=bool(max_error) and not (min_agreement or decision or robustness),
         steps=settings.training_steps,
         seed=seed,
