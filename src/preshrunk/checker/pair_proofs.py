@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from preshrunk.checker.integer_signs import slack_by_signs
 from preshrunk.checker.pair_regions import take_last
 from preshrunk.checker.rises import RiseChecker
 from preshrunk.checker.slopes import has_slopes
@@ -28,7 +29,7 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Query
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.pair_outputs import without_softmax
-from preshrunk.problem.pairs import Violation, violations_of, widened
+from preshrunk.problem.pairs import Rise, Violation, violations_of, widened
 
 _SLACK_BOXES, _SLACK_WORK = 256, 2**24
 
@@ -69,8 +70,12 @@ class PairProblem:
         """
         if not self.problem.files or self.needs_no_slack:
             return None
-        sums = (violation.rise.sum.outputs for violation in self.problem.violations or ())
-        return max((2 * sum(abs(float(c)) * self._errors[j] for j, c in each) for each in sums), default=0.0)
+        return max((self._slack_of(each.rise) for each in self.problem.violations or ()), default=0.0)
+
+    def _slack_of(self, claim: Rise) -> float:
+        apart = 2 * sum(abs(float(c)) * self._errors[j] for j, c in claim.sum.outputs)
+        integers = self.problem.files[0].integers
+        return min(apart, slack_by_signs(integers, claim)) if integers else apart
 
     @property
     def lacks_slack(self) -> bool:
