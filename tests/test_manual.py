@@ -94,6 +94,8 @@ def folder(page, tmp_path, monkeypatch):
     for language, text in blocks(page):
         if language == "toml" and "network =" in text:
             Path("study.toml").write_text(text)
+        elif language == "toml" and "[outputs]" in text:
+            Path("vessel.toml").write_text(text)
 
 
 @pytest.fixture

@@ -219,7 +219,10 @@ def shrink(
                 load_flowpipes(item.problem, announce)
         result, contents = run(job, settings, files, Path(output))
         stated = [each for each in opened if isinstance(each, Requirements)]
-        result = replace(result, ranges=ranges_table(stated), seconds=clock.seconds)
+        # The goals have sorted the properties by their kind.
+        places = {spec.name: place for place, spec in enumerate(named)}
+        properties = tuple(sorted(result.properties, key=lambda item: places[item.name]))
+        result = replace(result, properties=properties, ranges=ranges_table(stated), seconds=clock.seconds)
         _write(result, contents)
         progress("Writing the report", None)  # last, so that a failure to draw cannot lose the network
         write_atomically(result.folder / run_folder.REPORT, report_page(result, job).encode(errors="replace"))

@@ -24,9 +24,13 @@ from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.problem.pairs import Rise
 
-_SECANT_SPLITS = 5
+_SECANT_SPLITS, _MOST_LINES = 3, 2
+"""Trying both ends of a secant pays only where so few lines give anything away.
+
+Cuts are cheaper elsewhere.
+"""
 _MOST_EXACT_WEIGHTS, _MOST_EXACT_SECANTS = 20_000, 5
-_NUMBERS_AT_ONCE = 2**17
+_NUMBERS_AT_ONCE = 2**16  # they stay in the cache
 
 Secants = list[Ends | None]
 """For each layer, unless it is linear."""
@@ -80,11 +84,8 @@ class RiseChecker:
             ours = self.zonotopes.preactivations(*first)
             theirs = ours if second is first else self.zonotopes.preactivations(*second)
             secants = self._secants(ours, theirs)
-            differences, slacks, never_falls = self._forward(secants, steps)
-            bound = self._backward(secants, differences, slacks, steps)
-            holds = self._clears(bound.rise) | self._clears(differences[-1][0][:, 0])
-            holds |= never_falls & self._clears(np.zeros(1))
-            if self.claim.moving is None:
+            holds, bound = self._bounded(secants, steps)
+            if second is not first:
                 holds |= self._clears(np.nextafter(theirs[-1].lower[:, 0] - ours[-1].upper[:, 0], -np.inf))
             for row, side in enumerate(self.claim.sides, 1):
                 holds |= (ours, theirs)[side.run][-1].lower[:, row] > round_up(side.bound)
@@ -99,8 +100,11 @@ class RiseChecker:
 
     def _is_near(self, bound: RiseBound) -> NDArray[np.bool_]:
         """Whether only the lines and rounding may stand in the way."""
-        lost = sum(loss.sum(axis=1) for loss in bound.losses if loss is not None)
-        return bound.rise + lost + 2 * bound.rounding >= self._least
+        losses = [loss for loss in bound.losses if loss is not None]
+        is_worth = sum(np.count_nonzero(loss, axis=1) for loss in losses) <= _MOST_LINES
+        return is_worth & (
+            bound.rise + sum(loss.sum(axis=1) for loss in losses) + 2 * bound.rounding >= self._least
+        )
 
     def _secants(self, ours: Sequence[AffineForm], theirs: Sequence[AffineForm]) -> Secants:
         found: Secants = []
@@ -115,42 +119,58 @@ class RiseChecker:
             found.append((least, most))
         return found
 
-    def _forward(self, secants: Secants, steps: Ends) -> tuple[list[Ends], list[Floats], NDArray[np.bool_]]:
-        """Each preactivation's difference and its rounding, and whether the signs rule out a fall."""
-        values, signs = [steps], [(steps[1] > 0, steps[0] < 0)]
-        differences, slacks = [], []
-        for layer, matrices, ways, secant in zip(
-            self._layers, self._matrices, self._signs, secants, strict=True
-        ):
-            middle = reach = rises = falls = np.zeros((len(steps[0]), len(layer.bias)))
+    def _forward(self, secants: Secants, steps: Ends) -> tuple[list[Ends], list[Floats]]:
+        """The range of each preactivation's difference, and its rounding."""
+        values, differences, slacks = [steps], [], []
+        for layer, matrices, secant in zip(self._layers, self._matrices, secants, strict=True):
+            middle = reach = np.zeros((len(steps[0]), len(layer.bias)))
             slack = middle + TINY
-            for matrix, (up, down) in zip(matrices, ways, strict=True):
-                (low, high), (may_rise, may_fall) = values[matrix.source], signs[matrix.source]
+            for matrix in matrices:
+                low, high = values[matrix.source]
                 middle, reach = (
                     middle + (low + high) / 2 @ matrix.weights,
                     reach + (high - low) / 2 @ matrix.magnitudes,
                 )
                 slack = slack + np.maximum(-low, high) @ matrix.errors
-                may_rise, may_fall = may_rise.astype(np.float32), may_fall.astype(np.float32)
-                rises, falls = (
-                    rises + (may_rise @ up + may_fall @ down),
-                    falls + (may_rise @ down + may_fall @ up),
-                )
             low, high = middle - reach - slack, middle + reach + slack
-            may_rise, may_fall = (rises > 0) & ~(high <= 0), (falls > 0) & ~(low >= 0)
-            low, high = np.where(may_fall, low, np.fmax(low, 0)), np.where(may_rise, high, np.fmin(high, 0))
             differences.append((low, high))
             slacks.append(slack)
             if secant:
-                least, most = secant
-                keeps, turns = ~(most <= 0), ~(least >= 0)
-                may_rise, may_fall = may_rise & keeps | may_fall & turns, may_fall & keeps | may_rise & turns
-                corners = least * low, least * high, most * low, most * high
-                error = EVALUATION * np.maximum(-least, most) * np.maximum(-low, high) + TINY
-                low, high = reduce(np.minimum, corners) - error, reduce(np.maximum, corners) + error
+                corners = secant[0] * low, secant[0] * high, secant[1] * low, secant[1] * high
+                low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+                error = EVALUATION * np.maximum(-low, high) + TINY
+                low, high = low - error, high + error
             values.append((low, high))
-            signs.append((may_rise, may_fall))
-        return differences, slacks, ~signs[-1][1][:, 0]
+        return differences, slacks
+
+    def _never_falls(self, secants: Secants, differences: list[Ends], steps: Ends) -> NDArray[np.bool_]:
+        """Whether the signs rule out a fall. They take no rounding."""
+        signs = [(steps[1] > 0, steps[0] < 0)]
+        for matrices, ways, secant, (low, high) in zip(
+            self._matrices, self._signs, secants, differences, strict=True
+        ):
+            rises = falls = np.zeros(low.shape, np.float32)
+            for matrix, (up, down) in zip(matrices, ways, strict=True):
+                may_rise, may_fall = (each.astype(np.float32) for each in signs[matrix.source])
+                rises, falls = (
+                    rises + may_rise @ up + may_fall @ down,
+                    falls + may_rise @ down + may_fall @ up,
+                )
+            goes_up, goes_down = (rises > 0) & ~(high <= 0), (falls > 0) & ~(low >= 0)
+            if secant:
+                keeps, turns = ~(secant[1] <= 0), ~(secant[0] >= 0)
+                goes_up, goes_down = goes_up & keeps | goes_down & turns, goes_down & keeps | goes_up & turns
+            signs.append((goes_up, goes_down))
+        return ~signs[-1][1][:, 0]
+
+    def _bounded(self, secants: Secants, steps: Ends) -> tuple[NDArray[np.bool_], RiseBound]:
+        """Where the secants show the claim, and the backward bound."""
+        differences, slacks = self._forward(secants, steps)
+        bound = self._backward(secants, differences, slacks, steps)
+        holds = self._clears(bound.rise) | self._clears(differences[-1][0][:, 0])
+        if self._clears(np.zeros(1)) and not holds.all():
+            holds |= self._never_falls(secants, differences, steps)
+        return holds, bound
 
     def _backward(
         self, secants: Secants, differences: list[Ends], slacks: list[Floats], steps: Ends
@@ -185,9 +205,7 @@ class RiseChecker:
 
     def _by_cases(self, secants: Any, steps: Ends, splits: int = _SECANT_SPLITS) -> NDArray[np.bool_]:
         """The rise is linear in each secant, so it is least at one end. This tries both ends of the worst."""
-        differences, slacks, never_falls = self._forward(secants, steps)
-        bound = self._backward(secants, differences, slacks, steps)
-        holds = self._clears(bound.rise) | never_falls & self._clears(np.zeros(1))
+        holds, bound = self._bounded(secants, steps)
         is_tie = ~holds & (bound.rise + 2 * bound.rounding >= self._least)
         for row in np.flatnonzero(is_tie) if self._exact else ():
             holds[row] = self._holds_exactly(*_take((secants, steps), row))

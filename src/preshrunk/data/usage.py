@@ -72,7 +72,12 @@ def usage_of(
         training, chosen_on, held_out = _split(given, random)
         chosen_on = _some(chosen_on, teacher.affordable(_CALLS_FOR_CHOOSING, len(given.inputs)), random)
         held_out = _some(held_out, teacher.affordable(_CALLS_FOR_MEASURING, len(given.inputs)), random)
-        samplers += [vary(training.inputs)] * (_FAVOURED_SHARES if favours_given and domain else 1)
+        varied = vary(training.inputs)
+        if any(
+            box.discrete for box in domain
+        ):  # their values are often codes, and what lies near one is another
+            varied = evenly([varied, lambda random, count: random.choice(training.inputs, count)])
+        samplers += [varied] * (_FAVOURED_SHARES if favours_given and domain else 1)
         choosing.append(chosen_on.inputs)
         measuring[HELD_OUT] = held_out
     if domain:

@@ -48,11 +48,13 @@ class Decision(str):
 
     _size: int | None
     _names: tuple[str, ...] = ()
+    is_implied = False
+    """Whether it comes from a classifier's ending, and not from the user."""
 
     def named(self, outputs: Sequence[str]) -> Self:
         """The same rule, whose choices go by these names of the outputs."""
         other = type(self)(self)
-        other._names = tuple(outputs)
+        other._names, other.is_implied = tuple(outputs), self.is_implied
         return other
 
     @property
@@ -113,6 +115,13 @@ def decision_for(model: Signature, ending: Ending, asked: str | None) -> Decisio
         if asked == "threshold" and ending.is_probability:
             asked = "threshold:0.5"
         return None if asked == VALUES else Decision(asked).check(model.output_size)
+    if implied := _implied(model, ending):
+        implied = Decision(implied)
+        implied.is_implied = True
+    return implied
+
+
+def _implied(model: Signature, ending: Ending) -> Decision | None:
     everything = tuple(range(model.output_size))
     for choices in (output.choices for output in model.derived):
         if len(choices) == 1 and choices[0].columns == everything:

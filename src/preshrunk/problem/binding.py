@@ -269,7 +269,8 @@ def claim(
             check_units(sources[0], [case.box for case in query.cases])
         if arithmetic != "real" and _declared_arithmetic(query, networks, arithmetic) == "float32":
             return Problem(query, tuple(map(file_of, sources)), "float32", covers_runs=True)
-        return Problem(query.over_the_reals, sources, covers_runs=not (arithmetic or query.networks))
+        declares_reals = query.networks and not query.statement
+        return Problem(query.over_the_reals, sources, covers_runs=not (arithmetic or declares_reals))
 
 
 def integers_in(*sources: Runnable) -> IntegerArithmetic | None:

@@ -35,7 +35,8 @@ class Picture:
 def both_networks(job: Job, result: Shrunk) -> Picture:
     assert result.network
     # A closed loop's property bounds where runs start, and applies wherever they go.
-    numbered = enumerate(() if loop_of(job) else job.properties, 1)
+    numbers = {item.name: number for number, item in enumerate(result.properties, 1)}
+    numbered = ((numbers[item.name], item) for item in (() if loop_of(job) else job.properties))
     regions = {
         str(number): [case.box for case in item.query.cases]
         for number, item in numbered
@@ -52,7 +53,8 @@ def loop_of(job: Job) -> Loop | None:
 def both_loops(job: Job, loop: Loop, result: Shrunk) -> list[Picture]:
     """For each property, the runs of the two controllers."""
     assert result.network
-    shown = [pair for pair in zip(job.properties, result.properties, strict=True) if not pair[0].vacuous]
+    results = {item.name: item for item in result.properties}
+    shown = [(item, results[item.name]) for item in job.properties if not item.vacuous]
     networks, pictures = (model_of(job.original.source), result.network), []
     if job.original.affordable(_CALLS_FOR_RUNS, 10**9) < _RUNS * loop.horizon.steps:
         return []

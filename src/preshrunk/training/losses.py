@@ -34,6 +34,8 @@ COOL = Targets(0.1, 1.0, 0.03)
 """Soft, but steep enough to hold their own beside the loss for robustness."""
 CALIBRATED = Targets(0.4, 1.0, 0.1, may_widen=False)
 """For probabilities, which sharpening would make overconfident. Saturated logits count for little."""
+DECISIVE = Targets(0.06, 1.0, 0.1, may_widen=False)
+"""The same where the user has stated the decision. It gives up some of the probabilities for the border."""
 FAITHFUL = Targets(0.4, 1.0, 3.0, may_widen=False)
 """The teacher's own outputs are the best that there are, so a copy of it has nothing to learn."""
 
@@ -87,6 +89,7 @@ def loss_for(logits: Floats, decision: Decision | None, targets: Targets) -> Los
     """The loss for a teacher with this sample of logits."""
     if decision is None:
         return ValueLoss(own_scale(logits))
+    targets = DECISIVE if targets is CALIBRATED and not decision.is_implied else targets
     scale, temperature = shared_scale(logits), targets.temperature * usual_lead(logits, decision)
     # A student learns borders better with wider margins than a teacher whose leads are very thin.
     warmth = max(1.0, targets.may_widen * _LEAST_TEMPERATURE * scale[0] / temperature)

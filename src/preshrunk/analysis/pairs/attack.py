@@ -10,6 +10,7 @@ from preshrunk.problem.pairs import Violation
 
 _SAMPLES, _CLIMBERS, _TRIES = 2048, 8, 48
 _MOST_VALUES = 2**19  # of inputs, among the samples
+_SECONDS_FOR_SAMPLES = 0.1  # of a black box
 _STRIDES = (0.5, 0.25, 0.1, 0.05, 0.02, 0.005, 0.001, 1e-4)
 
 
@@ -24,7 +25,10 @@ class PairAttack:
     def suspects(self, starts: Floats | None = None) -> Floats:
         """Pairs that violate it in float64, the worst first. With `starts`, it looks near those."""
         pairs, random = self.pairs, self._random
-        count = max(min(_SAMPLES, _MOST_VALUES // pairs.size), _CLIMBERS)
+        affordable = int(
+            _SECONDS_FOR_SAMPLES / max(getattr(self._problem.sources[0], "seconds_each", 0), 1e-9)
+        )
+        count = max(min(_SAMPLES, _MOST_VALUES // pairs.size, affordable), _CLIMBERS)
         found = pairs.sample(random, count) if starts is None else pairs.around(starts, random, count // 4)
         found, margins = self._best(found)
         for stride in _STRIDES if starts is None or margins[0] <= 0 else _STRIDES[2::2]:
