@@ -6,7 +6,7 @@ import numpy as np
 
 from preshrunk.formats.evaluation import scatter
 from preshrunk.formats.onnx.values import Variable, common_shape, one_row_each
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.query import Box
 
 _MOST_EXPONENT = 100
@@ -31,17 +31,26 @@ def balance_of(left: Variable, right: Variable) -> Floats:
     if spreads[0] is None or spreads[1] is None:
         half = (_weight_exponents(right, shape) - _weight_exponents(left, shape)) // 2
         return np.exp2(half.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
-    ratio = spreads[1] / spreads[0]
+    return balance_for(spreads[0], spreads[1])
+
+
+def balance_for(left: Floats, right: Floats) -> Floats:
+    """From how far each factor varies. It has few bits."""
+    ratio = right / left
     exponent = np.floor(np.nan_to_num(np.log2(ratio)).clip(-_MOST_EXPONENT, _MOST_EXPONENT) + _ROUNDING_POINT)
     return np.exp2(exponent // 2) * np.where(exponent % 2, _NEAR_ROOT_TWO, 1)
 
 
 def _spread(value: Variable) -> Floats | None:
-    if (probed := value.affine.probed()) is None:
-        return None
+    probed = value.affine.probed()
+    return None if probed is None else spreads_of(probed, value.rows)
+
+
+def spreads_of(probed: Floats, rows: Indices) -> Floats:
+    """How far these entries vary, given the values at the probes. Entry -1 is zero."""
     probed = np.nan_to_num(probed, posinf=0, neginf=0)
-    changes = np.append(np.abs(probed[::2] - probed[1::2]).mean(axis=0), 0)[value.rows]
-    sizes = np.append(np.abs(probed).mean(axis=0), 0)[value.rows]
+    changes = np.append(np.abs(probed[::2] - probed[1::2]).mean(axis=0), 0)[rows]
+    sizes = np.append(np.abs(probed).mean(axis=0), 0)[rows]
     spread = changes + _OF_TENSOR * np.median(changes) + _OF_SIZE * (sizes + sizes.mean())
     return np.where(spread > 0, spread, _OF_SIZE)
 
