@@ -20,10 +20,10 @@ ENDS = "(declare-input B real [1,2]) (declare-output Q real [2])"
 BROKEN = [
     (V1 + "(assert (or\n(<= Y_0 1)\n(<= Y_1 1)))", 5, "'Y_1' is not declared"),
     (V1 + "(assert (and\n(<= 0 Y_0 Z)))", 4, "'Z' is not declared"),
-    (V1 + '(set-info :a "b\nc") ; (\n(assert (<= Y_0\n(* X_0 Y_0)))', 6, "is not linear"),
-    (V1 + "(assert (<= (/ 1 Y_0) 1))", 3, "is not linear"),
+    (V1 + '(set-info :a "b\nc") ; (\n(assert (<= Y_0\n(^ X_0 Y_0)))', 6, "exponent must be a whole number"),
+    (V1 + "(assert (<= (/ 1 Y_0) 1))", 3, "divides by a variable"),
     (V1 + "(assert (<= (/ Y_0 (- 1 1)) 1))", 3, "divides by zero"),
-    (V1 + "(assert (<= (abs Y_0) 1))", 3, "is not a linear term"),
+    (V1 + "(assert (<= (sin Y_0) 1))", 3, "is not a term"),
     (V1 + "(assert (<= Y_0 1)\n(assert (<= Y_0 2))", 3, "never closed"),
     (V1 + "\n(assert (<= Y_0 1)))", 4, "closes nothing"),
     (V1 + "# comment", 3, "comments start with ';'"),

@@ -95,6 +95,7 @@ class UnsafeSet:
 
 def unsafe_set(stated: Query, sources: Sequence[Runnable]) -> UnsafeSet:
     """The property's region and violations, with the files as they run."""
+    stated.require_linear("an estimate")
     problem = Problem(stated, tuple(sources))
     check_fit(stated, list(map(model_of, sources)), names_of(*sources))
     check_units(sources[0], [case.box for case in stated.cases] if len(sources) == 1 else [])

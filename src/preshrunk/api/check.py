@@ -12,6 +12,7 @@ from preshrunk.api.sources import (
     WindowSource,
     loop_if_any,
     open_network,
+    open_or_run,
     open_problems,
 )
 from preshrunk.api.specs import specs_of
@@ -33,7 +34,7 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.specs import Spec
 from preshrunk.model.verification import EulerClaim, Verdict, slack_in_words
-from preshrunk.problem.binding import bind, claim, integers_in
+from preshrunk.problem.binding import claim, integers_in
 
 _SMALLER = (
     "The proof covers the float32 values between the bounds, but not the nearest float32 of a bound where "
@@ -107,7 +108,11 @@ def check(
     claimed = Verdict.UNSAT if evidence.counterexample is None else Verdict.SAT
     try:
         if loop is None:
-            found = open_problems(network, spec, covered, claim if evidence.counterexample else bind)
+            found = (
+                open_or_run(network, spec, covered, claim)
+                if evidence.counterexample
+                else open_problems(network, spec, covered)
+            )
             about_it, problem = found[_place_of(evidence, [each for each, _ in found], certificate)]
         elif isinstance(network, Mapping):
             raise InputError("a closed loop has one controller. Give it as NET.")

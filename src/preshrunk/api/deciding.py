@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from preshrunk.analysis.pairs.deciding import decide_any
 from preshrunk.checker.evidence import certificate_for
 from preshrunk.formats.answers import answer_record
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.certificate import encode_certificate
 from preshrunk.formats.files import write_atomically
 from preshrunk.formats.runnable import network_of
@@ -26,6 +27,7 @@ AnyProblem = TypeVar("AnyProblem", bound=Problem)
 AnyAnswer = TypeVar("AnyAnswer", bound=Verification)
 
 STILL_READING = "The time ran out while the files were being read."
+_SECONDS_TO_ATTACK = 10  # a file that can only be run, if there is no time limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +99,8 @@ def read_and_decide(
 
     def read() -> tuple[AnyProblem, VerifyingMethod]:
         problem, method = open_it()
-        method.check(problem.network if not problem.violations else network_of(problem.sources[0]))
+        if problem.violations or not isinstance(problem.sources[0], BlackBox):
+            method.check(problem.network if not problem.violations else network_of(problem.sources[0]))
         _ = problem.vacuous  # worked out here, where the time limit can stop it
         return problem, method
 
@@ -106,6 +109,12 @@ def read_and_decide(
     if opened is None:
         return None, Answer(verdict=Verdict.TIMED_OUT, notes=(STILL_READING,), seconds=deadline.seconds)
     problem, method = opened
+    if isinstance(box := problem.sources[0], BlackBox):
+        found = decide(problem, method.solve, deadline, settings["seed"], timeout or _SECONDS_TO_ATTACK)
+        note = f"The file was only run, because its layers cannot be read: {box.reason}"
+        return problem, answer_from(
+            problem, replace(found, notes=(*found.notes, note), seconds=deadline.seconds)
+        )
     with deadline.paused():  # only now, so that a bad file is refused without that wait
         if not problem.violations:  # those seldom need the kernels
             method.prepare(announce, problem.network)

@@ -7,7 +7,8 @@ from preshrunk.api.paths import files_of as files_of
 from preshrunk.api.paths import path_of
 from preshrunk.api.specs import QuerySource, open_spec, specs_of
 from preshrunk.api.specs import open_query as open_query
-from preshrunk.formats.files import PathLike
+from preshrunk.formats.black_box import onnx_black_box
+from preshrunk.formats.files import PathLike, read_bytes
 from preshrunk.formats.networks import NetworkFile, load_network
 from preshrunk.formats.plants import load_plant
 from preshrunk.formats.runnable import Runnable
@@ -72,6 +73,29 @@ def open_problems(
         )
         for spec in specs_of([opened], network)
     ]
+
+
+def open_or_run(
+    networks: NetworkSources,
+    source: QuerySource,
+    arithmetic: Arithmetic | None = None,
+    posing: Callable[..., Problem] = bind,
+) -> list[tuple[Spec, Problem]]:
+    """As `open_problems`, but a file with operators that cannot be read is taken as it runs, if it does."""
+    try:
+        return open_problems(networks, source, arithmetic, posing)
+    except InputError as unread:
+        if (
+            not unread.cause.startswith("unsupported op")
+            or arithmetic == "real"
+            or not (path := path_of(networks))
+        ):
+            raise
+        try:
+            box = onnx_black_box(read_bytes(path), path, unread.cause, threads=1)
+        except InputError:
+            raise unread from None
+    return open_problems(box, source, "float32", posing)
 
 
 def open_networks(networks: NetworkSources, query: Query, place: Path | None) -> list[Runnable]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from preshrunk.api.deciding import Answer, answer_to_all, read_and_decide, save_certificate
 from preshrunk.api.options import checked
 from preshrunk.api.outputs import check_outputs
-from preshrunk.api.sources import NetworkSources, QuerySource, open_problems, path_of
+from preshrunk.api.sources import NetworkSources, QuerySource, open_or_run, path_of
 from preshrunk.api.specs import requirements_in
 from preshrunk.formats.answers import competition_answer, serialised_assignments
 from preshrunk.formats.certificate import read_certificate
@@ -96,12 +96,12 @@ def verify(
     problem = None
     if requirements := requirements_in(spec):
         answer = each_requirement(
-            open_problems(network, requirements, arithmetic), decided, timeout, certificate, sources
+            open_or_run(network, requirements, arithmetic), decided, timeout, certificate, sources
         )
         certificate = None
     else:
         check_outputs([certificate], sources)
-        problem, answer = decided(lambda: open_problems(network, spec, arithmetic)[0][1], timeout)
+        problem, answer = decided(lambda: open_or_run(network, spec, arithmetic)[0][1], timeout)
     if problem is None and not requirements and arithmetic:
         answer = replace(answer, arithmetic=arithmetic)
     if serialise_assignments is not None and answer.counterexample:

@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from preshrunk.model.arrays import Floats, round_down, round_up
+from preshrunk.model.errors import InputError
 from preshrunk.model.grid import Grid
 from preshrunk.model.network import Tensor
+from preshrunk.model.nonlinear import NonlinearTerm, Summands
 from preshrunk.model.readable import Readable
 from preshrunk.model.signals import Signal, Signals
 
@@ -253,6 +255,12 @@ class Query(Readable):
     """The requirement that the query is the opposite of, as its author wrote it."""
     ranges: Box | None = field(default=None, repr=False, compare=False)
     """Those in which that requirement is to hold. The cases cover only the part where it could fail."""
+    nonlinear: tuple[NonlinearTerm, ...] = ()
+    """Products and absolute values. A constraint names term k as the output `output_size + k`."""
+
+    def require_linear(self, purpose: str) -> None:
+        if self.nonlinear:
+            raise InputError(f"{purpose} needs a linear property, but this one has products, powers or abs.")
 
     @property
     def over_the_reals(self) -> "Query":
@@ -288,10 +296,24 @@ class Query(Readable):
 
     def output_name(self, index: int) -> str:
         """What the user, or else VNN-LIB, calls this entry of Y."""
+        if index >= self.output_size:
+            sums = list(map(self._sum_in_words, self.nonlinear[index - self.output_size].sums))
+            return " * ".join(sums) if len(sums) == 2 else f"abs({sums[0]})"
         if self.signals:
             return _signal_name(self.signals.outputs, index)
         tensors = [tensor for network in self.networks for tensor in network.hidden + network.outputs]
         return _entry_name(tensors, index) if tensors else f"Y_{index}"
+
+    def _sum_in_words(self, summands: Summands) -> str:
+        names = [
+            key is not None and (self.input_name(key) if key >= 0 else self.output_name(~key))
+            for key, _ in summands
+        ]
+        parts = [
+            name if name and c == 1 else f"{float(c):g} {name or ''}".strip()
+            for name, (_, c) in zip(names, summands, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else f"({' + '.join(parts).replace('+ -', '- ')})"
 
     def named_terms(self, constraint: Constraint) -> list[tuple[str, Fraction]]:
         """The constraint's variables by name, each with its coefficient."""

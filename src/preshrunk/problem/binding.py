@@ -28,6 +28,7 @@ from preshrunk.model.errors import InputError, about
 from preshrunk.model.integers import IntegerArithmetic, integers_of
 from preshrunk.model.margins import margins_of
 from preshrunk.model.network import Network, Signature, Tensor
+from preshrunk.model.nonlinear import with_terms
 from preshrunk.model.query import And, Box, Constraint, Formula, Or, Query
 from preshrunk.model.verification import Point
 from preshrunk.problem.fit import check_fit
@@ -36,6 +37,7 @@ from preshrunk.problem.pairs import Violation, violations_of
 from preshrunk.problem.saturation import without_saturated
 from preshrunk.problem.side_by_side import side_by_side
 from preshrunk.problem.softmax import on_logits
+from preshrunk.problem.tail import with_softmax_layers, with_term_layers
 from preshrunk.problem.vacuity import why_vacuous
 from preshrunk.problem.wording import in_words
 
@@ -86,22 +88,27 @@ class Problem:
     def posed(self) -> Posed:
         if self.arithmetic == "real":
             joined = side_by_side([network_of(source) for source in self.fitted])
-            return Posed(
-                replace(joined, softmax=()), self._saturated(self._on_logits, joined), self._on_logits
-            )
+            network, linear = self._with_tail(joined)
+            return Posed(network, self._saturated(linear, network), linear)
         files = [file.in_float32 for file in self.fitted if isinstance(file, NetworkFile)]
-        joined = side_by_side([file.network for file in files])
-        query = with_flushed_outputs(self._saturated(self._on_logits, joined))
+        network, linear = self._with_tail(side_by_side([file.network for file in files]))
+        query = with_flushed_outputs(self._saturated(linear, network))
         shares = np.split(largest_inputs(query), np.cumsum([file.network.input_size for file in files])[:-1])
         overflow = any(file.may_overflow(own) for file, own in zip(files, shares, strict=True))
         wide = "The network has float64 inputs. Its float64 steps are bounded as if they were float32."
-        return Posed(
-            replace(joined, softmax=()),
-            query,
-            self._on_logits,
-            overflow,
-            (wide,) * (joined.dtype == "float64"),
+        return Posed(network, query, linear, overflow, (wide,) * (network.dtype == "float64"))
+
+    def _with_tail(self, joined: Network) -> tuple[Network, Query]:
+        """With layers for whatever the property needs that is not linear in the logits."""
+        spelled = with_softmax_layers(joined, self.arithmetic) if self._on_logits is None else joined
+        return with_term_layers(
+            replace(spelled, softmax=()), self._on_logits or self.as_read, self.arithmetic
         )
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether the posed network goes on past the logits."""
+        return bool(self.stated.nonlinear) or self._on_logits is None
 
     @cached_property
     def fitted(self) -> tuple[Runnable, ...]:
@@ -113,7 +120,9 @@ class Problem:
     @cached_property
     def violations(self) -> tuple[Violation, ...] | None:
         """The ways to violate it, if it compares two runs of one network."""
-        return violations_of(self.as_read) if self.stated.is_of_two_runs else None
+        return (
+            violations_of(self.as_read) if self.stated.is_of_two_runs and not self.stated.nonlinear else None
+        )
 
     @property
     def has_graph(self) -> bool:
@@ -140,10 +149,14 @@ class Problem:
         return with_float32_inputs(self.stated, self.inputs, inward=self.as_first_released)
 
     @cached_property
-    def _on_logits(self) -> Query:
+    def _on_logits(self) -> Query | None:
+        """None where the property needs the values of a Softmax."""
         first, *others = self.sources
         joined = side_by_side(list(map(network_of, self.sources))) if others else model_of(first)
-        return on_logits(self.as_read, joined, self.arithmetic)
+        try:
+            return on_logits(self.as_read, joined, self.arithmetic)
+        except InputError:
+            return None
 
     def _saturated(self, query: Query, network: Network) -> Query:
         return query if self.as_first_released else without_saturated(query, network)
@@ -173,6 +186,8 @@ class Problem:
         reason = why_vacuous(self.stated)
         if reason or self.violations or not any(model_of(source).softmax for source in self.sources):
             return reason
+        if self._on_logits is None:
+            return None
         return why_vacuous(
             self._on_logits if self.arithmetic == "real" else with_flushed_outputs(self._on_logits)
         )
@@ -192,6 +207,8 @@ class Problem:
 
     def margins(self, unsafe: Formula, points: Floats, outputs: Floats) -> Floats:
         """How near each point is to `unsafe`, given what `outputs` gave for it."""
+        if self.stated.nonlinear:
+            outputs = np.array(with_terms(self.stated.nonlinear, points.T, outputs.T, float)).T
         return margins_of(unsafe, points, outputs)
 
     def replay(self, inputs: Floats) -> bool:
@@ -211,6 +228,7 @@ class Problem:
         if not (np.isfinite(inputs).all() and np.isfinite(outputs).all()):
             return None
         x, y = ([Fraction(value) for value in values.tolist()] for values in (inputs, outputs))
+        y = with_terms(query.nonlinear, x, y, Fraction)
         within = (case for case in query.cases if case.box.contains(self.as_stated(case.box, x)))
         met = (case.unsafe for case in within if case.unsafe.holds(x, y))
         return next((_reasons(unsafe, x, y) for unsafe in met), None)

@@ -48,6 +48,7 @@ def _fitting(query: Query, signature: Signature) -> Sequence[Case]:
     return (
         query.cases
         if (query.input_size, query.output_size) == (signature.input_size, signature.output_size)
+        and not query.nonlinear
         else ()
     )
 

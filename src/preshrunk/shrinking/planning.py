@@ -22,6 +22,7 @@ from preshrunk.shrinking.goals.goal import Goal, Property
 from preshrunk.shrinking.goals.loops import loop_goals
 from preshrunk.shrinking.goals.robustness import RobustGoal
 from preshrunk.shrinking.goals.safety import OutputSafety, output_property
+from preshrunk.shrinking.goals.tails import TailGoal
 from preshrunk.shrinking.goals.two_runs import TwoRunGoal
 from preshrunk.shrinking.goals.visits import Visits
 from preshrunk.shrinking.robustness import RobustnessRequest
@@ -61,6 +62,11 @@ def goals_and_usage(
         goals, properties = loop_goals(visits, usage, decision, keeps_shape), ()
     assert usage
     of_two_runs = tuple(item for item in properties if item.problem.violations)
+    for item in (item for item in properties if not (loop or item in of_two_runs) and item.problem.has_tail):
+        goals.append(
+            TailGoal(properties=(item,), original=original, usage=usage, seed=seed, is_gentle=keeps_shape)
+        )
+    properties = tuple(item for item in properties if not any(item in goal.properties for goal in goals))
     if properties := tuple(item for item in properties if item not in of_two_runs):
         goals.append(
             OutputSafety(

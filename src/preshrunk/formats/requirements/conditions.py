@@ -14,6 +14,7 @@ from preshrunk.formats.vnnlib.numbers import in_range
 from preshrunk.formats.vnnlib.syntax import Malformed
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
+from preshrunk.model.nonlinear import NonlinearTerms
 from preshrunk.model.query import (
     And,
     Constraint,
@@ -112,6 +113,7 @@ class Interpreter:
 
     def __init__(self, inputs: int, outputs: int) -> None:
         self._inputs, self._outputs = inputs, outputs
+        self.nonlinear = NonlinearTerms(outputs)
 
     def meaning(self, function: Function, names: Sequence[Meaning]) -> Meaning:
         """Of the function's one result, given that of each of its inputs."""
@@ -125,7 +127,10 @@ class Interpreter:
                 _check_size(known[-1])
             except InputError as error:
                 raise InputError(f"{entry.place}: {error.cause}") from None
-        return known[function.results[0]]
+        result = known[function.results[0]]
+        if self.nonlinear.found and isinstance(result, OfTwoRuns):
+            raise InputError("a claim about two runs cannot have a product of two signals.")
+        return result
 
     def _call(self, name: str, *operands: Any) -> Meaning:
         if name == "decision":
@@ -151,7 +156,9 @@ class Interpreter:
                 return OfTwoRuns(tuple((moving, both(guard, unsafe)) for moving, unsafe in breaches))
         for operand in operands:
             _check_plain(operand)
-        return _logic(name, *operands) if name in LOGIC else _arithmetic(name, *operands)
+        return (
+            _logic(name, *operands) if name in LOGIC else _arithmetic(name, *operands, terms=self.nonlinear)
+        )
 
     def _of_two_runs(self, name: str, subject: Meaning, moving: Meaning) -> Meaning:
         index = moving.variable if isinstance(moving, PiecewiseSum) else None
@@ -282,7 +289,7 @@ def _compared(name: str, left: Any, right: Any) -> Formula:
     )
 
 
-def _arithmetic(name: str, *operands: PiecewiseSum) -> PiecewiseSum:
+def _arithmetic(name: str, *operands: PiecewiseSum, terms: NonlinearTerms | None = None) -> PiecewiseSum:
     if name == "abs":
         return _arithmetic("max", operands[0], _arithmetic("-", PiecewiseSum.of({}), operands[0]))
     if name == "clip":
@@ -306,7 +313,8 @@ def _arithmetic(name: str, *operands: PiecewiseSum) -> PiecewiseSum:
         elif factors[0] is not None:
             parts.append((guard, _scaled(right, factors[0])))
         else:
-            raise InputError("a product of two signals is not linear.")
+            assert terms
+            parts.append((guard, terms.product(left, right)))
     return PiecewiseSum(tuple(part for part in parts if part[0] != FALSE))
 
 

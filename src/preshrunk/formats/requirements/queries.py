@@ -118,8 +118,12 @@ class AppliedRequirements:
         return self._parsed(f"require.{name}", self.source.statements[name], self._names, vocabulary)
 
     def _meaning(self, function: Function, names: Mapping[str, Meaning]) -> Meaning:
+        """That of a decision."""
         interpreter = Interpreter(len(self.signals.inputs), len(self.signals.outputs))
-        return interpreter.meaning(function, list(names.values()))
+        meaning = interpreter.meaning(function, list(names.values()))
+        if interpreter.nonlinear.found:
+            raise InputError("decision: it cannot have a product of two signals.")
+        return meaning
 
     @staticmethod
     def _parsed(key: str, text: str, names: Mapping[str, Meaning], vocabulary: Vocabulary) -> Function:
@@ -135,10 +139,12 @@ class AppliedRequirements:
 
     def _query(self, name: str) -> Query:
         key, text = f"require.{name}", self.source.statements[name]
-        meaning = self._meaning(self.function(name), self._names)
         inputs, outputs = len(self.signals.inputs), len(self.signals.outputs)
+        interpreter = Interpreter(inputs, outputs)
+        meaning = interpreter.meaning(self.function(name), list(self._names.values()))
         said = {"signals": self.signals, "statement": " ".join(text.split()), "ranges": self.domain}
         if isinstance(meaning, Formula):
+            said["nonlinear"] = interpreter.nonlinear.found
             return Query(inputs, outputs, self._cases(negation(meaning), 1), **said)  # type: ignore[arg-type]
         assert isinstance(meaning, OfTwoRuns)
         if not self.signature:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from preshrunk.formats.vnnlib.syntax import Form, Malformed, show, string_value
 from preshrunk.model.network import Tensor
+from preshrunk.model.nonlinear import NonlinearTerms
 from preshrunk.model.query import DeclaredNetwork, Query
 
 MAX_VARIABLES = 10_000_000
@@ -27,8 +28,10 @@ _EXAMPLES = {
 class Declarations:
     """The names declared so far, and what each stands for."""
 
-    def __init__(self, is_mentioned: Callable[[str], bool]) -> None:
+    def __init__(self, is_mentioned: Callable[[str], bool], outputs: int) -> None:
         self._is_mentioned = is_mentioned
+        self.nonlinear = NonlinearTerms(outputs)
+        """They are numbered after the outputs, so a file that has any is read again once those are known."""
         self.types: set[str] = set()
         """Those of the tensors."""
         self.variables: dict[str, int] = {}

@@ -15,6 +15,7 @@ from preshrunk.model.grid import Grid
 from preshrunk.model.query import Box, Query, on_grids
 
 MAX_TEXT_BYTES = 2**27
+_PAST_ANY_OUTPUT = 2**62
 
 _HARMLESS = ("set-logic", "set-info", "set-option", "get-info", "get-model", "get-value", "echo")
 
@@ -46,13 +47,16 @@ def parse_query(text: str, name: PathLike = "<text>", exactly: bool = False) -> 
     A number that is compared with a float32 variable is a float32, unless all are to be read `exactly`.
     """
     source = SourceText(text)
-    declarations = Declarations(source.mentions)
+    declarations = Declarations(source.mentions, _PAST_ANY_OUTPUT)
     try:
         asserted = _run_commands(source, declarations, exactly)
+        if declarations.nonlinear.found:
+            declarations = Declarations(source.mentions, declarations.signature().output_size)
+            asserted = _run_commands(source := SourceText(text), declarations, exactly)
     except Malformed as error:
         raise InputError(error.cause, name, source.line(error.forms)) from None
     try:
-        query = declarations.signature()
+        query = replace(declarations.signature(), nonlinear=declarations.nonlinear.found)
         if "float32" in declarations.types and not exactly:
             query = replace(query, read_exactly=partial(parse_query, text, name, exactly=True))
         cases = split_into_cases(asserted, query.input_size)

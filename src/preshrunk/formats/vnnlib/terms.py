@@ -1,4 +1,4 @@
-"""Linear arithmetic, done exactly."""
+"""Arithmetic, done exactly. A product or an absolute value of variables becomes a variable of its own."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -6,6 +6,8 @@ from fractions import Fraction
 from preshrunk.formats.vnnlib.declarations import Declarations
 from preshrunk.formats.vnnlib.numbers import in_range, parse_number
 from preshrunk.formats.vnnlib.syntax import Expression, Form, Malformed, show
+from preshrunk.model.errors import InputError
+from preshrunk.model.nonlinear import MAX_DEGREE
 from preshrunk.model.query import Constraint
 
 Linear = dict[int | None, Fraction]
@@ -49,11 +51,29 @@ class Terms:
             value = self.atom(term)
             return {value: _ONE} if isinstance(value, int) else {None: value}
         try:
-            if len(term) < 2 or term[0] not in ("+", "-", "*", "/"):
-                raise Malformed(f"{show(term)} is not a linear term. Use +, -, * and /, operator first.")
-            return self._combine(term, [self._linear(argument) for argument in term[1:]])
+            if len(term) < 2 or term[0] not in ("+", "-", "*", "/", "abs", "^", "pow"):
+                raise Malformed(f"{show(term)} is not a term. Use +, -, *, /, ^ and abs, operator first.")
+            arguments = [self._linear(argument) for argument in term[1:]]
+            return (self._function if term[0] in ("abs", "^", "pow") else self._combine)(term, arguments)
+        except InputError as error:
+            raise Malformed(f"{show(term)}: {error.cause}").within(term) from None
         except Malformed as error:
             raise error.within(term) from None
+
+    def _function(self, form: Form, arguments: list[Linear]) -> Linear:
+        if len(arguments) != (1 if form[0] == "abs" else 2):
+            raise Malformed(f"{show(form)} has the wrong number of arguments.")
+        if form[0] == "abs":
+            number = _constant(arguments[0])
+            return (
+                self._declarations.nonlinear.absolute(arguments[0]) if number is None else {None: abs(number)}
+            )
+        if (exponent := _constant(arguments[1])) is None or exponent not in range(MAX_DEGREE + 1):
+            raise Malformed(f"in {show(form)} the exponent must be a whole number from 0 to {MAX_DEGREE}.")
+        result: Linear = {None: _ONE}
+        for bit in f"{int(exponent):b}":
+            result = self._combine(["*"], [result, result, *[arguments[0]] * int(bit)])
+        return result
 
     def _combine(self, form: Form, arguments: list[Linear]) -> Linear:
         operator, (total, *others) = form[0], arguments
@@ -70,8 +90,10 @@ class Terms:
                 total = _scaled(total, factor if operator == "*" else 1 / factor)
             elif operator == "*" and (factor := _constant(total)) is not None:
                 total = _scaled(other, factor)
+            elif operator == "*":
+                total = self._declarations.nonlinear.product(total, other)
             else:
-                raise Malformed(f"{show(form)} is not linear. Variables can only be scaled by numbers.")
+                raise Malformed(f"{show(form)} divides by a variable. Multiply both sides by it instead.")
             if len(total) == 1 and None in total:
                 total = {None: self._rounded(total[None])}
         return total

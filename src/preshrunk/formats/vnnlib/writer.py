@@ -127,7 +127,8 @@ def _formula(formula: Formula, query: Query) -> str:
 
 
 def _comparison(constraint: Constraint, query: Query) -> str:
-    terms, bound = query.named_terms(constraint), constraint.bound
+    keyed, bound = [*constraint.inputs, *((~j, c) for j, c in constraint.outputs)], constraint.bound
+    terms = [(_variable(key, query), c) for key, c in keyed]
     # Scaling both sides turns a number such as 1/3 into one that decimals can hold.
     scale = recurring_factor(math.lcm(bound.denominator, *(c.denominator for _, c in terms)))
     operator = "<" if constraint.strict else "<="
@@ -138,6 +139,22 @@ def _comparison(constraint: Constraint, query: Query) -> str:
     if bound:
         right.append(format_number(bound * scale))
     return f"({operator} {_sum(left)} {_sum(right)})"
+
+
+def _variable(key: int | None, query: Query) -> str:
+    """An input, an output or a nonlinear term, or with None the number 1."""
+    if key is None or ~key < query.output_size:
+        return "1.0" if key is None else query.input_name(key) if key >= 0 else query.output_name(~key)
+
+    def summand(inner: int | None, c: Fraction) -> str:
+        factor = recurring_factor(c.denominator)
+        text = _product(_variable(inner, query), c * factor)
+        return text if factor == 1 else f"(/ {text} {format_number(Fraction(factor))})"
+
+    sums = [
+        _sum([summand(*pair) for pair in each]) for each in query.nonlinear[~key - query.output_size].sums
+    ]
+    return f"({'abs' if len(sums) == 1 else '*'} {' '.join(sums)})"
 
 
 def _product(name: str, coefficient: Fraction) -> str:

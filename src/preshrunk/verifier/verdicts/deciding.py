@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from preshrunk.model.query import And, Box, Case, Formula, at_inputs, rewritten
 from preshrunk.model.verification import NO_GRAPH_REASON, ROUNDING_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.wording import in_words
+from preshrunk.verifier.verdicts.blind_attack import corner_suspects
 from preshrunk.verifier.verdicts.discrete import solve_discrete
 from preshrunk.verifier.verdicts.equations import has_equations, on_equations
 from preshrunk.verifier.verdicts.rounding_search import rounding_suspects
@@ -33,15 +35,23 @@ _SECONDS_TO_ATTACK = 1.0
 
 
 def decide(
-    problem: Problem, solve: Solver, deadline: Deadline, seed: int = 0, **settings: Any
+    problem: Problem,
+    solve: Solver,
+    deadline: Deadline,
+    seed: int = 0,
+    attack_seconds: float = 0,
+    **settings: Any,
 ) -> Verification:
-    """Solve the problem, and hold the answer against the files as they run. The settings are the solver's."""
+    """Solve the problem, and hold the answer against the files as they run. The settings are the solver's.
+
+    A file that can only be run gets a short attack, and then `attack_seconds` of one that suits many inputs.
+    """
     if problem.vacuous:
         return Verification(
             verdict=Verdict.UNSAT, arithmetic=problem.arithmetic, vacuous=problem.vacuous, notes=problem.notes
         )
     if not problem.has_graph:
-        return as_run(problem, _attacked(problem, deadline, seed), seed)
+        return as_run(problem, _attacked(problem, deadline, seed, attack_seconds), seed)
     with_equations = has_equations(problem.stated)
     found = _on_equations(problem, None, solve, deadline, seed) if with_equations else None
     if not (found and (found.counterexample or found.runtime_violation)):
@@ -96,9 +106,10 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
     )
 
 
-def _attacked(problem: Problem, deadline: Deadline, seed: int) -> Verification:
+def _attacked(problem: Problem, deadline: Deadline, seed: int, seconds: float) -> Verification:
     """All that can be done with a black box."""
-    for inputs in rounding_suspects(problem, None, seed, min(deadline.left, _SECONDS_TO_ATTACK)):
+    quick = rounding_suspects(problem, None, seed, min(deadline.left, _SECONDS_TO_ATTACK))
+    for inputs in chain(quick, corner_suspects(problem, seed, Deadline(min(deadline.left, seconds)))):
         if problem.replay(inputs):
             return Verification(verdict=Verdict.SAT, counterexample=_at(inputs), seconds=deadline.seconds)
     return Verification(verdict=Verdict.UNKNOWN, reason=NO_GRAPH_REASON, seconds=deadline.seconds)
