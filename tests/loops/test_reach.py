@@ -200,3 +200,19 @@ def test_printed_sets_are_rounded_outwards(tmp_path):
     spec = write_property(tmp_path / "spec.vnnlib", "(>= Y_0 3)", box=((0.12345649, 0.12345649), (0, 0)))
     printed = cli("reach", write_controller(tmp_path), spec, "--plant", write_plant(tmp_path), "--steps", 1)
     assert "[0.123456, 0.123457]" in printed.stdout
+
+
+def test_an_unrolled_proof_shows_only_eulers_model_of_a_differential_equation(tmp_path):
+    growth = 'states = ["x"]\ncontrols = ["u"]\nperiod = 0.5\n[derivatives]\nx = "x + u"'
+    spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 6)", box=((0.9, 1),), outputs=1)
+    files = [write_chain(tmp_path / "idle.onnx", [[[0]]], [[0]]), spec, tmp_path / "p.cert"]
+    loop = ["--plant", write_plant(tmp_path, "substeps = 1\n" + growth), "--steps", 4]
+    assert cli("reach", *files[:2], *loop, "--certificate", files[2], "--expect", "unsat").exit_code == 0
+    assert cli("check", *files, *loop, "--expect", "unsat").exit_code == 0
+    write_plant(tmp_path, growth)
+    accepted = cli("check", *files, *loop)
+    assert accepted.exit_code == 0 and accepted.stdout.startswith("accepted: unsat-euler")
+    assert cli("check", *files, *loop, "--expect", "unsat").exit_code == 1
+    record = json.loads(cli("reach", *files[:2], *loop, "--json").stdout)
+    assert (record["verdict"], record["window"], record["continuous_time"]) == ("sat", [0, 4], True)
+    assert "unsafe at time 2.0" in cli("reach", *files[:2], *loop).stdout

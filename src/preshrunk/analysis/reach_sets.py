@@ -43,6 +43,8 @@ class StepSet:
     @property
     def is_tight(self) -> bool:
         """Whether each proved range is at most 1% wider than the attained one, rounding apart."""
+        if not np.isfinite([self.lower, self.upper]).all():
+            return False
         seen = np.subtract(self.attained_upper, self.attained_lower)
         rounding = _ROUNDING * np.abs([1, *self.attained_lower, *self.attained_upper]).max()
         return bool((np.subtract(self.upper, self.lower) <= 1.01 * seen + rounding).all())

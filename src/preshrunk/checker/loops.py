@@ -64,9 +64,10 @@ def _check_run(run: UnsafeRun, problem: FlowProblem, chains: Chains) -> None:
         raise _Rejected("its run does not fit the plant")
     if run.steps > horizon.last and not horizon.forever:
         raise _Rejected(f"its run has {run.steps} steps, and the window ends at step {horizon.last}")
-    if not Follower(problem, chains, problem.hazards[run.case]).shows_unsafe(run, Deadline(None)).is_shown:
+    fate = Follower(problem, chains, problem.hazards[run.case]).shows_unsafe(run, Deadline(None))
+    if not fate.is_shown:
         raise _Rejected("its run cannot be shown to be unsafe")
-    if problem.rerun(run)[1] is None:
+    if problem.rerun(run, fate.instant)[1] is None:
         raise _Rejected("its run is not unsafe when the controller's file is run")
 
 

@@ -66,6 +66,8 @@ class Fate(NamedTuple):
     """Advice: how much of the error is owed to each side of the cell, and last to the length of a step."""
     boxes: Floats
     """[step, state, end], as far as the runs were followed."""
+    instant: float = 0.0
+    """Where runs are surely unsafe, in periods from the start."""
 
 
 class _Memory(threading.local):
@@ -173,8 +175,9 @@ class Follower:
                 outcome = aim
         advice = np.zeros(len(cell.lower) + 1)
         advice[[*self.free, -1]] = np.nan_to_num(np.delete(blame[TOTAL], -2))
+        instant = step + int(pipe.counters[SUBJECT]) / 2 ** (periods.FINEST + 1)
         whole = min([step, *(int(other.counters[STEP]) for other, _ in waiting)])
-        return Fate(outcome == aim, outcome, step, whole, done, advice, errand.boxes)
+        return Fate(outcome == aim, outcome, step, whole, done, advice, errand.boxes, instant)
 
     def _pipe_from(self, cell: StartCell, with_edges: bool) -> Pipe:
         program, size = self._program, len(cell.lower)

@@ -37,14 +37,15 @@ GOING, FORKED, MAY_BE_UNSAFE, UNBOUNDED, UNSAFE, ENTERED, NO_CONTROLLER = range(
 SENSE, SAMPLE, FLOW, PROPERTY, INVARIANT = range(5)
 """The parts of the tape."""
 USED, STEP, SUBJECT, FRESH = range(4)
-"""A pipe's counters: its columns in use, its periods done, the condition that it forks on, and the first
-column with an error of this period's control."""
+"""A pipe's counters: its columns in use, its periods done, the condition that it forks on or the half tick at
+which it stopped, and the first column with an error of this period's control."""
 TOTAL, ACTING, FLOWING, IGNORED = range(4)
 """Rows of blame. That of acting and of flowing is added to the total by its effect on the states."""
 
 FINEST = 24
 """A period has 2^FINEST ticks."""
 _HALVINGS_TO_ENCLOSE, _HALVINGS_TO_DECIDE = 4, 5
+_DOUBTS_IN_A_PERIOD = 48
 _BLAME_FOR_DOUBT = 0.02
 
 
@@ -155,13 +156,13 @@ def _part_in(rows: Floats, first: int, end: int) -> float:
 
 
 @uncounted
-def _look(r: Registers, tape: Tape, loop: LoopWiring, errand: Errand, blame: Floats) -> int:
+def _look(r: Registers, tape: Tape, loop: LoopWiring, blame: Floats) -> int:
     """Holds the states' registers against the property. The row IGNORED gets the blame for any doubt."""
     erase(blame[IGNORED])
     run_tape(r, tape, loop.parts[PROPERTY], loop.parts[PROPERTY + 1], ORDER, blame[IGNORED])
     if r.facts[loop.unsafe, LOW] > 0:
         return UNSAFE
-    if errand.slices or r.facts[loop.unsafe, HIGH] == 0:
+    if r.facts[loop.unsafe, HIGH] == 0:
         return GOING
     return MAY_BE_UNSAFE
 
@@ -180,7 +181,7 @@ def _flow(
     """Through one period. It also gives the share of the states' widths that the control's errors added."""
     step, tick, level, streak = pipe.counters[STEP], 0, errand.level, 0
     disturbances, counts = errand.disturbances.shape[1], pipe.counters[STEP] >= errand.first
-    effect, at_rest = 0.0, 0.0
+    effect, at_rest, doubts = 0.0, 0.0, 0
     while tick < 1 << FINEST:
         used, length, outcome = pipe.counters[USED], loop.period / (1 << level), GOING
         _load_states(r, loop, pipe)
@@ -191,13 +192,17 @@ def _flow(
         _disturb(r, loop, errand, step, tick, used)
         if not take_step(r, tape, field, pipe.rows, pipe.remainders, used, length, blame[FLOWING:]):
             outcome = UNBOUNDED
-        elif counts and not errand.slices:
+        elif counts:
             for edge in pipe.edges:
                 tape.assumed[edge[0]] = edge[3] if field.findings[edge[1], DIRECTION] == edge[2] else -1
-            outcome = _look(r, tape, loop, errand, blame)
+            outcome = _look(r, tape, loop, blame)
+        most = errand.level + (_HALVINGS_TO_ENCLOSE if outcome == UNBOUNDED else _HALVINGS_TO_DECIDE)
+        if errand.slices and outcome == MAY_BE_UNSAFE:  # a run may graze the unsafe set, and be in it later
+            most, doubts = FINEST, doubts + 1
+            outcome = outcome if doubts <= _DOUBTS_IN_A_PERIOD and level < errand.level + 12 else GOING
         if outcome != GOING:
-            most = errand.level + (_HALVINGS_TO_ENCLOSE if outcome == UNBOUNDED else _HALVINGS_TO_DECIDE)
             if outcome == UNSAFE or level >= min(most, FINEST):
+                pipe.counters[SUBJECT] = 2 * tick + (1 << FINEST - level)
                 is_defined = outcome == UNBOUNDED and not field.findings[0, UNDEFINED]
                 blame[TOTAL, -1] += _BLAME_FOR_DOUBT * is_defined
                 _charge(blame, FLOWING, at_rest + (outcome == UNBOUNDED and not is_defined))
@@ -221,10 +226,6 @@ def _flow(
         tick, streak = tick + (1 << FINEST - level), streak + 1
         if level > errand.level and streak > 1 and tick % (2 << FINEST - level) == 0:
             level, streak = level - 1, 0
-        if counts and errand.slices and tick < 1 << FINEST:
-            _load_states(r, loop, pipe)
-            if _look(r, tape, loop, errand, blame) == UNSAFE:
-                return UNSAFE, effect
     _charge(blame, FLOWING, at_rest)
     return GOING, effect
 
@@ -299,8 +300,9 @@ def _arrive(r: Registers, tape: Tape, loop: LoopWiring, pipe: Pipe, errand: Erra
         box = errand.boxes[pipe.counters[STEP]]
         for row in range(loop.states):
             box[row, 0], box[row, 1] = min(box[row, 0], states[row, LOW]), max(box[row, 1], states[row, HIGH])
-    outcome = _look(r, tape, loop, errand, blame) if pipe.counters[STEP] >= errand.first else GOING
-    if outcome != GOING:
+    outcome = _look(r, tape, loop, blame) if pipe.counters[STEP] >= errand.first else GOING
+    if outcome == UNSAFE or (outcome != GOING and not errand.slices):
+        pipe.counters[SUBJECT] = 0
         return outcome
     run_tape(r, tape, loop.parts[INVARIANT], loop.parts[INVARIANT + 1], 0, blame[IGNORED])
     return ENTERED if r.facts[loop.inside, LOW] > 0 else GOING

@@ -60,8 +60,9 @@ def compile_loop(
     counts = [size, size, len(problem.loop.control_names), problem.loop.dynamics.limits.shape[1]]
     firsts = np.cumsum([FIRST_START, *counts]).tolist()
     starts, states, controls, disturbances = (list(range(*firsts[at : at + 2])) for at in range(4))
-    flowing = list(equations.flowing) if equations else []
-    stepped = [state for state in range(size) if state not in flowing]
+    flowing, constants = (list(equations.flowing), equations.constants) if equations else ([], [])
+    flowing = [state for state in flowing if state not in constants] or flowing
+    stepped = [state for state in range(size) if state not in (*flowing, *constants)]
     held = _held(equations) if equations else []
     holders = list(range(firsts[4], firsts[4] + (len(held) if equations else size)))
     tape = Assembler(firsts[4] + len(holders))
@@ -78,16 +79,14 @@ def compile_loop(
     if equations:
         inputs = dict(enumerate(states + controls + disturbances))
         sampled, slopes = _sample_and_flow(
-            tape, equations, inputs, dict(zip(held, holders, strict=True)), stepped
+            tape, equations, inputs, dict(zip(held, holders, strict=True)), stepped, flowing
         )
     else:
         sampled, slopes = tape.finish_part(holders), tape.finish_part([])
     values = tape.enter(hazard.unsafe, dict(enumerate(starts + states)), hazard.unsafe.results)
     edges = [(tape.instruction_of(values[entry]), *rest) for entry, *rest in _edges(hazard, flowing)]
     (unsafe,) = tape.finish_part([values[hazard.unsafe.results[0]]]).tolist()
-    (inside,) = tape.finish_part(
-        [_inside(tape, invariant, states, equations.constants if equations and is_within else [])]
-    ).tolist()
+    (inside,) = tape.finish_part([_inside(tape, invariant, states, constants if is_within else [])]).tolist()
 
     curved = free if free <= _MOST_CURVED else 0
     first_symbol = 1 + free + curved * (curved + 1) // 2
@@ -134,6 +133,7 @@ def _sample_and_flow(
     inputs: dict[int, int],
     held: dict[int, int],
     stepped: Sequence[int],
+    flowing: Sequence[int],
 ) -> tuple[Indices, Indices]:
     """The parts for the start of a period and for its derivatives. A condition is held as 0 or 1."""
     step = equations.step
@@ -146,7 +146,7 @@ def _sample_and_flow(
     given = (
         inputs | held | {entry: tape.call(">", held[entry], tape.number(Fraction(0))) for entry in conditions}
     )
-    slopes = [step.results[state] for state in equations.flowing]
+    slopes = [step.results[state] for state in flowing]
     values = tape.enter(step, given, slopes)
     return sampled, tape.finish_part([values[entry] for entry in slopes])
 

@@ -1,7 +1,9 @@
 """A plant in floats, for simulation. Differential equations get the classical Runge-Kutta method."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -95,6 +97,16 @@ class Dynamics:
         slices = list(disturbances.transpose(1, 2, 0))
         return np.array(self.through(states.T, controls.T, slices, np, ON_FLOATS)).swapaxes(1, 2)
 
+    def within(self, states: Floats, controls: Floats, disturbances: Floats, share: float) -> Floats:
+        """The states after that share of a differential equation's period."""
+        assert isinstance(self.plant, Equations) and self.plant.period
+        flows, count = np.isin(np.arange(self.states), self.plant.flowing), disturbances.shape[1]
+        for number in range(math.ceil(share * count)):
+            length = self.plant.period * min(Fraction(share) - Fraction(number, count), Fraction(1, count))
+            shorter = replace(self, plant=replace(self.plant, period=length))
+            states = np.where(flows, shorter.period(states, controls, disturbances[:, [number]])[-1], states)
+        return states
+
     def through(
         self,
         states: Any,
@@ -161,9 +173,11 @@ class Dynamics:
         if self.substeps or not self.is_continuous:
             return self
         starts, substeps = starts[:_PROBED_RUNS], 1
+        gusts = self.gusts(np.random.default_rng(0), len(starts), _PROBED_STEPS)
 
         def moves(substeps: int) -> Floats:
-            return np.diff(replace(self, substeps=substeps).runs(given, starts, _PROBED_STEPS)[0], axis=1)
+            runs = replace(self, substeps=substeps).runs(given, starts, _PROBED_STEPS, gusts)[0]
+            return np.diff(np.where(np.isfinite(runs), runs, np.nan), axis=1)
 
         coarse = moves(1)
         while substeps < _MOST_SUBSTEPS:

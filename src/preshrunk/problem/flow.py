@@ -1,6 +1,7 @@
 """A closed loop that is not unrolled, but followed through time by flowpipes."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -115,31 +116,38 @@ class FlowProblem(LoopProblem):
     def trajectory(self, start: ArrayLike) -> Trajectory:
         return self.rerun(UnsafeRun(0, tuple(np.ravel(start).tolist()), self.loop.horizon.steps, 0))[0]
 
-    def rerun(self, run: UnsafeRun) -> tuple[Trajectory, Floats | None]:
-        """The run on the user's own files, and its worst state in the first period in which it is unsafe."""
-        loop, start, unsafe = self.loop, np.array([run.start]), self.hazards[run.case].unsafe
-        steps = run.steps if loop.horizon.forever else loop.horizon.steps
-        dynamics = loop.dynamics.fitted(self.controller, start, 1e-11)
-        dynamics = replace(dynamics, substeps=max(dynamics.substeps or 1, 2**run.level))
-        given = (
-            np.array(run.disturbances)[np.minimum(np.arange(steps), run.steps - 1)]
-            if run.disturbances
-            else None
-        )
-        states, controls, found, worst = [run.start], [], Trajectory((), (), None), None
-        periods = dynamics.periods(self.controller, start, steps, None if given is None else given[:, None])
-        for step, period in enumerate(periods, 1):
+    def rerun(self, run: UnsafeRun, instant: float = 0.0) -> tuple[Trajectory, Floats | None]:
+        """The run on the user's own files, and its worst state in the first period in which it is unsafe.
+
+        It looks after each substep, and at the `instant`, which is in periods.
+        """
+        horizon, start, unsafe = self.loop.horizon, np.array([run.start]), self.hazards[run.case].unsafe
+        steps, last = (run.steps, run.steps) if horizon.forever else (horizon.steps, horizon.last)
+        dynamics = self.loop.dynamics.fitted(self.controller, start, 1e-11)
+        gusts = np.array(run.disturbances or np.empty((run.steps, 1, 0)))
+        gusts = gusts[np.minimum(np.arange(steps), run.steps - 1), None]
+        states, controls, found, worst = [start], [], Trajectory((), (), None), None
+        for step, period in enumerate(dynamics.periods(self.controller, start, steps, gusts)):
             path = period.states[:, 0]
-            states.append(tuple(path[-1].tolist()))
-            controls.append(tuple(period.controls[0].tolist()))
-            counted = len(path) if step > loop.horizon.begins else int(step == loop.horizon.first)
-            if worst is not None or step > (run.steps if loop.horizon.forever else loop.horizon.last):
-                continue
-            is_unsafe = holds(unsafe, run.start, path) & np.isfinite(path).all(axis=1)
-            if len(instants := np.flatnonzero(is_unsafe & (np.arange(len(path)) >= len(path) - counted))):
-                instant = instants[Nearness(unsafe, start, start)(start, path[instants]).argmin()]
-                length = loop.equations.period if loop.equations and loop.is_continuous else None
-                time = length and float(length * ((step - 1) * len(path) + int(instant) + 1) / len(path))
-                found, worst = Trajectory((), (), step, time or None), path[instant]
-        slices = () if given is None else tuple(tuple(map(tuple, each)) for each in given.tolist())
-        return replace(found, states=tuple(states), controls=tuple(controls), disturbances=slices), worst
+            times = step + np.arange(1, len(path) + 1) / len(path)
+            if step < instant < step + 1:
+                between = dynamics.within(states[-1], period.controls, gusts[step], instant - step)
+                path, times = np.vstack([path, between]), np.append(times, instant)
+            states.append(period.states[-1])
+            controls.append(period.controls)
+            counts = (horizon.begins <= times) & (times <= last) & np.isfinite(path).all(axis=1)
+            if worst is None and len(rows := np.flatnonzero(counts & holds(unsafe, run.start, path))):
+                row = rows[Nearness(unsafe, start, start)(start, path[rows]).argmin()]
+                period_length = self.loop.equations.period if self.loop.equations else None
+                time = (
+                    float(Fraction(times[row]) * period_length)
+                    if period_length and self.loop.is_continuous
+                    else None
+                )
+                found, worst = Trajectory((), (), step + 1, time), path[row]
+        slices = tuple(tuple(map(tuple, each)) for each in gusts[:, 0].tolist()) if run.disturbances else ()
+        return replace(found, states=_rows(states), controls=_rows(controls), disturbances=slices), worst
+
+
+def _rows(arrays: list[Floats]) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(tuple, np.vstack(arrays).tolist()))

@@ -45,7 +45,9 @@ class RunSearch:
         disturbed = dynamics.is_continuous and dynamics.limits.size > 0
         self.dynamics = replace(dynamics, substeps=max(dynamics.substeps or 1, 4)) if disturbed else dynamics
         self._slices = min(self.dynamics.substeps or 1, _MOST_SLICES) if disturbed else 1
-        runs = self.dynamics.runs(self._controller, probes, min(problem.loop.horizon.last, 20))[0]
+        steps = min(problem.loop.horizon.last, 20)
+        gusts = self.dynamics.gusts(self._random, len(probes), steps)
+        runs = self.dynamics.runs(self._controller, probes, steps, gusts)[0]
         starts = probes.repeat(runs.shape[1], axis=0)
         self._nearness = Nearness(self._hazard.unsafe, starts, runs.reshape(starts.shape))
         self.best: list[Suspect] = []
@@ -92,7 +94,12 @@ class RunSearch:
         """
         states, margins = [starts], [np.empty((0, len(starts)))]
         for step, period in enumerate(self.dynamics.periods(self._controller, starts, steps, gusts), 1):
-            counted = period.states[0 if step > begins else -1 if step == begins else len(period.states) :]
+            path = (
+                np.vstack([starts[None], period.states])
+                if step == 1 and self.dynamics.is_continuous
+                else period.states
+            )
+            counted = path[0 if step > begins else -1 if step == begins else len(path) :]
             near = (
                 self._nearness(starts if origins is None else origins, counted)
                 if len(counted)

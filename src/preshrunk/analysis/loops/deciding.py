@@ -26,7 +26,7 @@ from preshrunk.problem.flow import FlowProblem
 
 _PIPES_BEFORE_AN_ATTACK, _ATTACK_SPACING = 32, 4
 _ROUNDS_IF_DISTURBED, _LAST_ROUNDS = 3, 6
-_LONG_RUNS = (3000, 20_000)  # steps of the first search for a violation of `forever`, and of the last
+_LONG_RUNS = (2000, 10_000)  # steps of the first search for a violation of `forever`, and of the last
 _FLOOR_STEPS = 300
 _PIPES_FOR_AN_INVARIANT = (24, 400, 10_000)
 _LEVELS_TO_CONFIRM = (2, 5, 8)
@@ -133,9 +133,11 @@ class LoopSearch:
             self._advance(cutting)
             if cutting.pipes >= due and not cutting.is_over:
                 self._attack(case, steps, cutting.doubts, 1)
+                self._try_middle(case, cutting.doubts[-1], steps)
                 due = max(_PIPES_BEFORE_AN_ATTACK, _ATTACK_SPACING * due)
         if cutting.stuck:
             cell, fate = cutting.stuck
+            self._try_middle(case, cell, steps)
             self._attack(case, steps, [cell] * 8, _LAST_ROUNDS)
             start = ", ".join(f"{value:.6g}" for value in cell.lower)
             cause = _CAUSES.get(fate.outcome, _TOO_CLOSE)
@@ -176,11 +178,8 @@ class LoopSearch:
             StartCell(end, end, 1), _FLOOR_STEPS, self.deadline, judged=False, boxes=_FLOOR_STEPS
         )
         radii = np.diff(rest.boxes[1:], axis=2)[..., 0] / 2
-        floor = (
-            radii[-1]
-            if rest.is_shown and (radii[-1] <= 1.3 * radii[len(radii) // 2]).all()
-            else radii[0].clip(0, 1e50)
-        )
+        has_settled = rest.is_shown and (radii[-1] <= 1.3 * radii[len(radii) // 2]).all()
+        floor = rest.boxes[-1 if has_settled else 1].T if rest.step else np.array([end, end])
         fixed = problem.loop.equations.constants if problem.loop.equations else ()
         constant = np.where(np.isin(np.arange(len(end)), fixed), hazard.box.outer, np.nan)
         tried: list[tuple[Guess, Cutting]] = []
@@ -211,6 +210,12 @@ class LoopSearch:
                     self._tried.add(run)
                     self._confirm(run)
 
+    def _try_middle(self, case: int, cell: StartCell, steps: int) -> None:
+        """A flowpipe sees what is too brief for a simulation."""
+        start = self.problem.hazards[case].box.snapped(cell.lower / 2 + cell.upper / 2)
+        calm = tuple(map(tuple, self.problem.loop.dynamics.calm(1)[0].tolist()))
+        self._confirm(UnsafeRun(case, tuple(start.tolist()), steps, 0, (calm,) * steps * bool(calm[0])))
+
     def _confirm(self, run: UnsafeRun) -> None:
         follower = Follower(self.problem, self._chains, self.problem.hazards[run.case])
         for level in _LEVELS_TO_CONFIRM if self.problem.loop.is_continuous else (0,):
@@ -218,7 +223,7 @@ class LoopSearch:
             if level > _LEVELS_TO_CONFIRM[0] and run.steps << level > _MOST_STEPS_TO_CONFIRM:
                 return
             if (fate := follower.shows_unsafe(run, self.deadline)).is_shown:
-                trajectory, state = self.problem.rerun(run)
+                trajectory, state = self.problem.rerun(run, fate.instant)
                 if state is not None:
                     self.trajectory = trajectory
                     point = Point(run.start, tuple(state.tolist()))
@@ -226,7 +231,7 @@ class LoopSearch:
                         verdict=Verdict.SAT, counterexample=point, proof=LoopEvidence(run=run)
                     )
                     raise _Over
-            if level > _LEVELS_TO_CONFIRM[0] and fate.blame[-1] < _BLAME_WORTH_SHORTER_STEPS:
+            if fate.blame[-1] < _BLAME_WORTH_SHORTER_STEPS:
                 return
 
     def _suspected(self) -> bool:
