@@ -159,7 +159,7 @@ def test_export_refuses_what_it_cannot_cover_and_loses_nothing(tmp_path):
     preshrunk.save_network(chain(random), net)
     (tmp_path / "mine.h").write_text("int mine;")
     for arguments, cause in (
-        ([tmp_path / "sin.onnx", "-o", tmp_path / "a.c"], "activation Sin"),
+        ([tmp_path / "sin.onnx", "-o", tmp_path / "a.c"], "activation sin"),
         ([net, "-o", tmp_path / "mine.c"], "mine.h: this file would be overwritten"),
         ([net, "-o", tmp_path / "a.cpp"], "must end in .c"),
         ([net, "-o", tmp_path / "a.c", "--name", "a(); b"], "--name must be"),

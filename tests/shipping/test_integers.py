@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from c_programs import CHAINS, chain, compiled, integers_of
 from command_files import cli, write_chain, write_property
@@ -16,6 +17,7 @@ from preshrunk.formats.c.reader import source_of
 from preshrunk.formats.networks import as_file, decode_network, encode_network
 from preshrunk.model.integers import LARGEST_SUM
 from preshrunk.model.linear import Dense
+from preshrunk.model.network import Choice, DerivedOutput, Tensor
 from preshrunk.model.size import ModelSize
 from preshrunk.training.budgets import ByteBudget
 from preshrunk.training.quantising import Quantiser
@@ -221,3 +223,22 @@ def test_an_order_that_follows_from_signs_survives_rounding(tmp_path, weight, is
     fall = (np.maximum.accumulate(outputs) - outputs).max()
     assert fall <= slack
     assert (slack == 0, fall == 0) == (is_exact, is_exact)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_integer_network_keeps_the_originals_tensors_and_labels(tmp_path, dtype):
+    real = chain(np.random.default_rng(0), softmax=((0, 1, 2, 3),))
+    label = helper.make_tensor_value_info("label", onnx.TensorProto.INT64, ["n"]).SerializeToString()
+    derived = DerivedOutput(
+        Tensor("label", (1,), "int64"), 0, label, (Choice((0, 1, 2, 3), "argmax", (5, 6, 7, 8)),)
+    )
+    tensors = (Tensor("a", ("n", 2), dtype), Tensor("b", ("n", 1, 3), dtype)), (Tensor("p", ("n", 4), dtype),)
+    real = replace(real, inputs=tensors[0], outputs=tensors[1], derived=(derived,))
+    preshrunk.save_network(as_file(integers_of(real, "int16")), tmp_path / "m.onnx")
+    inputs = np.random.default_rng(1).uniform(-1, 1, (50, 5)).astype(dtype)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    labels, shares = session.run(None, {"a": inputs[:, :2], "b": inputs[:, None, 2:]})
+    assert (shares.dtype, labels.tolist()) == (dtype, (5 + real(inputs).argmax(axis=1)).tolist())
+    assert np.abs(shares - real(inputs)).max() < 1e-3
+    preshrunk.export(tmp_path / "m.onnx", tmp_path / "m.c")
+    assert [tensor.name for tensor in preshrunk.load_network(tmp_path / "m.c").network.inputs] == ["a", "b"]

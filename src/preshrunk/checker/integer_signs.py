@@ -23,8 +23,8 @@ def slack_by_signs(network: IntegerNetwork, claim: Rise) -> float:
     moves = np.array([[step > 0 for step in most], [step < 0 for step in least]])[:, conversion.order]
     moves = _times(moves, conversion.scales)
     for layer in network.layers:
-        up, down = (replace(layer.map, weight=1.0 * (sign * layer.map.weight > 0)) for sign in (1, -1))
-        moves = up.apply(1.0 * moves) + down.apply(1.0 * moves[::-1]) > 0
+        up, down = (replace(layer.map, weight=np.sign(sign * layer.map.weight).clip(0)) for sign in (1, -1))
+        moves = up.apply(moves.astype(float)) + down.apply(moves[::-1].astype(float)) > 0
     factors = np.zeros(len(network.steps))
     for output, factor in claim.sum.outputs:
         factors[output] = factor

@@ -12,7 +12,17 @@ import numpy as np
 from preshrunk.formats.c.source import CSource, EntryPoint, finite_limits, runs
 from preshrunk.formats.c.spelling import Table
 from preshrunk.formats.c.windows import MOST_AXES, window_fields
-from preshrunk.model.activations import Activation, Clip, Identity, MaxPool, Relu, Sigmoid, Square, Tanh
+from preshrunk.model.activations import (
+    Activation,
+    Clip,
+    Curve,
+    Identity,
+    MaxPool,
+    Relu,
+    Sigmoid,
+    Square,
+    Tanh,
+)
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Layer, Network, Term
@@ -108,8 +118,9 @@ class _FloatWriter:
             limits = table(f"lower_{number}", lower), table(f"upper_{number}", upper)
             self.run.call("clip", sums, size, *limits, repeats)
         elif activation != Identity():
+            name = activation.name if isinstance(activation, Curve) else type(activation).__name__.lower()
             raise InputError(
-                f"layer {number} has the activation {type(activation).__name__}, for which preshrunk has no "
+                f"layer {number} has the activation {name}, for which preshrunk has no "
                 "C that its proofs cover. `shrink` with --hidden makes a network of ReLUs, which has."
             )
 

@@ -79,5 +79,7 @@ def _digests(container: Container) -> Iterator[object]:
         attributes = sorted(map(proto.AttributeProto.SerializeToString, node.attribute))
         for place, name in enumerate(node.output):
             known[name] = digest(node.domain, node.op_type, attributes, place, *map(known.get, node.input))
+        if (node.domain, node.op_type, len(node.input), len(node.output)) == ("", "Identity", 1, 1):
+            known[node.output[0]] = known[node.input[0]]  # it is there only if a label reads the output too
     yield container.opset
     yield from (known[output.name] for output in container.outputs)
