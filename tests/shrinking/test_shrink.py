@@ -279,9 +279,10 @@ def test_with_no_domain_and_no_inputs_it_says_what_to_give(tmp_path, plain):
     assert (printed.exit_code, "--domain" in printed.stderr, "--inputs" in printed.stderr) == (2, True, True)
 
 
-def test_the_demo_learns_xor_and_proves_its_property(tmp_path):
+def test_the_demo_gives_c_that_meets_requirements_which_its_original_violates(tmp_path):
     printed = cli("demo", "-o", tmp_path)
-    assert (printed.exit_code, str(tmp_path / "report.html") in printed.stdout) == (0, True)
-    inputs = samples(((-0.5, 0.5),) * 2)
-    assert np.mean(run(tmp_path / "model.onnx", inputs).argmax(axis=1) == (inputs.prod(axis=1) > 0)) > 0.98
-    assert (run(tmp_path / "model.onnx", samples(((0.2, 1),) * 2)).argmax(axis=1) == 1).all()
+    assert (printed.exit_code, str(tmp_path / "model.c") in printed.stdout) == (0, True)
+    assert "proved, repaired" in printed.stdout
+    # A thin pipe's hoop stress, 40 bar · 100 mm / 4 mm, with the example's factor of 1.8 for its welds.
+    stresses = run(tmp_path / "model.onnx", np.array([[40, 4, 20, 0], [40, 4, 20, 2], [41, 4, 20, 2]]))[:, 0]
+    assert abs(stresses[0] - 180) < 15 and stresses[0] == stresses[1] <= stresses[2]

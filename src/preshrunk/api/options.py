@@ -10,6 +10,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args
 
+from preshrunk.api.notebook import is_in_a_notebook, notebook_progress
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.integers import INTEGER_ARITHMETICS
@@ -207,12 +208,15 @@ def check_option(name: str, value: Any) -> None:
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Check a function's options before it does any work."""
+    """Check a function's options before it does any work. In a notebook, also show its progress."""
 
     @wraps(function)
     def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         for name, value in options.items():
             check_option(name, value)
+        if "progress" not in options and is_in_a_notebook() and "progress" in (function.__kwdefaults__ or ()):
+            with notebook_progress() as options["progress"]:
+                return function(*arguments, **options)
         return function(*arguments, **options)
 
     return call

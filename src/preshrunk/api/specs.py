@@ -86,10 +86,13 @@ def open_query(source: QuerySource, subject: Runnable | Loop | None = None) -> Q
     if subject is None:
         raise InputError("requirements are about one network. Give it as NET.", opened.path)
     specs = specs_of([opened], subject)
-    for spec in (spec for spec in specs if spec.query.is_of_two_runs and len(specs) > 1):
-        raise InputError(
-            f"require.{spec.name} is about two runs. This command takes those only alone.", spec.path
+    for spec in (
+        spec for spec in specs if len(specs) > 1 and (spec.query.is_of_two_runs or spec.query.nonlinear)
+    ):
+        cause = (
+            f"require.{spec.name} is about two runs, or is not linear. This command takes those only alone."
         )
+        raise InputError(cause, spec.path)
     cases = tuple(case for spec in specs for case in spec.query.cases)
     return replace(
         specs[0].query, cases=cases, statement="; ".join(spec.query.statement or "" for spec in specs)

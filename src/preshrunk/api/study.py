@@ -25,7 +25,7 @@ from preshrunk.studies.regions import plane_of, regions_picture
 from preshrunk.studies.summary import Setting, grouped, settings_of, typical_student
 from preshrunk.studies.table import rows_of
 from preshrunk.studies.workers import Tasks, run_locally, run_on_cluster
-from preshrunk.training.xor import xor_teacher
+from preshrunk.training.teachers import xor_teacher
 from preshrunk.verifier.methods import load_verifier, method_of
 
 

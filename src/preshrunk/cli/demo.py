@@ -22,7 +22,7 @@ from preshrunk.cli.shrink import run_and_show
 @options.options_of(demo)
 @options.as_json
 def command(as_json: bool, **settings: Any) -> None:
-    """Train an oversized network on XOR, shrink it, and prove a property on the small one. Needs no files.
+    """Shrink a model of the stress in a pipe to C, and prove its requirements. It needs no files.
 
     \b
     Example:

@@ -19,27 +19,38 @@ from preshrunk.model.errors import NO_MEMORY, InputError, is_lack_of_memory
 from preshrunk.model.threads import thread_limits
 
 # Each is the click command named `command` in cli/<name>.py, which is imported only when it is asked for.
-COMMANDS = {
-    "shrink": "Make a small network like the original, and prove it safe.",
-    "repair": "Change a network's weights a little, and prove it safe.",
-    "export": "Write a network as C, with known answers.",
-    "demo": "Run shrink on a built-in example.",
-    "verify": "Prove a property of a network, or find a counterexample.",
-    "check": "Check a certificate, without the verifier.",
-    "batch": "Verify every instance of a VNN-COMP list.",
-    "abstract": "Remove hidden neurons from a network, with no training.",
-    "distill": "Train a small network like the original, with no properties.",
-    "study": "Shrink and verify over a grid of settings.",
-    "reach": "Verify a controller in a closed loop with its plant.",
-    "compare": "Find and prove how far two networks can differ.",
-    "bounds": "Prove the range of each output over a domain.",
-    "radius": "Find how far inputs can move before the decision changes.",
-    "estimate": "Measure the share of a region that violates a property.",
-    "template": "Write a requirements file to start from.",
-    "translate": "Write each requirement as VNN-LIB, for other verifiers.",
-    "inspect": "Say what files hold, and whether they fit each other.",
-    "supports": "Answer the VNN-LIB standard's questions about this verifier.",
+_GROUPS = {
+    "Get a small network that is proved safe": {
+        "shrink": "Make a small network like the original, and prove it safe.",
+        "repair": "Change a network's weights a little, and prove it safe.",
+        "template": "Write a requirements file to start from.",
+        "demo": "Run shrink on a built-in example.",
+    },
+    "Prove things of a network that you have": {
+        "verify": "Prove a property of a network, or find a counterexample.",
+        "reach": "Verify a controller in a closed loop with its plant.",
+        "check": "Check a certificate, without the verifier.",
+        "batch": "Verify every instance of a VNN-COMP list.",
+    },
+    "Measure it": {
+        "inspect": "Say what files hold, and whether they fit each other.",
+        "bounds": "Prove the range of each output over a domain.",
+        "radius": "Find how far inputs can move before the decision changes.",
+        "compare": "Find and prove how far two networks can differ.",
+        "estimate": "Measure the share of a region that violates a property.",
+    },
+    "Convert files": {
+        "export": "Write a network as C, with known answers.",
+        "translate": "Write each requirement as VNN-LIB, for other verifiers.",
+    },
+    "Do research": {
+        "distill": "Train a small network like the original, with no properties.",
+        "abstract": "Remove hidden neurons from a network, with no training.",
+        "study": "Shrink and verify over a grid of settings.",
+        "supports": "Answer the VNN-LIB standard's questions about this verifier.",
+    },
 }
+COMMANDS = [name for group in _GROUPS.values() for name in group]
 
 _BAD_INPUT = 2
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
@@ -61,8 +72,10 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for heading, group in _GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), words) for name, words in group.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,13 +1,15 @@
 """How results print, at a prompt and in a notebook alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fractions import Fraction
+from html import escape
+from itertools import islice
 from numbers import Real
 from textwrap import indent
 from typing import Any
 
-_ITEMS_SHOWN = 10
+_ITEMS_SHOWN, _ROWS_SHOWN = 10, 50
 _NUMBERS_SHOWN = 3  # of a longer list
 _LINE_LENGTH = 100
 
@@ -22,10 +24,34 @@ class Readable:
     def __init_subclass__(cls) -> None:
         cls.__repr__ = _outline  # type: ignore[method-assign]  # or `dataclass` would write its own
 
+    def _repr_html_(self) -> str:
+        """The outline for a notebook, in which each part that has parts can be opened."""
+        return f"<div><b>{escape(_heading(self))}</b>{_table(_fields(self))}</div>"
+
+
+def _heading(result: Any) -> str:
+    return type(result).__name__ + (f": {result.summary}" if hasattr(result, "summary") else "")
+
+
+def _table(rows: Iterable[tuple[object, Any]]) -> str:
+    cell = '<td style="text-align: left; vertical-align: top">'
+    lines = (f"<tr>{cell}{escape(str(label))}</td>{cell}{_html(value)}</td></tr>" for label, value in rows)
+    return f"<table>{''.join(lines)}</table>"
+
+
+def _html(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return _table(islice(value.items(), _ROWS_SHOWN)) + "…" * (len(value) > _ROWS_SHOWN)
+    if isinstance(value, tuple | list) and value and is_dataclass(value[0]):
+        return _html(dict(enumerate(value)))
+    if is_dataclass(value) and (isinstance(value, Readable) or type(value).__str__ is object.__str__):
+        title = getattr(value, "summary", None) or getattr(value, "name", None) or type(value).__name__
+        return f"<details><summary>{escape(str(title))}</summary>{_table(_fields(value))}</details>"
+    return escape(_text(value))
+
 
 def _outline(result: Any) -> str:
-    heading = type(result).__name__ + (f": {result.summary}" if hasattr(result, "summary") else "")
-    return heading + _below([_labelled(*field) for field in _fields(result)])
+    return _heading(result) + _below([_labelled(*field) for field in _fields(result)])
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:

@@ -18,11 +18,13 @@ from preshrunk.problem.pairs import Rise
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.tuning import (
-    BOX_GROWTH,
     HARDNESS,
-    MARGIN_GROWTH,
+    LESSON_WEIGHT_GROWTH,
+    MOST_PAIR_WEIGHT,
     ORDER_MARGIN,
+    PAIR_BOX_GROWTH,
     PAIR_MARGIN,
+    PAIR_MARGIN_GROWTH,
     PAIR_WEIGHT,
     PAIR_WEIGHT_GROWTH,
     WIDEST_PAIR_MARGIN,
@@ -30,6 +32,7 @@ from preshrunk.training.tuning import (
 
 _PAIRS, _KEPT, _NEAR_COUNTEREXAMPLES, _BATCH = 4096, 256, 512, 64
 _STRIDES = (0.1, 0.02, 0.004)
+_PATIENCE = 2  # counterexamples, before bounds on boxes are asked for
 _LEAST_REACH = 0.02  # of a box from its point, as a share of the region's width
 
 
@@ -65,19 +68,26 @@ class PairOrder:
         )
         self._emphasis, self._reaches = np.full(len(demands), PAIR_WEIGHT), np.zeros(len(demands))
         self._found: dict[int, list[Floats]] = defaultdict(list)
+        self._is_met, self._failures = np.ones(len(demands), bool), np.zeros(len(demands))
         self._worst: dict[int, Floats] = {}
 
     def learn_from(self, owner: int, pair: Floats | None) -> bool:
         """Try harder on a property that the student violates at this pair or, with none, is slow to prove."""
         own = [number for number, demand in enumerate(self._demands) if demand.owner == owner]
-        self._margins[own] = np.minimum(MARGIN_GROWTH * self._margins[own], WIDEST_PAIR_MARGIN)
-        self._emphasis[own] *= PAIR_WEIGHT_GROWTH
         for number in own:
-            if pair is not None:
-                self._found[number].append(pair)
-            if pair is None or len(self._found[number]) > 2:
-                self._reaches[number] = np.clip(BOX_GROWTH * self._reaches[number], _LEAST_REACH, 1)
+            self._found[number] += [] if pair is None else [pair]
+            if self._is_met[number]:  # or the training has yet to catch up with what it knows
+                self._margins[number] = min(PAIR_MARGIN_GROWTH * self._margins[number], WIDEST_PAIR_MARGIN)
+                self._failures[number] += 1 if pair is not None else _PATIENCE
+            if self._failures[number] >= _PATIENCE:
+                self._reaches[number] = np.clip(PAIR_BOX_GROWTH * self._reaches[number], _LEAST_REACH, 1)
+        self._emphasis[own] = np.minimum(PAIR_WEIGHT_GROWTH * self._emphasis[own], MOST_PAIR_WEIGHT)
         return bool(own)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the last lesson's own pairs violated some claim."""
+        return not self._is_met.all()
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
         count = max(_PAIRS // len(self._demands), _BATCH)
@@ -128,6 +138,9 @@ class PairOrder:
         weights = outputs / np.reshape(units, (-1, 1)) * np.ones((count, 1))
         before, after = (np.asarray(self._outputs(trainer.logits(each))) for each in (first, second))
         room = np.where(lengths > 1e-4, (weights * (after - before)).sum(axis=1) - thresholds, np.inf)
+        self._is_met[number] = room.min() >= -self._margins[number]
+        if not self._is_met[number]:  # as a Lagrange multiplier would
+            self._emphasis[number] = min(self._emphasis[number] * LESSON_WEIGHT_GROWTH, MOST_PAIR_WEIGHT)
         self._worst[number] = pairs[np.argsort(room)[: max(count * _KEPT // _PAIRS, 1)]]
         emphasis, boxes = self._emphasis[number] * np.isfinite(room), None
         if self._reaches.any() and _can_bound(trainer.network()):

@@ -136,6 +136,9 @@ PAIR_MARGIN = 0.02
 """How far inside a Lipschitz bound or a tolerance a student is first asked to stay, as a share of it."""
 ORDER_MARGIN = 0.002
 """The least rise across the region that an order first asks for, as a share of the output's spread."""
-WIDEST_PAIR_MARGIN = 0.5
-PAIR_WEIGHT, PAIR_WEIGHT_GROWTH = 0.02, 2.0
-"""Of the hinge against imitation: at first, and after each failed proof."""
+PAIR_MARGIN_GROWTH, WIDEST_PAIR_MARGIN, PAIR_BOX_GROWTH = 1.4, 0.25, 1.6
+"""After a failed proof: how the margin grows, and the boxes on which bounds must show the claim."""
+PAIR_WEIGHT, MOST_PAIR_WEIGHT = 0.02, 10.0
+"""Of the hinge against imitation."""
+LESSON_WEIGHT_GROWTH, PAIR_WEIGHT_GROWTH = 1.25, 2.0
+"""Its growth after a lesson that met a violation, and after a failed proof."""

@@ -81,18 +81,21 @@ def requirements(
 
 
 def read_requirements(path: PathLike) -> Requirements:
-    text = unicodedata.normalize("NFC", read_text(path, MAX_BYTES))
     with about(path):
-        try:
-            document = tomllib.loads(text, parse_float=Decimal)
-        except RecursionError:
-            raise InputError("this is not a requirements file: it nests too deeply.") from None
-        except (ValueError, ArithmeticError) as error:
-            advice = 'A requirement goes in straight quotes, as in safe = "stress <= 900".'
-            raise InputError(f"this is not valid TOML: {error}. {advice}") from None
-        if "states" in document:
-            raise InputError("this is a plant, where requirements belong. Are the arguments swapped?")
-        return replace(_requirements(document), path=Path(path))
+        return replace(parse_requirements(read_text(path, MAX_BYTES)), path=Path(path))
+
+
+def parse_requirements(text: str) -> Requirements:
+    try:
+        document = tomllib.loads(unicodedata.normalize("NFC", text), parse_float=Decimal)
+    except RecursionError:
+        raise InputError("this is not a requirements file: it nests too deeply.") from None
+    except (ValueError, ArithmeticError) as error:
+        advice = 'A requirement goes in straight quotes, as in safe = "stress <= 900".'
+        raise InputError(f"this is not valid TOML: {error}. {advice}") from None
+    if "states" in document:
+        raise InputError("this is a plant, where requirements belong. Are the arguments swapped?")
+    return _requirements(document)
 
 
 def ranges_table(files: Sequence[Requirements]) -> tuple[tuple[str, ...], ...]:
