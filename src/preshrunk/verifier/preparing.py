@@ -11,7 +11,8 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import LEAF
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
-from preshrunk.problem.lowering import groups_of
+from preshrunk.problem.lowering import SIGMOID, groups_of
+from preshrunk.verifier.bounds import relaxations
 from preshrunk.verifier.bounds.convex_hull import choose_planes
 from preshrunk.verifier.bounds.propagation import UNSTABLE_ROWS, propagate_bounds
 from preshrunk.verifier.circuits.circuit import Circuit
@@ -78,6 +79,20 @@ def _call_every_kernel() -> None:
 
 def kernels_for(subject: Network | int | None) -> Callable[[], None]:
     """What `prepare` must call for this network, for a small one with so many inputs, or for any such."""
+    searches = _searches_for(subject)
+    if not isinstance(subject, Network) or all(
+        each.activation.is_piecewise_linear for each in subject.layers
+    ):
+        return searches
+
+    def call_with_smooth_rules() -> None:
+        relaxations.value(SIGMOID, 0.0)
+        searches()
+
+    return call_with_smooth_rules
+
+
+def _searches_for(subject: Network | int | None) -> Callable[[], None]:
     inputs = subject.input_size if isinstance(subject, Network) else subject
     unrolled = (
         _call_every_kernel if inputs is None or inputs > MOST_INPUTS_FOR_HALVING else _call_diving_kernels
