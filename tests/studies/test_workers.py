@@ -7,12 +7,11 @@ import sys
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from dask_cluster import cluster  # noqa: F401
 from study_files import networks_in, without_times, write_study
 
 import preshrunk
 from preshrunk import InputError
-from preshrunk.studies import workers
 
 GRID = 'hidden = "8"\nseeds = 10'
 
@@ -29,28 +28,7 @@ def reference(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """The workers start in a folder that has none of the study's files."""
-    scheduler = LocalCluster(
-        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
-    )
-    command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, "--no-nanny"]
-    command += ["--nthreads=1", "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-    with scheduler, Client(scheduler, set_as_default=False) as client:
-        processes = [
-            subprocess.Popen([*command, "--local-directory", tmp_path], cwd=tmp_path) for _ in range(2)
-        ]
-        try:
-            client.wait_for_workers(2, timeout=120)
-            yield client, processes
-        finally:
-            for process in processes:
-                process.kill()
-                process.wait()
-
-
-def test_a_cluster_that_loses_a_worker_gives_the_same_study(reference, cluster, tmp_path, monkeypatch):
+def test_a_cluster_that_loses_a_worker_gives_the_same_study(reference, cluster, tmp_path, monkeypatch):  # noqa: F811
     client, processes = cluster
     pids, killed = client.run(os.getpid), []
 
@@ -103,7 +81,7 @@ def test_workers_end_with_a_study_that_is_killed(reference, tmp_path):
 
 
 def test_a_scheduler_that_does_not_answer_is_an_error(reference, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_SECONDS_TO_CONNECT", 0.2)
+    monkeypatch.setattr("preshrunk.formats.cluster._SECONDS_TO_CONNECT", 0.2)
     with socket.socket() as silent, pytest.raises(InputError, match="no Dask scheduler answers"):
         silent.bind(("127.0.0.1", 0))
         preshrunk.study(

@@ -111,7 +111,7 @@ def test_a_counterexample_on_an_equality_of_inputs_is_confirmed_on_a_smooth_netw
 
 
 def test_a_search_that_only_meets_dead_ends_says_so():
-    findings, near_miss = Findings(cases=1), Witness(np.zeros(1), (), False, False, False)
+    findings, near_miss = Findings(cases=1), Witness(None, np.zeros(1), (), False, False, False)
     while not findings.are_final:
         findings.record(near_miss)
         assert findings.dead_ends < 20_000
@@ -152,4 +152,4 @@ print(len(ours), *(each.__name__ for each in ours if not each.signatures))
 """
     count, *unloaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert int(count) > 5
-    assert not unloaded
+    assert set(unloaded) <= {"_answer"}  # the rules past ReLU wait for a network that needs them

@@ -4,19 +4,21 @@ import hashlib
 import math
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from preshrunk.api.deciding import Answer
+from preshrunk.api.batch_on_cluster import rows_from_cluster
 from preshrunk.api.options import checked
 from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import files_of
 from preshrunk.api.verify import verify
 from preshrunk.formats.answers import answer_record
+from preshrunk.formats.cluster import connect
 from preshrunk.formats.files import PathLike, read_bytes
 from preshrunk.formats.instances import Instance, read_instances
 from preshrunk.formats.locks import lock
@@ -58,17 +60,12 @@ class _Job:
         return cell(self.instance.onnx), cell(self.instance.vnnlib)
 
     @property
-    def networks(self) -> list[Path]:
-        network = self.instance.network
-        return list(network.values()) if isinstance(network, Mapping) else [network]
-
-    @property
     def files(self) -> list[Path]:
-        return [*self.networks, self.instance.spec]
+        return [*self.instance.networks, self.instance.spec]
 
     def question(self, spec_hash: str | None, network_hash: _Hasher) -> dict[str, Any]:
         """All that the row depends on."""
-        networks = [network_hash(path) for path in self.networks]
+        networks = [network_hash(path) for path in self.instance.networks]
         return {
             "onnx_sha256": networks,
             "vnnlib_sha256": spec_hash,
@@ -85,6 +82,7 @@ def batch(
     method: VerifyingMethod | str = DEFAULT_METHOD,
     timeout: float | None = None,
     threads: int | None = None,
+    scheduler: str | None = None,
     seed: int = 0,
     arithmetic: Arithmetic | None = None,
     progress: Progress = quiet,
@@ -95,7 +93,8 @@ def batch(
 
     `timeout` replaces the list's limits. An instance that fails gets the verdict "error". Rows that
     `output` already has are kept, unless they failed, their files have changed, or they ran out of time and
-    now have more.
+    now have more. With a `scheduler`, each instance goes with its files to a worker of that Dask cluster,
+    where it gets `threads`, or by default one.
     """
     method = method_of(method)
     jobs = [
@@ -107,21 +106,30 @@ def batch(
     inputs = list(filter(os.path.exists, listed))  # a path that cannot be looked up fails its own row only
     check_outputs([results.table, results.details], inputs)
     results.read()  # refuses a file of the user's own before anything is put beside it
-    with lock(results.table, is_folder=False):
+    with connect(scheduler) if scheduler else nullcontext() as client, lock(results.table, is_folder=False):
         rows, unlisted = _resume(jobs, results)
         resumed = len(rows)
         results.replace([*unlisted, *rows.values()])
-        if resumed < len(jobs):
-            load_verifier(announce, method)
-            import_module("scipy.sparse")  # or the first row that needs it would pay
-        settle = partial(verify, method=method, threads=threads, seed=seed, announce=announce)
-        for index, job in enumerate(jobs):
-            if index not in rows:
-                progress(f"instance {index + 1} of {len(jobs)}", len(rows) / len(jobs))
-                rows[index] = _run(job, settle)
-                results.append(rows[index])
-                if on_row:
-                    on_row(rows[index])
+        left = {index: job.instance for index, job in enumerate(jobs) if index not in rows}
+        threads = threads or (1 if client else None)
+        settle = partial(
+            _run, timeout=timeout, arithmetic=arithmetic, method=method, threads=threads, seed=seed
+        )
+        if client:
+            if left and not client.nthreads():
+                announce(f"The cluster at {scheduler} has no workers yet. The list waits for one.")
+            finished = rows_from_cluster(client, left, settle)
+        else:
+            if left:
+                load_verifier(announce, method)
+                import_module("scipy.sparse")  # or the first row that needs it would pay
+            finished = ((index, settle(instance, announce=announce)) for index, instance in left.items())
+        while len(rows) < len(jobs):
+            progress(f"instance {len(rows) + 1} of {len(jobs)}", len(rows) / len(jobs))
+            index, row = next(finished)
+            results.append(rows.setdefault(index, row))
+            if on_row:
+                on_row(row)
         ordered = tuple(rows[index] for index in range(len(jobs)))
         if list(rows) != sorted(rows):
             results.replace([*unlisted, *ordered])
@@ -160,12 +168,24 @@ def _last_change(path: Path) -> float:
     return max(path.stat().st_mtime, path.stat().st_ctime) if path.is_file() else math.inf
 
 
-def _run(job: _Job, settle: Callable[..., Answer]) -> Row:
+def _run(
+    instance: Instance,
+    timeout: float | None,
+    arithmetic: Arithmetic | None,
+    method: VerifyingMethod,
+    **settings: Any,
+) -> Row:
+    job = _Job(instance, timeout or instance.timeout, arithmetic, method)
     spec_hash = _spec_hash(job.instance.spec)
     clock = Deadline(None)
     try:
-        answer = settle(
-            job.instance.network, job.instance.spec, timeout=job.timeout, arithmetic=job.arithmetic
+        answer = verify(
+            instance.network,
+            instance.spec,
+            timeout=job.timeout,
+            arithmetic=arithmetic,
+            method=method,
+            **settings,
         )
     except Exception as error:  # whatever it is, the other instances must still get their turn
         return Row(*job.cells, ERROR, round(clock.seconds, 6), {"error": cause_of(error)})

@@ -29,6 +29,10 @@ class Instance:
     timeout: float | None
     line: int
 
+    @property
+    def networks(self) -> list[Path]:
+        return list(self.network.values()) if isinstance(self.network, Mapping) else [self.network]
+
 
 def read_instances(path: PathLike) -> tuple[Instance, ...]:
     """The rows of the list. Paths are absolute or relative to it, and are not checked for existence."""

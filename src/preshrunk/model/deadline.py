@@ -22,6 +22,10 @@ class Deadline:
         self.limit = math.inf if timeout is None else timeout
         self._started = time.monotonic()
 
+    def __reduce__(self) -> tuple[type["Deadline"], tuple[float | None]]:
+        """Another machine has another clock, so it gets the time that is left."""
+        return Deadline, (self.timeout,)
+
     @property
     def seconds(self) -> float:
         """The time since the start."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from preshrunk.model.errors import InputError
+from preshrunk.formats.cluster import connect, send_once
 from preshrunk.model.threads import thread_limits
 from preshrunk.studies.cells import Cell, StudySubject
 from preshrunk.studies.running import CellResult, run_cell
@@ -18,7 +18,6 @@ Tasks = Mapping[str, tuple[StudySubject, Cell]]
 Outcomes = Generator[tuple[str, CellResult], None, None]
 
 _ONE_THREAD = thread_limits(1) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # workers may share a GPU
-_SECONDS_TO_CONNECT = 10
 
 
 def run_locally(tasks: Tasks, cores: int) -> Outcomes:
@@ -70,21 +69,10 @@ def _end_with(lifeline: Any) -> None:
 
 def run_on_cluster(tasks: Tasks, scheduler: str) -> Outcomes:
     """The scheduler gives the cells of a worker that dies to the others."""
-    try:
-        from distributed import Client, as_completed
-    except ImportError as error:
-        raise InputError(
-            "--scheduler needs Dask. Install it with: pip install 'preshrunk[cluster]'"
-        ) from error
-    try:
-        client = Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-    with client:
-        # As a task, a subject is sent once, and unlike scattered data it outlives the worker that holds it.
-        subjects = {
-            subject: client.submit(_same, subject, pure=False) for subject in {s for s, _ in tasks.values()}
-        }
+    with connect(scheduler) as client:
+        from distributed import as_completed
+
+        subjects = {subject: send_once(client, subject) for subject in {s for s, _ in tasks.values()}}
         keys = {
             client.submit(_run_on_one_thread, subjects[subject], cell, pure=False, priority=-place): key
             for place, (key, (subject, cell)) in enumerate(tasks.items())
@@ -95,10 +83,6 @@ def run_on_cluster(tasks: Tasks, scheduler: str) -> Outcomes:
             except Exception as error:
                 outcome = CellResult.of(error)
             yield keys.pop(future), outcome
-
-
-def _same(subject: StudySubject) -> StudySubject:
-    return subject
 
 
 def _run_on_one_thread(subject: StudySubject, cell: Cell) -> CellResult:

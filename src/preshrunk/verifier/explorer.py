@@ -22,10 +22,25 @@ from preshrunk.verifier.tuning import ATTACK_SHARE
 from preshrunk.verifier.witness import Examiner
 
 Memory = TypeVar("Memory")
+Result = TypeVar("Result")
+
+TURN = 1e7
+"""The vector operations that a task gets at a time."""
+
+
+class Stopped(Exception):
+    """The search has ended in the middle of a task, which therefore remains to be done."""
+
+
+class Shared:
+    """Something large that many errands read. It goes to each worker of a cluster once, as it then is."""
 
 
 class Task(Protocol):
-    """A part of the search. When no task is left, every case is refuted or has left a doubt."""
+    """A part of the search. When no task is left, every case is refuted or has left a doubt.
+
+    One that `can_travel` may go to another machine. It has a `rehung` method, as an errand's results do.
+    """
 
     @property
     def promise(self) -> float:
@@ -54,11 +69,19 @@ class Flags:
 
 
 class Explorer:
+    turns_in_an_errand = 1
+
     def __init__(
-        self, examiner: Examiner, findings: Findings, flags: Flags, seed: Sequence[int], journal: Journal
+        self,
+        examiner: Examiner,
+        findings: Findings,
+        flags: Flags,
+        seed: Sequence[int],
+        journal: Journal,
+        threads: int,
     ) -> None:
         self.examiner, self.findings, self.flags, self.journal = examiner, findings, flags, journal
-        self.branches = 0
+        self.branches, self.threads = 0, threads
         self._seed, self._saved_for_attacks = seed, 0.0
         self._work: Workspace | None = None
         self._memories: dict[str, tuple[object, Any]] = {}
@@ -66,6 +89,16 @@ class Explorer:
     @cached_property
     def random(self) -> np.random.Generator:
         return np.random.default_rng(self._seed)
+
+    def advance(self, task: Task, budget: float) -> Sequence[Task]:
+        return task.advance(self, budget)
+
+    def errand(self, work: Callable[..., Sequence[Result]], *arguments: Any) -> Sequence[Result]:
+        """`work(explorer, *arguments)`, which may be done on another machine with copies of the arguments.
+
+        Each result has a method `rehung`, which gives a copy with a function applied to its slots.
+        """
+        return work(self, *arguments)
 
     def workspace(self, obligation: Obligation) -> Workspace:
         size = len(obligation.circuit.variables)

@@ -45,6 +45,27 @@ class WithCertificates(BranchAndBound):
 
 
 @dataclass(frozen=True)
+class OnCluster(BranchAndBound):
+    """A kind of branch and bound, with the workers of a Dask client in place of its threads."""
+
+    method: BranchAndBound
+    client: Any
+
+    def prepare(self, announce: Callable[[str], None], inputs: Network | int | None = None) -> None:
+        from preshrunk.verifier.cluster.sending import prepare_workers
+
+        self.method.prepare(announce, inputs)
+        if isinstance(inputs, Network):
+            prepare_workers(self.client, inputs, announce)
+
+    def solve(self, network: Network, query: Query, **settings: Any) -> Verification:
+        # A call that asks for one thread is a small one on the side.
+        return self.method.solve(
+            network, query, cluster=None if settings.get("threads") == 1 else self.client, **settings
+        )
+
+
+@dataclass(frozen=True)
 class Enumeration:
     """Geometric path enumeration with star sets: check each affine part of the network.
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
-from numba.core import event
 
+from preshrunk.formats.compiling import announcing_compilation
 from preshrunk.model.arrays import Floats
-from preshrunk.model.certificate import LEAF
+from preshrunk.model.certificate import ENTRY, LEAF
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.problem.lowering import SIGMOID, groups_of
@@ -32,28 +31,13 @@ from preshrunk.verifier.recording.steps import note_bounds
 from preshrunk.verifier.tuning import MOST_INPUTS_FOR_HALVING
 
 
-class _Announcer(event.Listener):
-    def __init__(self, announce: Callable[[str], None]) -> None:
-        self._announce, self._announced = announce, False
-
-    def on_start(self, _: Any) -> None:
-        if not self._announced:
-            self._announced = True
-            self._announce(
-                "Compiling the verifier for this processor. This happens once, and takes up to a minute."
-            )
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
 def _rehearsal() -> tuple[Circuit, Floats, Workspace, Guide]:
     """A tightened circuit of one row, with its radii, and a proof of one leaf."""
     circuit, radii = lower_groups(lower_network(Network.dense([[[1.0]]], [[0.0]])), groups_of(And(())))
     circuit.variables[["lower", "upper"]][0] = 0, 1
     work, journal = new_workspace(len(circuit.variables), np.zeros(1, np.bool_)), new_journal(True)
     propagate_bounds(circuit, radii, work, UNSTABLE_ROWS)
-    journal.add(start := journal.start(), LEAF)
+    journal.add_with(start := journal.start(), LEAF, 0, np.zeros(0, ENTRY))
     proof = journal.proof([start])
     assert proof
     return circuit, radii, work, guide_of(proof)[0]
@@ -110,5 +94,5 @@ def _searches_for(subject: Network | int | None) -> Callable[[], None]:
 
 def prepare(announce: Callable[[str], None], call_kernels: Callable[[], None] = _call_every_kernel) -> None:
     """Load the compiled kernels. If they have to be compiled first, say so through `announce`."""
-    with event.install_listener("numba:compile", _Announcer(announce)):
+    with announcing_compilation(announce, "the verifier"):
         call_kernels()

@@ -11,13 +11,12 @@ import numpy as np
 
 from preshrunk.model.progress import Progress
 from preshrunk.model.query import Case
-from preshrunk.verifier.explorer import Explorer, Flags, Task
+from preshrunk.verifier.explorer import TURN, Explorer, Flags, Stopped, Task
 from preshrunk.verifier.findings import OVERFLOW_REASON, Findings
 from preshrunk.verifier.recording.journal import Journal
 from preshrunk.verifier.witness import Examiner
 
 _QUEUE_BYTES = 96 * 2**20
-_TURN = 1e7  # in vector operations
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
@@ -31,6 +30,7 @@ class Search:
         seed: int,
         max_branches: int | None,
         journal: Journal,
+        new_explorer: Callable[..., Explorer] = Explorer,
     ) -> None:
         self.findings = Findings(len(cases))
         self.exhausted = False  # no task is left
@@ -41,7 +41,7 @@ class Search:
         self._queue: list[tuple[float, int, Task]] = [
             (-math.inf, number, opening(case, threads)) for number, case in enumerate(cases)
         ]
-        self._queue_bytes, self._journal = 0, journal
+        self._queue_bytes, self._journal, self._new_explorer = 0, journal, new_explorer
         self._running: dict[Explorer, Task] = {}
         self._changed, self._ended = threading.Condition(), threading.Event()
         self._flags = Flags()
@@ -83,7 +83,9 @@ class Search:
 
     def _add_worker(self) -> None:
         seed, journal = (self._seed, len(self._workers)), self._journal.for_thread()
-        self.explorers.append(Explorer(self._examiner, self.findings, self._flags, seed, journal))
+        self.explorers.append(
+            self._new_explorer(self._examiner, self.findings, self._flags, seed, journal, self._threads)
+        )
         self._workers.append(threading.Thread(target=self._work, args=self.explorers[-1:], daemon=True))
         self._workers[-1].start()
 
@@ -99,7 +101,9 @@ class Search:
 
     def _advance(self, task: Task, explorer: Explorer) -> Sequence[Task]:
         try:
-            return task.advance(explorer, _TURN)
+            return explorer.advance(task, TURN)
+        except Stopped:
+            return [task]
         except OverflowError:
             self.findings.give_up(OVERFLOW_REASON)
             return []

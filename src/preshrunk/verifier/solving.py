@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,11 @@ from preshrunk.model.query import Case, Query
 from preshrunk.model.threads import available_cores
 from preshrunk.model.verification import Point, Verdict, Verification
 from preshrunk.problem.ties import merge_tied_inputs
-from preshrunk.verifier.explorer import Task
+from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.forms import Forms, suits_circuits, suits_levels
 from preshrunk.verifier.opening import Opening
 from preshrunk.verifier.preparing import kernels_for, prepare
-from preshrunk.verifier.recording.guide import guide_of
+from preshrunk.verifier.recording.guide import NO_GUIDE, Guide, guide_of
 from preshrunk.verifier.recording.journal import NOWHERE, new_journal
 from preshrunk.verifier.search import Search
 from preshrunk.verifier.witness import Examiner, Replay
@@ -42,6 +43,7 @@ def solve(
     opening: Callable[[Case, int], Task] | None = None,
     record: bool = False,
     reuse: Proof | None = None,
+    cluster: Any = None,
 ) -> Verification:
     """Decide a query on the network's logits. Sound, and complete up to rounding.
 
@@ -50,6 +52,7 @@ def solve(
     With one thread, and `max_branches` in place of a timeout, the result is always the same.
     `opening` makes the first task of a case, given the number of threads.
     With `record`, an `unsat` comes with its proof. `reuse` is an earlier one to start from.
+    With a `cluster`, which is a Dask client, its workers take the place of the threads.
     """
     if (query.input_size, query.output_size) != (network.input_size, network.output_size):
         raise ValueError("the query does not fit the network")
@@ -61,11 +64,19 @@ def solve(
     if not (deadline.run(lower) if network.multiply_adds > _QUICK_TO_LOWER else lower()):
         return Verification(verdict=Verdict.TIMED_OUT, seconds=deadline.seconds)
     examiner = Examiner(merged_network, forms, replay and (lambda x: replay(x[merged])), replay_suffices)
-    opening = _guided(reuse, query) if reuse and not has_levels(reuse) else opening or Opening
+    guide, hints = guide_of(reuse) if reuse and not has_levels(reuse) else (NO_GUIDE, [])
+    opening = _guided(guide, hints, query) if hints else opening or Opening
     if by_levels:
         opening = _by_levels(opening if suits_circuits(network) else None)
     journal = new_journal(record)
-    search = Search(examiner, query.cases, opening, threads or available_cores(), seed, max_branches, journal)
+    threads = threads or available_cores()
+    new_explorer: Callable[..., Explorer] = Explorer
+    if cluster:
+        from preshrunk.verifier.cluster.sending import Dispatcher
+
+        dispatcher = Dispatcher(cluster, examiner, query.cases, guide, record)
+        threads, new_explorer = dispatcher.threads, dispatcher.explorer
+    search = Search(examiner, query.cases, opening, threads, seed, max_branches, journal, new_explorer)
     if timeout is None or timeout > 0:
         search.run(time.monotonic() + deadline.left, progress)
 
@@ -101,11 +112,10 @@ def solve(
 def _by_levels(unrolled: Callable[[Case, int], Task] | None) -> Callable[[Case, int], Task]:
     from preshrunk.verifier.layerwise.regions import LevelOpening
 
-    return lambda case, threads: LevelOpening(case, threads, unrolled and unrolled(case, threads))
+    return lambda case, threads: LevelOpening(case, unrolled and unrolled(case, threads))
 
 
-def _guided(proof: Proof, query: Query) -> Callable[[Case, int], Task]:
-    guide, roots = guide_of(proof)
+def _guided(guide: Guide, roots: list[int], query: Query) -> Callable[[Case, int], Task]:
     hints = dict(zip(map(id, query.cases), roots, strict=False))
     return lambda case, threads: Opening(case, threads, guide, hints.get(id(case), NOWHERE))
 

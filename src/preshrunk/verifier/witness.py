@@ -26,6 +26,7 @@ _PROJECTIONS = 30
 class Witness:
     """A point that the network's input type can hold, and what is known of it."""
 
+    case: Case
     inputs: Floats
     is_in_region: bool  # if not, `over_reals` is about the real point that it stands for
     over_reals: bool  # proved to violate the property
@@ -77,7 +78,7 @@ class Examiner:
         over_reals = is_real and not self.replay_suffices and violates(real)
         at_runtime = inside and (over_reals if self.replay is None else self.replay(inputs))
         is_counterexample = at_runtime and (over_reals or self.replay_suffices)
-        return Witness(inputs, inside, over_reals, at_runtime, is_counterexample)
+        return Witness(case, inputs, inside, over_reals, at_runtime, is_counterexample)
 
     def within_region(self, case: Case, point: Floats) -> Floats | None:
         """A value of the input type near the point that meets the conditions on inputs, if one is found."""

@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from preshrunk.model.arrays import Indices
 from preshrunk.model.certificate import LEAF
 from preshrunk.verifier.bound_tightening.by_branching import BranchingTightener, cost_of
 from preshrunk.verifier.bound_tightening.targets import (
@@ -18,7 +20,7 @@ from preshrunk.verifier.bound_tightening.targets import (
 )
 from preshrunk.verifier.bounds.propagation import UNSTABLE_ROWS
 from preshrunk.verifier.circuits.circuit import Circuit, Records
-from preshrunk.verifier.explorer import Explorer
+from preshrunk.verifier.explorer import Explorer, Shared
 from preshrunk.verifier.neuron_splitting.reducing import (
     cheapest_form,
     pass_cost,
@@ -42,6 +44,45 @@ from preshrunk.verifier.tuning import (
 Chore = Callable[[Explorer], None]
 
 _JOB_BYTES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class _Stage(Shared):
+    """One level's circuit, and the full one whose bounds its targets are."""
+
+    obligation: Obligation
+    level: Circuit
+    full: Circuit
+
+    def neurons_of(self, targets: Records) -> Indices:
+        return self.level.variables["origin"][targets["index"]]
+
+    def impose(self, targets: Records, neurons: Records) -> None:
+        """Give each target the bound that its neuron has among these."""
+        for side, own in (("lower", targets["sign"] > 0), ("upper", targets["sign"] < 0)):
+            self.full.variables[side][self.neurons_of(targets)[own]] = neurons[side][own]
+
+
+@dataclass(frozen=True)
+class _Tightened:
+    cuts: list[int]
+    neurons: Records
+    """Those of the targets, with their bounds after the cuts."""
+    cost: int
+
+    def rehung(self, move: Callable[[int], int]) -> "_Tightened":
+        return replace(self, cuts=list(map(move, self.cuts)))
+
+
+def _tighten(
+    explorer: Explorer, stage: _Stage, targets: Records, known: Records, subproblems: int, seeds: Seeds | None
+) -> list[_Tightened]:
+    tightener = explorer.memory("targets", stage, lambda: BranchingTightener(stage.level, stage.full))
+    stage.impose(targets, known)  # a worker may have done this errand in vain, and lost the steps
+    cuts = tightener.prove(targets, subproblems, seeds, explorer.workspace(stage.obligation))
+    explorer.credit(cost := cost_of(stage.level, tightener.bounded))
+    explorer.branches += tightener.bounded
+    return [_Tightened(cuts, stage.full.variables[stage.neurons_of(targets)], cost)]
 
 
 class BoundTightening:
@@ -96,7 +137,7 @@ class BoundTightening:
 
     def _branching_jobs(self, level: Circuit, subproblems: int, seeds: Seeds | None) -> list[Chore]:
         """One level's jobs. The most valuable comes last, and is taken first."""
-        targets = targets_of(level, self._full)
+        targets, stage = targets_of(level, self._full), _Stage(self._obligation, level, self._full)
         if seeds:
             targets = targets[[key in seeds.targets for key in keys_of(targets, level)]]
             shares = [(targets[first : first + AT_ONCE], 0) for first in range(0, len(targets), AT_ONCE)]
@@ -105,7 +146,7 @@ class BoundTightening:
                 (some, min(budget, self._most_subproblems)) for some, budget in in_jobs(targets, subproblems)
             ]
         return [
-            partial(self._tighten_by_branching, level, some, budget, seeds)
+            partial(self._tighten_by_branching, stage, some, budget, seeds)
             for some, budget in reversed(shares)
         ]
 
@@ -115,22 +156,21 @@ class BoundTightening:
         self._slot = int(explorer.journal.cursor[0])
 
     def _tighten_by_branching(
-        self, level: Circuit, targets: Records, subproblems: int, seeds: Seeds | None, explorer: Explorer
+        self, stage: _Stage, targets: Records, subproblems: int, seeds: Seeds | None, explorer: Explorer
     ) -> None:
         # Booked ahead, so that the other threads do not all start on targets meanwhile.
-        self._ledger.on_bounds += (booked := cost_of(level, subproblems))
-        tightener = explorer.memory("targets", level, lambda: BranchingTightener(level, self._full))
-        cuts = tightener.prove(targets, subproblems, seeds, explorer.workspace(self._obligation))
-        explorer.credit(cost := cost_of(level, tightener.bounded))
-        explorer.branches += tightener.bounded
-        neurons = self._full.variables[level.variables["origin"][targets["index"]]]
-        lost = targets["width"] - np.maximum(neurons["upper"] - neurons["lower"], 0)
+        self._ledger.on_bounds += (booked := cost_of(stage.level, subproblems))
+        job = stage, targets, self._full.variables[stage.neurons_of(targets)], subproblems, seeds
+        (found,) = _tighten(explorer, *job) if seeds else explorer.errand(_tighten, *job)
         with self._lock:
-            self._ledger.on_bounds += cost - booked
+            stage.impose(targets, found.neurons)
+            neurons = self._full.variables[stage.neurons_of(targets)]
+            lost = targets["width"] - np.maximum(neurons["upper"] - neurons["lower"], 0)
+            self._ledger.on_bounds += found.cost - booked
             if not seeds:
                 self._targets_tried += len(targets)
                 self._narrowed += (lost / targets["width"]).sum()
-            for cut in cuts:
+            for cut in found.cuts:
                 explorer.journal.amend(cut, "slot", self._slot)
                 self._slot = second_slot(cut)
 

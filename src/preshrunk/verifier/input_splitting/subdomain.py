@@ -1,5 +1,6 @@
 """A region of one case that is searched by diving."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,10 +32,14 @@ class Subdomain:
     promise: float = -np.inf  # where zero lies between a margin attained beside it (0) and its bound (1)
     afresh: bool = False  # its bounds may be loose, so work them all out again
     hint: int = NOWHERE  # in the obligation's guide
+    can_travel = True
 
     @property
     def bytes(self) -> int:
         return self.limits.nbytes + int(self.share * self.obligation.circuit.weights.nbytes)
+
+    def rehung(self, move: Callable[[int], int]) -> "Subdomain":
+        return replace(self, slot=move(self.slot))
 
     def advance(self, explorer: Explorer, budget: float) -> list["Subdomain"]:
         obligation, work = self.obligation, explorer.workspace(self.obligation)

@@ -13,6 +13,7 @@ from preshrunk.model.arrays import Floats, Indices
 from preshrunk.problem.levels.bundles import Bundle, Lanes, zeros
 from preshrunk.problem.lowering import INPUT, RELU
 from preshrunk.verifier.circuits.circuit import TINY
+from preshrunk.verifier.explorer import Shared
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.enclosure import LevelBounds
 from preshrunk.verifier.layerwise.kernels import (
@@ -54,7 +55,7 @@ class DualPass:
     conditions: Lanes = field(init=False)
 
 
-class Lagrangian:
+class Lagrangian(Shared):
     def __init__(self, bounds: LevelBounds) -> None:
         self.bounds, self.graph = bounds, bounds.graph
         levels = self.graph.levels

@@ -3,33 +3,15 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from preshrunk.problem.levels.bundles import Mask
-from preshrunk.verifier.explorer import Explorer, Task
+from preshrunk.verifier.explorer import Stopped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class Stopped(Exception):
-    """The search has ended, so the pass was dropped."""
-
-
-def until_stopped(advance: Callable[[Any, Explorer, float], Sequence[Task]]) -> Callable[..., Sequence[Task]]:
-    """For a task's `advance`: one that is stopped midway remains to be done."""
-
-    @wraps(advance)
-    def guarded(task: Task, explorer: Explorer, budget: float) -> Sequence[Task]:
-        try:
-            return advance(task, explorer, budget)
-        except Stopped:
-            return [task]
-
-    return guarded
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from preshrunk.model.query import Case, at_inputs
 from preshrunk.problem.levels.building import LevelBuilder
 from preshrunk.problem.levels.bundles import Mask
 from preshrunk.problem.lowering import groups_of
-from preshrunk.verifier.explorer import Explorer
+from preshrunk.verifier.explorer import Explorer, Stopped
 from preshrunk.verifier.layerwise.attack import attack
-from preshrunk.verifier.layerwise.crew import Crew, Stopped
+from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.crown import BackSubstitution
 from preshrunk.verifier.layerwise.propagation import Thoroughness, ladder_for, propagate
 from preshrunk.verifier.witness import Candidate
@@ -65,12 +65,16 @@ class LevelObligation:
         point, margin = attack(self.graph, box, groups, steps, is_live, explorer.random, crew, start)
         explorer.findings.meet(margin, self.case, point)
         if margin <= 0:
-            explorer.findings.record(
-                explorer.examiner.witness(self.case, point, lambda at: self._violates(at, crew))
-            )
+            self.examine(explorer, point)
             if explorer.findings.are_final:
                 raise Stopped
         return margin
+
+    def examine(self, explorer: Explorer, point: Floats) -> None:
+        crew = Crew(explorer.flags.stop, explorer.threads)
+        explorer.findings.record(
+            explorer.examiner.witness(self.case, point, lambda at: self._violates(at, crew))
+        )
 
     def _violates(self, candidate: Candidate, crew: Crew) -> bool:
         """Whether all conditions of some group are proved to hold there."""

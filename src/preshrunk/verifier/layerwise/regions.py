@@ -13,7 +13,7 @@ from preshrunk.model.verification import ROUNDING_REASON
 from preshrunk.problem.levels.bundles import Mask
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.layerwise.alpha_beta import Lagrangian
-from preshrunk.verifier.layerwise.crew import Crew, until_stopped
+from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.obligation import LevelObligation
 from preshrunk.verifier.layerwise.propagation import Propagation, ladder_for, propagate
 from preshrunk.verifier.layerwise.recording import note_pass
@@ -34,23 +34,19 @@ _NARROWEST = 2.0**-40  # of an input's range in the case
 @dataclass(frozen=True)
 class LevelOpening:
     case: Case
-    threads: int
     unrolled: Task | None = None
     """The case's opening as a circuit, if it is small enough for one. That takes over where splits begin."""
     promise = -np.inf
     share = 1.0
     bytes = 0
 
-    @until_stopped
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
         obligation = LevelObligation(explorer.examiner.forms.levels, self.case)
         start = explorer.findings.starts[id(self.case)] = explorer.journal.start()
         box, groups = self.case.box.outer, np.arange(obligation.groups)
         obligation.attack(explorer, box, groups, QUICK_PGD_STEPS, obligation.graph.is_needed)
         slot, is_open = explorer.journal.add(start, SYMBOLS, BY_LEVELS), np.ones(len(groups), np.bool_)
-        return [
-            LevelRegion(obligation, *obligation.unbounded(*box), is_open, slot, self.threads, self.unrolled)
-        ]
+        return [LevelRegion(obligation, *obligation.unbounded(*box), is_open, slot, self.unrolled)]
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,6 @@ class LevelRegion:
     upper: Floats
     is_open: Mask
     slot: int
-    threads: int
     unrolled: Task | None = None
     rung: int = 0
     share: float = 1.0
@@ -70,15 +65,18 @@ class LevelRegion:
     def bytes(self) -> int:
         return self.lower.nbytes  # the two halves of a region share the other
 
+    @property
+    def can_travel(self) -> bool:
+        return self.share < 1
+
     def rehung(self, move: Callable[[int], int]) -> "LevelRegion":
         return replace(self, slot=move(self.slot))
 
-    @until_stopped
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
         obligation, ladder = self.obligation, ladder_for(self.obligation.free_inputs)
         higher = [replace(self, rung=self.rung + 1)] if self.rung + 1 < len(ladder) else []
         has_few_inputs, explorer.branches = obligation.free_inputs <= FEW_INPUTS, explorer.branches + 1
-        crew = Crew(explorer.flags.stop, max(int(self.threads * self.share / explorer.findings.cases), 1))
+        crew = Crew(explorer.flags.stop, max(int(explorer.threads * self.share / explorer.findings.cases), 1))
         try:
             found = propagate(obligation.graph, self.lower, self.upper, self.is_open, ladder[self.rung], crew)
         except OverflowError:

@@ -12,7 +12,7 @@ from preshrunk.problem.levels.bundles import Lanes, Mask
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.layerwise.alpha_beta import Lagrangian, Multipliers
 from preshrunk.verifier.layerwise.ascent import ascend, first_multipliers
-from preshrunk.verifier.layerwise.crew import Crew, until_stopped
+from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.obligation import LevelObligation
 from preshrunk.verifier.layerwise.recording import note_lane
 from preshrunk.verifier.layerwise.tuning import (
@@ -113,6 +113,7 @@ class LevelTree:
     lagrangian: Lagrangian
     stack: tuple[OpenGroup, ...]
     rounds: int = 0
+    can_travel = True
 
     @staticmethod
     def plant(
@@ -145,7 +146,6 @@ class LevelTree:
     def rehung(self, move: Callable[[int], int]) -> "LevelTree":
         return replace(self, stack=tuple(replace(each, slot=move(each.slot)) for each in self.stack))
 
-    @until_stopped
     def advance(self, explorer: Explorer, budget: float) -> Sequence[Task]:
         parents = batch_size(self.lagrangian) // 2
         stack, batch = list(self.stack[:-parents]), self._children(self.stack[-parents:], explorer)

@@ -1,12 +1,14 @@
 """The tree of neuron splits on which the threads of a search work together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from preshrunk.verifier.circuits.circuit import Circuit, limits_of
-from preshrunk.verifier.explorer import Explorer
+from preshrunk.model.arrays import Floats
+from preshrunk.verifier.circuits.circuit import Circuit, Records, limits_of
+from preshrunk.verifier.explorer import Explorer, Shared
 from preshrunk.verifier.input_splitting.subdomain import Subdomain
 from preshrunk.verifier.neuron_splitting.batch import BATCH
 from preshrunk.verifier.neuron_splitting.frontier import Splitter, Subproblems, batch_cost, roots
@@ -38,6 +40,48 @@ class Ledger:
     on_bounds: float = 0.0
 
 
+@dataclass(frozen=True)
+class _Turn:
+    left: Subproblems
+    bounded: int
+
+    def rehung(self, move: Callable[[Any], Any]) -> "_Turn":
+        self.left.headers["slot"] = move(self.left.headers["slot"])
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class _Ground(Shared):
+    """What every part of one tree is bounded on. Each machine learns its own `gains`."""
+
+    obligation: Obligation
+    circuit: Circuit
+    limits: Records
+    centre: Floats
+    gains: Floats
+
+
+def _take_turn(
+    explorer: Explorer, ground: _Ground, given: Subproblems, batches: int, patience: int
+) -> list[_Turn]:
+    obligation, circuit = ground.obligation, ground.circuit
+    splitter = explorer.memory(
+        "splitting", ground, lambda: Splitter(circuit, EFFORT, ground.centre, ground.gains)
+    )
+    splitter.pool = splitter.pool._replace(effort=EFFORT._replace(patience=patience))
+    left = splitter.advance(given, batches, explorer.workspace(obligation))
+    explorer.branches += splitter.bounded
+    explorer.credit(-(-splitter.bounded // BATCH) * batch_cost(circuit, EFFORT))
+    explorer.try_point(obligation, splitter.pool.best_point, splitter.best_margin)
+    if left and explorer.pays_for_attack(obligation):
+        explorer.attack(obligation, obligation.within(ground.limits), PGD_STEPS, splitter.pool.best_point)
+    return [_Turn(left, splitter.bounded)]
+
+
+def _dive(explorer: Explorer, region: Subdomain, budget: float) -> list[Subdomain]:
+    return region.advance(explorer, budget)
+
+
 class Tree:
     """The open subproblems of a case. The lock of its NeuronSplitting guards `stack` and `in_flight`."""
 
@@ -48,8 +92,8 @@ class Tree:
         self._bytes = 0  # of the stack
         self.root_bound, self.depth = 0.0, 0  # the depth is that of the last part taken
         self._obligation, self._ledger, self._limits = obligation, ledger, limits_of(full)
-        self._centre = full.variables["centre"][: full.inputs]
-        self._gains = np.zeros((len(reduced.variables), 2))
+        centre, gains = full.variables["centre"][: full.inputs].copy(), np.zeros((len(reduced.variables), 2))
+        self._ground = _Ground(obligation, reduced, self._limits, centre, gains)
         self.head_start = HEAD_START * self.batch_cost  # the work that it gets before any target
         unstable = int(np.count_nonzero(~reduced.variables["settled"][reduced.inputs :]))
         is_small = reduced.inputs + unstable < FEW_VARIABLES
@@ -64,7 +108,9 @@ class Tree:
         """Bound each group, and split it as the seeds did. The tree hangs from the journal's cursor."""
         self._roots.note_roots(self.circuit, explorer.journal)
         for groups in self._roots.in_parts(BATCH):
-            for part in self._split(groups, 1, explorer):
+            for part in self._parts(
+                _take_turn(explorer, self._ground, groups, 1, self._patience)[0], explorer
+            ):
                 if isinstance(part, Subproblems):
                     self.root_bound = min(self.root_bound, float(part.headers["bound"].min()))
                     self.put(self._leaves(part, seeds, explorer) if seeds and seeds.groups else [part])
@@ -103,8 +149,17 @@ class Tree:
     def advance(self, part: Part, budget: float, explorer: Explorer) -> Sequence[Part]:
         """What stays open of it, the most promising last."""
         if isinstance(part, Subproblems):
-            return self._split(part, 1 if self._is_full else 1 + int(4 * budget / self.batch_cost), explorer)
-        before, regions = explorer.branches, part.advance(explorer, budget)
+            batches = (
+                1 if self._is_full else 1 + int(4 * budget * explorer.turns_in_an_errand / self.batch_cost)
+            )
+            return self._parts(
+                explorer.errand(_take_turn, self._ground, part, batches, self._patience)[0], explorer
+            )
+        before = explorer.branches
+        if part.promise == -np.inf:  # it is fresh, and most of those close at once
+            regions: Sequence[Subdomain] = part.advance(explorer, budget)
+        else:
+            regions = explorer.errand(_dive, part, budget * explorer.turns_in_an_errand)
         branches = explorer.branches - before
         self._ledger.on_trees += branches * self.batch_cost // 4
         # Each that the simplex closes with no split shows the ascent too coarse, so hand over sooner.
@@ -112,19 +167,9 @@ class Tree:
         self._patience = max(self._patience - 1, 1) if was_easy else self._most_patience
         return sorted(regions, key=lambda region: -region.promise)
 
-    def _split(self, given: Subproblems, batches: int, explorer: Explorer) -> list[Part]:
-        obligation = self._obligation
-        splitter = explorer.memory(
-            "splitting", self, lambda: Splitter(self.circuit, EFFORT, self._centre, self._gains)
-        )
-        splitter.pool = splitter.pool._replace(effort=EFFORT._replace(patience=self._patience))
-        left = splitter.advance(given, batches, explorer.workspace(obligation))
-        explorer.branches += splitter.bounded
-        self._ledger.on_trees += (work := -(-splitter.bounded // BATCH) * self.batch_cost)
-        explorer.credit(work)
-        explorer.try_point(obligation, splitter.pool.best_point, splitter.best_margin)
-        if left and explorer.pays_for_attack(obligation):
-            explorer.attack(obligation, obligation.within(self._limits), PGD_STEPS, splitter.pool.best_point)
+    def _parts(self, turn: _Turn, explorer: Explorer) -> list[Part]:
+        left = turn.left
+        self._ledger.on_trees += -(-turn.bounded // BATCH) * self.batch_cost
         exhausted = left.headers["split"] == EXHAUSTED
         regions = [self._region(left, number) for number in np.flatnonzero(exhausted).tolist()]
         rest = left.select(~exhausted) if regions else left
