@@ -17,6 +17,7 @@ from preshrunk.shrinking.job import Job
 from preshrunk.shrinking.proving import VerifiedStudent, prove_file
 from preshrunk.shrinking.result import Start
 from preshrunk.training.drafts import Draft
+from preshrunk.training.pairs import PairOrder
 from preshrunk.training.safety import Safety
 from preshrunk.training.signs import is_dense_chain
 from preshrunk.training.tuning import (
@@ -30,6 +31,7 @@ from preshrunk.training.tuning import (
 
 _FEWEST_BRANCHES, _BRANCH_GROWTH = 200_000, 10  # the second over the original's hardest proof
 _MOST_RATE, _MOST_TIMEOUTS, _GOOD_AGREEMENT = 1e-3, 2, 0.99
+_GOOD_ERROR = 0.05  # of an output's standard deviation
 _TRAINING_SHARE = 0.5  # of the time
 
 
@@ -52,7 +54,8 @@ def repaired(job: Job, before: Sequence[Verification], clock: Clock) -> Attempt:
         return best_of(attempts)
     # Some weights are too hard to verify, however little they violate. New ones of the same shape are not.
     nudged = best_of(_until_too_hard(attempts))
-    is_close = not (agreement := nudged.fidelity.agreement) or agreement.value >= _GOOD_AGREEMENT
+    agreement, error = nudged.fidelity.agreement, nudged.fidelity.worst_error
+    is_close = agreement.value >= _GOOD_AGREEMENT if agreement else error <= _GOOD_ERROR
     if nudged.contradiction or (nudged.proved and is_close) or clock.is_up():
         return nudged
     job = replace(
@@ -78,7 +81,7 @@ def _schedule(training: Training) -> Iterator[tuple[int, float]]:
     """Short rounds at a rate that barely moves the weights, and rises only where that is too slow."""
     rate = REPAIR_ROUND_RATE
     for number in range(REPAIR_ROUNDS):
-        is_stuck = any(isinstance(each, Safety) and each.is_stuck for each in training.objectives)
+        is_stuck = any(isinstance(each, Safety | PairOrder) and each.is_stuck for each in training.objectives)
         if is_stuck or (number >= PATIENT_ROUNDS and number % 3 == 1):
             rate = min(STUCK_GROWTH * rate, _MOST_RATE)
         yield REPAIR_ROUND_STEPS, rate
