@@ -111,7 +111,7 @@ def test_a_softmax_threshold_is_rounded_towards_unsafe(threshold):
     ("inputs", "outputs", "bound"),
     [({}, {0: 1}, 0.9), ({}, {0: 1, 1: -1}, 0.1), ({}, {0: 1, 3: -1}, 0), ({0: 1}, {0: 1, 1: -1}, 0)],
 )
-def test_other_softmax_conditions_are_refused(inputs, outputs, bound):
+def test_other_softmax_conditions_have_no_form_on_the_logits(inputs, outputs, bound):
     sides = [tuple((i, Fraction(c)) for i, c in side.items()) for side in (inputs, outputs)]
     with pytest.raises(InputError, match="Softmax"):
         restated(Constraint(*sides, Fraction(bound)), (0, 1, 2))
@@ -122,9 +122,7 @@ def test_only_differences_of_a_log_softmax_are_read_on_the_logits():
     network = replace(Network.dense([np.eye(3, 2)], [np.zeros(3)]), softmax=((0, 1, 2),), log_softmax=True)
     for lead, verdict in ((0.99, "sat"), (1.01, "unsat")):
         assert verify(network, query(f"(>= (- Y_0 Y_2) {lead})", outputs=3)).verdict == verdict
-    for unsafe in ("(<= Y_0 -1)", "(>= Y_0 (* 2 Y_1))"):
-        with pytest.raises(InputError, match="LogSoftmax"):
-            verify(network, query(unsafe, outputs=3))
+    assert verify(network, query("(>= Y_0 -0.1)", outputs=3)).verdict == "unsat"
     assert side_by_side([network, replace(network, softmax=(), log_softmax=False)]).log_softmax
     with pytest.raises(InputError, match="Export them alike"):
         side_by_side([network, replace(network, log_softmax=False)])

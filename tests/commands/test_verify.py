@@ -102,8 +102,7 @@ def test_softmax_outputs_are_never_read_as_logits(tmp_path):
     assert verify("(>= Y_2 Y_0)").verdict is Verdict.UNSAT
     assert sum(verify("(> Y_1 Y_0)").counterexample.outputs) == pytest.approx(1)
     assert verify("(>= Y_0 2)").vacuous
-    with pytest.raises(InputError, match="Softmax"):
-        verify("(>= Y_0 0.99)")
+    assert verify("(>= Y_0 0.99)").verdict is Verdict.UNSAT  # the logit reaches 4
 
 
 @pytest.mark.parametrize(("threshold", "verdict"), [(0.9820, Verdict.SAT), (0.9821, Verdict.UNSAT)])

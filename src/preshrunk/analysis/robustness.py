@@ -1,4 +1,4 @@
-"""How far an input can move, in the L∞ norm, before the decision changes."""
+"""How far an input can move, in the L∞, L2 or L1 norm, before the decision changes."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from preshrunk.analysis.norm_balls import distance, settle_ball
 from preshrunk.data.regions import ValidRange
 from preshrunk.formats.runnable import Runnable, network_of, notes_of, run_on
 from preshrunk.formats.samples import Samples
@@ -57,6 +58,7 @@ class Robustness(Readable):
     """None where the inputs have no labels."""
     notes: tuple[str, ...]
     arithmetic: Arithmetic = "real"
+    norm: float = math.inf
 
     @property
     def proved_share(self) -> float:
@@ -78,6 +80,7 @@ def robustness(
     samples: Samples,
     epsilon: float | None,
     *,
+    norm: float = math.inf,
     decision: Decision = ARGMAX,
     valid_range: ValidRange | None = None,
     arithmetic: Arithmetic | None = None,
@@ -96,7 +99,7 @@ def robustness(
     valid = (valid_range or ValidRange.of(inputs)).require(inputs)
     predicted = decision.of(run_on(source, inputs))
     labels = predicted if samples.labels is None else samples.labels
-    radii, classifier = [], _Classifier(source, decision, valid, arithmetic, seed)
+    radii, classifier = [], _Classifier(source, decision, valid, arithmetic, seed, norm)
     for index, (point, label, own) in enumerate(
         zip(inputs, labels.tolist(), predicted.tolist(), strict=True)
     ):
@@ -122,6 +125,7 @@ def robustness(
         accuracy=accuracy,
         notes=notes_of(source) + (note,) * bool(rounded),
         arithmetic=arithmetic or "real",
+        norm=norm,
     )
 
 
@@ -135,10 +139,11 @@ class _Classifier:
         valid: ValidRange,
         arithmetic: Arithmetic | None,
         seed: int,
+        norm: float,
     ) -> None:
         from preshrunk.verifier.one_pass import OnePass
 
-        self._source, self._decision, self.valid = source, decision, valid
+        self._source, self._decision, self.valid, self.norm = source, decision, valid, norm
         self._network = network_of(source)
         self._one_pass = OnePass(self._network)
         self._arithmetic, self._random = arithmetic, np.random.default_rng(seed)
@@ -147,6 +152,9 @@ class _Classifier:
     def ask(
         self, point: Floats, label: int, epsilon: float, allowance: Allowance, branches: float
     ) -> Verification:
+        if epsilon and self.norm < math.inf:
+            in_box = self._problem(point, label, epsilon)
+            return settle_ball(in_box, point, epsilon, int(self.norm), allowance, branches)
         if label not in self._by_label:
             self._by_label[label] = self._problem(point, label, epsilon)
         if self._is_plainly_robust(self._by_label[label], point, epsilon, allowance):
@@ -205,7 +213,9 @@ class _Around:
             self.proved = epsilon
         elif found.counterexample:
             self.counterexample, self.by_rounding = found.counterexample.inputs, bool(found.runtime_violation)
-            self.broken = min(epsilon, float(np.abs(self.counterexample - self.point).max()))
+            self.broken = min(
+                epsilon, distance(np.array(self.counterexample), self.point, self.classifier.norm)
+            )
             if self.proved is not None and self.proved >= self.broken:  # over the reals only
                 self.proved = None
         return found.verdict
@@ -214,7 +224,11 @@ class _Around:
         """Close in from both sides on the radii that a budget leaves open. Then raise the budget."""
         size = float(np.abs(self.point).max()) or 1.0
         valid = self.classifier.valid
-        everything = float(np.max(np.maximum(self.point - valid.lower, valid.upper - self.point)))
+        everything = float(
+            np.linalg.norm(
+                np.maximum(self.point - valid.lower, valid.upper - self.point), self.classifier.norm
+            )
+        )
         largest, branches = min(everything * (1 + 1e-12), _LARGEST_RADIUS * size), _FIRST_BRANCHES
         while True:
             open_radii: dict[float, Verdict] = {}

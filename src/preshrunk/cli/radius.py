@@ -1,5 +1,6 @@
 """`preshrunk radius`."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from preshrunk.report.bounds_in_words import at_least, at_most
 @options.options_of(radius, timeout_each={"help": " It is 5 unless --timeout is given."})
 @options.as_json
 def command(network: Path, inputs: Path, as_json: bool, **settings: Any) -> None:
-    """For each of --inputs, find the largest L-infinity radius proved and the smallest broken.
+    """For each of --inputs, find the largest radius proved and the smallest broken, in --norm.
 
     Within a proved radius the network NET keeps the input's label, or its own decision (argmax by default)
     if the file has no labels. With --epsilon, find the share of the inputs that are proved robust at it.
@@ -41,6 +42,7 @@ def _record(result: Robustness) -> dict[str, Any]:
         "arithmetic": result.arithmetic,
         "decision": result.decision,
         "epsilon": result.epsilon,
+        "norm": f"{result.norm:g}",
         "valid_range": result.valid_range.limits,
         "accuracy": result.accuracy,
         "proved_share": result.proved_share if at_epsilon else None,
@@ -56,6 +58,8 @@ def _in_words(result: Robustness) -> Iterator[str]:
     if result.accuracy is not None:
         yield f"The accuracy is {result.accuracy:.1%}. A misclassified input counts as broken."
     yield f"The decision is {result.decision}. Values are {result.valid_range}."
+    if result.norm < math.inf:
+        yield f"Distances are in the L{result.norm:g} norm."
     yield f"It took {result.seconds:.2f} s."
 
 

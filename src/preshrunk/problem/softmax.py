@@ -29,10 +29,13 @@ def on_logits(query: Query, network: Signature, arithmetic: Arithmetic = "real")
     """The query with the network's outputs taken before their Softmax.
 
     Over the reals it means the same. In float32 it is met wherever a runtime's Softmax may meet the original.
+    Raises InputError where it has no such form, and `tail.py` must spell the Softmax out.
     """
     group_of = {output: group for group in map(frozenset, network.softmax) for output in group}
     if not group_of:
         return query
+    if any(output in group_of for term in query.nonlinear for output in term.outputs):
+        raise InputError("a product or an abs reads the values of a final Softmax.")
     restate: Restate
     if network.log_softmax:
         restate = _log_constraint if arithmetic == "real" else _rounded_log_constraint
@@ -90,10 +93,7 @@ def _constraint(constraint: Constraint, group: Group, leads: _Leads) -> Formula:
             signs = tuple((i, weight / abs(weight)) for i, weight in weights.items())
             ratio = -min(weights.values()) / max(weights.values())
             return Constraint((), signs, _log_rounded_up(ratio), constraint.strict)
-    provable = (
-        "comparisons between two of its outputs, such as (>= Y_0 Y_1), or thresholds if it has just two"
-    )
-    raise _refusal(constraint, "Softmax", provable)
+    raise InputError("the condition needs the values of a final Softmax.")
 
 
 def _rounded_constraint(constraint: Constraint, group: Group, leads: _Leads) -> Formula:
@@ -142,8 +142,7 @@ def _log_constraint(constraint: Constraint, group: Group, leads: _Leads) -> Form
     coefficients = dict(constraint.outputs)
     if group.issuperset(coefficients) and not sum(coefficients.values()):
         return constraint
-    provable = "differences between its outputs, such as (>= Y_0 Y_1) or (>= (- Y_0 Y_1) 2)"
-    raise _refusal(constraint, "LogSoftmax", provable)
+    raise InputError("the condition needs the values of a final LogSoftmax.")
 
 
 def _rounded_log_constraint(constraint: Constraint, group: Group, leads: _Leads) -> Formula:
@@ -158,14 +157,6 @@ def _rounded_log_constraint(constraint: Constraint, group: Group, leads: _Leads)
     near = replace(constraint, outputs=tuple(weights.items()), bound=constraint.bound + slack)
     far = leads.at_most(pivot, group, Fraction(-_FURTHEST_BEHIND), ())
     return any_of([near, *(far[k] for k in sorted(far))])
-
-
-def _refusal(constraint: Constraint, operator: str, provable: str) -> InputError:
-    outputs = ", ".join(str(output) for output, _ in constraint.outputs)
-    return InputError(
-        f"a condition on output {outputs} is about the values of a final {operator}. What can be proved is "
-        f"{provable}. To bound the logits, export the network without its {operator}."
-    )
 
 
 def _lead_at_most(i: int, k: int, lead: Fraction) -> Constraint:
