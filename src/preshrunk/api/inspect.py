@@ -101,12 +101,12 @@ def inspect(*sources: NetworkSource | QuerySource) -> Inspection:
             requirements.append((name, found))
         elif isinstance(source, Query) or suffix_of(name) in (".vnnlib", ".smt2"):
             queries.append((name, open_query(source)))
-        elif suffix_of(name) in (".onnx", ".nnet"):
+        elif suffix_of(name) in (".onnx", ".nnet", ".c"):
             networks.append((name, open_network(name)))
         elif suffix_of(name) in (".npy", ".npz", ".csv", ".tsv"):
             sample_files.append(name)
         else:
-            kinds = "networks (.onnx, .nnet), properties (.vnnlib, .toml) and samples (.npy, .npz, .csv)"
+            kinds = "networks (.onnx, .nnet, .c), properties (.vnnlib, .toml) and samples (.npy, .npz, .csv)"
             raise InputError(f"inspect takes {kinds}.", name)
     if sample_files and not networks:
         raise InputError("samples are read for a network. Give that too.", sample_files[0])

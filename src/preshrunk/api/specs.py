@@ -27,7 +27,7 @@ def open_spec(source: QuerySource) -> Query | Requirements:
     if (path := path_of(source)) is None:
         kinds = "a VNN-LIB or requirements file, or what requirements or outputs_within gives"
         raise InputError(f"a property is {kinds}, not {type(source).__name__}.")
-    if suffix_of(path) in (".onnx", ".nnet"):
+    if suffix_of(path) in (".onnx", ".nnet", ".c"):
         raise InputError("this is a network, where a property belongs. Are the arguments swapped?", path)
     return read_requirements(path) if suffix_of(path) == ".toml" else read_query(path)
 
