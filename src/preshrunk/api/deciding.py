@@ -11,6 +11,7 @@ from preshrunk.checker.evidence import certificate_for
 from preshrunk.formats.answers import answer_record
 from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.certificate import encode_certificate
+from preshrunk.formats.cluster import connect
 from preshrunk.formats.files import write_atomically
 from preshrunk.formats.runnable import network_of
 from preshrunk.model.certificate import MOST_ENTRIES, MOST_STEPS
@@ -20,7 +21,7 @@ from preshrunk.model.query import DeclaredNetwork
 from preshrunk.model.signals import Signals
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.problem.binding import Problem
-from preshrunk.verifier.methods import VerifyingMethod
+from preshrunk.verifier.methods import BranchAndBound, OnCluster, VerifyingMethod
 from preshrunk.verifier.verdicts.deciding import as_run, decide
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
@@ -90,12 +91,26 @@ def read_and_decide(
     open_it: Callable[[], tuple[AnyProblem, VerifyingMethod]],
     timeout: float | None,
     announce: Callable[[str], None],
+    scheduler: str | None = None,
     **settings: Any,
 ) -> tuple[AnyProblem | None, Answer]:
     """Read a problem and solve it, under one time limit. The problem is None if reading took all of it.
 
-    The settings are `threads`, `seed` and `progress`, and perhaps `via_abstraction`.
+    The settings are `threads`, `seed` and `progress`, and perhaps `via_abstraction`. With a `scheduler`, the
+    workers of that Dask cluster take the place of the threads.
     """
+    if scheduler:
+        with connect(scheduler) as client:
+
+            def open_on_cluster() -> tuple[AnyProblem, VerifyingMethod]:
+                problem, method = open_it()
+                if not isinstance(method, BranchAndBound):
+                    raise InputError("only the default method spreads one query over a cluster.")
+                if problem.violations:
+                    announce("A property of two runs is searched on this machine, not on the cluster.")
+                return problem, OnCluster(method, client)
+
+            return read_and_decide(open_on_cluster, timeout, announce, **settings | {"threads": None})
 
     def read() -> tuple[AnyProblem, VerifyingMethod]:
         problem, method = open_it()

@@ -174,7 +174,7 @@ OPTIONS = {
     "name": Option(str, "PREFIX", "What the names in the C begin with, as in PREFIX_run."),
     # Studies.
     "files": Option(Path, "DIR", "Where the study's paths start. By default, beside it."),
-    "scheduler": Option(str, "ADDRESS", "Run the cells on this Dask cluster, as tcp://HOST:PORT."),
+    "scheduler": Option(str, "ADDRESS", "Spread the work over this Dask cluster, as tcp://HOST:PORT."),
     # Limits.
     "timeout": Option(SECONDS, "S", "Wall-clock limit in seconds."),
     "timeout_each": Option(SECONDS, "S", "Seconds for proving one input robust."),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from preshrunk.api.deciding import Answer, answer_to_all, read_and_decide, save_certificate
 from preshrunk.api.options import checked
@@ -36,6 +37,7 @@ def verify(
     method: VerifyingMethod | str = DEFAULT_METHOD,
     timeout: float | None = None,
     threads: int | None = None,
+    scheduler: str | None = None,
     seed: int = 0,
     arithmetic: Arithmetic | None = None,
     via_abstraction: bool = False,
@@ -53,7 +55,7 @@ def verify(
     `network` is a file, a Network, or a mapping from the names that `spec` declares. `arithmetic` is "real"
     or "float32", and by default what `spec` declares; a Network in float32 is its ONNX export. `method` is a
     BranchAndBound or an Enumeration, or its name on the command line. `via_abstraction` first tries small
-    networks that enclose this one.
+    networks that enclose this one. With a `scheduler`, the search spreads over that Dask cluster.
 
     `timeout` and the answer's `seconds` cover reading and solving, but not loading the verifier. `announce`
     is told if that must be compiled.
@@ -85,9 +87,10 @@ def verify(
         return problem, WithCertificates(certificate is not None, earlier) if with_certificates else method
 
     def decided(read: Callable[[], Problem], seconds: float | None) -> tuple[Problem | None, Answer]:
-        settings = {
+        settings: dict[str, Any] = {
             "via_abstraction": via_abstraction,
             "threads": threads,
+            "scheduler": scheduler,
             "seed": seed,
             "progress": progress,
         }
