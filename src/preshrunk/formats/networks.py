@@ -230,7 +230,11 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
         raise InputError(
             "onnxruntime cannot run this quantised file, so no counterexample could be replayed."
         )
-    if network.is_quantised and not integers:
+    if integers:
+        notes.append(
+            f"The file computes in {integers.arithmetic}, and any proof covers that very arithmetic."
+        )
+    elif network.is_quantised:
         notes.append(
             "The file is quantised. A proof covers its nodes as they are written, however each value is "
             "rounded, but not a fused kernel that saturates its sums or quantises more than they do."
@@ -270,7 +274,9 @@ def _load_c(path: Path, content: bytes, declared: DeclaredNetwork | None) -> Net
     if declared and (hidden := declared.hidden_nodes):
         raise InputError(f"a C file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
     twin = as_file(read_c(decode_text(content)))
-    return replace(twin, path=path, sha256=hashlib.sha256(content).hexdigest())
+    note = "C is not compiled here. Its network runs in onnxruntime, which may sum in another order."
+    notes = twin.notes if twin.integers else (*twin.notes, note)
+    return replace(twin, path=path, sha256=hashlib.sha256(content).hexdigest(), notes=notes)
 
 
 def _load_nnet(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:

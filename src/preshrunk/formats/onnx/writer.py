@@ -31,7 +31,7 @@ from preshrunk.model.window import Window
 
 
 @dataclass(frozen=True)
-class _Wire:
+class Wire:
     """A tensor in the graph, and its shape after the batch axis."""
 
     name: str
@@ -43,10 +43,10 @@ def write_onnx(network: Network) -> bytes:
     names = [tensor.name for tensor in network.inputs + network.outputs]
     if len(set(names)) < len(names) or not all(names):
         raise InputError(f"the inputs and outputs need distinct names, but are called {names}.")
-    return _Writer(network).encode()
+    return NetworkWriter(network).encode()
 
 
-class _Writer:
+class NetworkWriter:
     """A subclass may compute the outputs in its own way, between the same inputs and outputs."""
 
     def __init__(self, network: Network) -> None:
@@ -69,7 +69,7 @@ class _Writer:
                 self.graph.zip_map(output)
         return self.graph.encode()
 
-    def _outputs_from(self, inputs: _Wire) -> _Wire:
+    def _outputs_from(self, inputs: Wire) -> Wire:
         values = [inputs]
         for layer in self.network.layers:
             values.append(self._activation(self._affine(layer, values), layer.activation))
@@ -78,9 +78,9 @@ class _Writer:
                 self.graph.describe(values[-1].name, LAYER_END)
         return self._softmax(values[-1])
 
-    def _apply(self, operator: str, wire: _Wire, *others: str, **attributes: Any) -> _Wire:
+    def _apply(self, operator: str, wire: Wire, *others: str, **attributes: Any) -> Wire:
         """An operator that keeps the shape."""
-        return _Wire(self.graph.node(operator, wire.name, *others, **attributes), wire.shape)
+        return Wire(self.graph.node(operator, wire.name, *others, **attributes), wire.shape)
 
     def _floats(self, values: ArrayLike) -> str:
         with np.errstate(over="ignore"):
@@ -92,40 +92,40 @@ class _Writer:
     def _integers(self, values: ArrayLike) -> str:
         return self.graph.constant(np.asarray(values, np.int64))
 
-    def _shaped(self, wire: _Wire, shape: tuple[int, ...]) -> _Wire:
+    def _shaped(self, wire: Wire, shape: tuple[int, ...]) -> Wire:
         if wire.shape == shape:
             return wire
         if len(shape) == 1:
-            return _Wire(self.graph.node("Flatten", wire.name, axis=1), shape)
-        return _Wire(self.graph.node("Reshape", wire.name, self._integers([self.batch, *shape])), shape)
+            return Wire(self.graph.node("Flatten", wire.name, axis=1), shape)
+        return Wire(self.graph.node("Reshape", wire.name, self._integers([self.batch, *shape])), shape)
 
-    def _flat(self, wire: _Wire) -> _Wire:
+    def _flat(self, wire: Wire) -> Wire:
         return self._shaped(wire, (math.prod(wire.shape),))
 
-    def _columns(self, wire: _Wire, columns: ArrayLike) -> _Wire:
+    def _columns(self, wire: Wire, columns: ArrayLike) -> Wire:
         if np.array_equal(columns, np.arange(math.prod(wire.shape))):
             return wire
         name = self.graph.node("Gather", self._flat(wire).name, self._integers(columns), axis=1)
-        return _Wire(name, np.shape(columns))
+        return Wire(name, np.shape(columns))
 
-    def _joined(self, wires: list[_Wire]) -> _Wire:
+    def _joined(self, wires: list[Wire]) -> Wire:
         if len(wires) == 1:
             return wires[0]
         flat = [self._flat(wire) for wire in wires]
         name = self.graph.node("Concat", *(wire.name for wire in flat), axis=1)
-        return _Wire(name, (sum(wire.shape[0] for wire in flat),))
+        return Wire(name, (sum(wire.shape[0] for wire in flat),))
 
-    def _input(self, tensor: Tensor) -> _Wire:
+    def _input(self, tensor: Tensor) -> Wire:
         name = tensor.name
         if tensor.dtype != self.network.dtype:
             name = self.graph.node("Cast", name, to=TYPE_CODES[self.network.dtype])
         if _has_batch_axis(tensor):
-            return _Wire(name, tensor.fixed_shape[1:])
-        return _Wire(
+            return Wire(name, tensor.fixed_shape[1:])
+        return Wire(
             self.graph.node("Reshape", name, self._integers([self.batch, tensor.size])), (tensor.size,)
         )
 
-    def _output(self, wire: _Wire, tensor: Tensor) -> None:
+    def _output(self, wire: Wire, tensor: Tensor) -> None:
         if _has_batch_axis(tensor):
             name = self._shaped(wire, tensor.fixed_shape[1:]).name
         else:
@@ -138,7 +138,7 @@ class _Writer:
             name = self.graph.node("Cast", name, to=TYPE_CODES[tensor.dtype])
         self.graph.expose(name, tensor.name)
 
-    def _affine(self, layer: Layer, values: list[_Wire]) -> _Wire:
+    def _affine(self, layer: Layer, values: list[Wire]) -> Wire:
         if not np.isfinite(layer.bias).all() or not all(np.isfinite(t.map.weight).all() for t in layer.terms):
             raise InputError("the network has a weight that is NaN or infinite.")
         bias, size = layer.bias, len(layer.bias)
@@ -151,17 +151,17 @@ class _Writer:
         assert total
         return self._apply("Add", total, self._floats(bias.reshape(total.shape))) if bias.any() else total
 
-    def _linear(self, wire: _Wire, linear: LinearMap, bias: Floats) -> tuple[_Wire, Floats]:
+    def _linear(self, wire: Wire, linear: LinearMap, bias: Floats) -> tuple[Wire, Floats]:
         """The map's result, with the bias added if its operator can do that, and the bias that remains."""
         if isinstance(linear, Sparse):
             return self._sparse(wire, linear), bias
         if isinstance(linear, Dense):
             operands = self._flat(wire).name, self._floats(linear.weight), self._floats(bias)
             name = self.graph.node("Gemm", *operands, alpha=1.0, beta=1.0, transB=1)
-            return _Wire(name, (linear.outputs,)), np.zeros_like(bias)
+            return Wire(name, (linear.outputs,)), np.zeros_like(bias)
         return self._convolution(wire, linear, bias)
 
-    def _convolution(self, wire: _Wire, linear: Convolution, bias: Floats) -> tuple[_Wire, Floats]:
+    def _convolution(self, wire: Wire, linear: Convolution, bias: Floats) -> tuple[Wire, Floats]:
         images = bias.reshape(linear.output_channels, -1)
         by_channel = images[:, 0] * (images == images[:, :1]).all()
         name = self.graph.node(
@@ -173,9 +173,9 @@ class _Writer:
             **_window_attributes(linear.window),
         )
         shape = (linear.output_channels, *linear.window.output_shape)
-        return _Wire(name, shape), (images - by_channel[:, None]).ravel()
+        return Wire(name, shape), (images - by_channel[:, None]).ravel()
 
-    def _sparse(self, wire: _Wire, linear: Sparse) -> _Wire:
+    def _sparse(self, wire: Wire, linear: Sparse) -> Wire:
         """Gather each row's columns, filled up to the longest row, then weigh and add them."""
         lengths = np.diff(linear.row_starts)
         present = np.arange(max(lengths.max(), 1)) < lengths[:, None]
@@ -187,9 +187,9 @@ class _Writer:
             result = self._apply("Mul", result, self._floats(weights.reshape(result.shape)))
         if single:
             return result
-        return _Wire(self.graph.node("ReduceSum", result.name, axes=[2], keepdims=0), (linear.outputs,))
+        return Wire(self.graph.node("ReduceSum", result.name, axes=[2], keepdims=0), (linear.outputs,))
 
-    def _activation(self, wire: _Wire, activation: Activation) -> _Wire:
+    def _activation(self, wire: Wire, activation: Activation) -> Wire:
         match activation:
             case Identity():
                 return wire
@@ -210,19 +210,19 @@ class _Writer:
                 channels = math.prod(wire.shape) // window.input_positions
                 images = self._shaped(wire, (channels, *window.input_shape))
                 name = self.graph.node("MaxPool", images.name, **_window_attributes(window))
-                return _Wire(name, (channels, *window.output_shape))
+                return Wire(name, (channels, *window.output_shape))
             case Sigmoid() | Tanh() | Sin():
                 return self._apply(type(activation).__name__, wire)
             case Curve(name):
                 return self._curve(wire, name)
         assert_never(activation)
 
-    def _curve(self, z: _Wire, name: str) -> _Wire:
+    def _curve(self, z: Wire, name: str) -> Wire:
         """Most have an operator of their own name. The rest are spelled out."""
 
-        def then(wire: _Wire, *steps: tuple[Any, ...]) -> _Wire:
+        def then(wire: Wire, *steps: tuple[Any, ...]) -> Wire:
             for operator, *operands in steps:
-                names = (each.name if isinstance(each, _Wire) else self._floats(each) for each in operands)
+                names = (each.name if isinstance(each, Wire) else self._floats(each) for each in operands)
                 wire = self._apply(operator, wire, *names)
             return wire
 
@@ -240,11 +240,11 @@ class _Writer:
         }
         return then(z, *recipes.get(name, ((name.capitalize(),),)))
 
-    def _normalised(self, logits: _Wire, group: tuple[int, ...]) -> _Wire:
+    def _normalised(self, logits: Wire, group: tuple[int, ...]) -> Wire:
         operator = "LogSoftmax" if self.network.log_softmax else "Softmax"
         return self._apply(operator, self._columns(logits, group), axis=1)
 
-    def _softmax(self, logits: _Wire) -> _Wire:
+    def _softmax(self, logits: Wire) -> Wire:
         groups = self.network.softmax
         if not groups:
             return logits
@@ -269,3 +269,6 @@ def _window_attributes(window: Window) -> dict[str, list[int]]:
         "dilations": list(window.dilations),
         "pads": [*window.pads_before, *window.pads_after],
     }
+
+
+_Wire, _Writer = Wire, NetworkWriter
