@@ -16,7 +16,7 @@ from preshrunk.formats.plants import EquationsFile, PlantFile
 from preshrunk.formats.runnable import Runnable, file_of, model_of, network_of
 from preshrunk.model.arithmetic import Arithmetic, Float32Network
 from preshrunk.model.arrays import Floats, inside
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, about
 from preshrunk.model.margins import margins_of
 from preshrunk.model.network import Network, Tensor
 from preshrunk.model.query import Formula, Query
@@ -154,6 +154,8 @@ class Loop:
     ) -> "LoopProblem":
         """`place` is the file of `spec`. By default the controller is covered as it runs."""
         check_arithmetic(arithmetic)
+        with about(place):
+            spec.require_linear("a closed loop's VNN-LIB file, unlike a requirements file,")
         places = Places(
             _name_of(controller, "the controller"),
             _name_of(self.plant, "the plant"),
