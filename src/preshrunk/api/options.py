@@ -39,6 +39,7 @@ POSITIVE = Number(float, "a positive number", lambda x: 0 < x < math.inf)
 AMOUNT = Number(float, "a finite number, 0 or more", lambda x: 0 <= x < math.inf)
 SHARE = Number(float, "a share above 0 and at most 1, such as 0.97", lambda x: 0 < x <= 1)
 PROPER_SHARE = Number(float, "a share from 0 up to but not including 1, such as 0.8", lambda x: 0 <= x < 1)
+NORM = Number(float, "1, 2 or inf", lambda x: x in (1, 2, math.inf))
 CONFIDENCE = Number(float, "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
 
 
@@ -109,6 +110,7 @@ OPTIONS = {
         "Train to be provably robust within --epsilon of inputs like these. SPEC is then optional.",
     ),
     "epsilon": Option(AMOUNT, "E", "How far each value of an input may move."),
+    "norm": Option(NORM, "1|2|inf", "The norm in which a distance is measured."),
     "valid_range": Option(
         _limits,
         "LOW,HIGH",

@@ -1,5 +1,6 @@
 """Robustness around real inputs."""
 
+import math
 from collections.abc import Callable
 
 from numpy.typing import ArrayLike
@@ -28,6 +29,7 @@ def radius(
     inputs: SampleSource,
     *,
     epsilon: float | None = None,
+    norm: float = math.inf,
     decision: str | None = None,
     valid_range: tuple[ArrayLike, ArrayLike] | None = None,
     domain: DomainSource | None = None,
@@ -40,7 +42,7 @@ def radius(
     progress: Progress = quiet,
     announce: Callable[[str], None] = log_warning,
 ) -> Robustness:
-    """For each input, the largest L∞ radius that is proved and the smallest that is broken.
+    """For each input, the largest radius that is proved and the smallest that is broken, in that `norm`.
 
     With `epsilon`, each input is settled at that radius alone. Inputs keep to `valid_range` or `domain`,
     and by default 8-bit images to the range of pixels. `decision` is argmax by default. With neither
@@ -65,6 +67,7 @@ def radius(
         source,
         samples,
         epsilon,
+        norm=norm,
         decision=rule,
         valid_range=valid,
         timeout_each=timeout_each or (None if timeout else DEFAULT_TIMEOUT_EACH),
