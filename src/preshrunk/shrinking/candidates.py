@@ -9,6 +9,7 @@ import numpy as np
 from preshrunk.abstraction.abstractor import Abstraction, Abstractor
 from preshrunk.data.costs import BATCH, affordable_steps
 from preshrunk.data.fidelity import Fidelity
+from preshrunk.formats.c.floats import has_kernel
 from preshrunk.model.clock import SECONDS_TO_COMPILE, Clock
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
@@ -71,14 +72,12 @@ def candidates(
 
 
 def abstraction_of(job: Job, size: Size, clock: Clock) -> Candidate | None:
-    """An abstraction of the original of that size. None for a fixed shape, or if a goal objects."""
+    """An abstraction of the original of that size. None for a fixed shape, or if it would not do."""
     graph = job.original.graph
     if not (
         graph
-        and not (
-            job.integers
-            and (isinstance(size, ByteBudget) or not ReluChain.of(job.original.kept_in_range(graph)))
-        )
+        and _can_ship(job, graph)
+        and not (job.integers and isinstance(size, ByteBudget))  # that budget knows only fresh shapes
         and isinstance(size, int | ParameterBudget)
         and all(goal.suits_abstraction for goal in job.goals)
     ):
@@ -104,9 +103,14 @@ def abstraction_of(job: Job, size: Size, clock: Clock) -> Candidate | None:
         clock.is_up()  # on record
         return None
     network = job.original.kept_in_range(made.network)
-    if job.integers and not ReluChain.of(network):
-        return None
-    return Candidate(Start.ABSTRACTION, network, job.fidelity(network))
+    return Candidate(Start.ABSTRACTION, network, job.fidelity(network)) if _can_ship(job, network) else None
+
+
+def _can_ship(job: Job, network: Network) -> bool:
+    """Whether a student of this form can be written as C, in the job's arithmetic."""
+    if job.integers:
+        return bool(ReluChain.of(job.original.kept_in_range(network)))
+    return not network.is_quantised and all(has_kernel(layer.activation) for layer in network.layers)
 
 
 def _draft(job: Job, size: Size) -> Draft:

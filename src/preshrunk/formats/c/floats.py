@@ -41,6 +41,11 @@ def padded(outputs: int) -> int:
     return outputs if outputs <= _LANES // 2 else outputs + -outputs % _LANES
 
 
+def has_kernel(activation: Activation) -> bool:
+    """Whether there is C for it that a float32 proof covers."""
+    return isinstance(activation, Identity | Relu | Clip | MaxPool) or activation in PLAIN_KERNELS.values()
+
+
 def float_source(network: Network, name: str) -> CSource:
     """Weights are rounded to float32, and their radii are dropped."""
     return _FloatWriter(network, name).written()
@@ -117,7 +122,7 @@ class _FloatWriter:
             repeats, (lower, upper) = runs(*finite_limits(activation))
             limits = table(f"lower_{number}", lower), table(f"upper_{number}", upper)
             self.run.call("clip", sums, size, *limits, repeats)
-        elif activation != Identity():
+        elif not has_kernel(activation):
             name = activation.name if isinstance(activation, Curve) else type(activation).__name__.lower()
             raise InputError(
                 f"layer {number} has the activation {name}, for which preshrunk has no "

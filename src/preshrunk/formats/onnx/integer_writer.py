@@ -12,7 +12,7 @@ from preshrunk.formats.c.source import SERIES
 from preshrunk.formats.c.windows import window_fields
 from preshrunk.formats.integer_tables import ending_tables
 from preshrunk.formats.onnx.schema import TYPE_CODES
-from preshrunk.formats.onnx.writer import _Wire, _Writer
+from preshrunk.formats.onnx.writer import NetworkWriter, Wire
 from preshrunk.model.integers import IntegerLayer, IntegerNetwork
 from preshrunk.model.linear import Dense
 
@@ -26,21 +26,21 @@ def write_integer_onnx(network: IntegerNetwork) -> bytes:
     return _IntegerWriter(network).encode()
 
 
-class _IntegerWriter(_Writer):
+class _IntegerWriter(NetworkWriter):
     def __init__(self, network: IntegerNetwork) -> None:
         super().__init__(network.enclosure.network)
         self.integers, self.node = network, self.graph.node
 
-    def _outputs_from(self, inputs: _Wire) -> _Wire:
+    def _outputs_from(self, inputs: Wire) -> Wire:
         network, given = self.integers, self._cast(self._flat(inputs).name, "float32")
         values = self._converted(given)
         for number, layer in enumerate(network.layers, 1):
             values = self._layer(number, layer, values)
         values = self.node("Mul", self._cast(values, "float32"), self._table("output_steps", network.steps))
-        outputs = self._softmax(_Wire(self._finished(values), (len(network.steps),)))
+        outputs = self._softmax(Wire(self._finished(values), (len(network.steps),)))
         has_nan = self.node("ReduceMax", self._cast(self.node("IsNaN", given), "float32"), axes=[1])
         guarded = self._where("Greater", has_nan, self._number(0), self._number(np.nan), outputs.name)
-        return _Wire(self._cast(guarded, self.network.dtype), outputs.shape)
+        return Wire(self._cast(guarded, self.network.dtype), outputs.shape)
 
     def _table(self, name: str, values: ArrayLike, dtype: str = "float32") -> str:
         return self.graph.constant(np.asarray(values).astype(dtype), PREFIX + name)
@@ -118,20 +118,18 @@ class _IntegerWriter(_Writer):
         decay = self.node("Gather", self._number(SERIES["decays"]), self._cast(whole, "int32"))
         return self.node("Div", decay, self._series("exp_series", self.node("Sub", limited, whole)))
 
-    def _normalised(self, logits: _Wire, group: tuple[int, ...]) -> _Wire:
+    def _normalised(self, logits: Wire, group: tuple[int, ...]) -> Wire:
         node, logits = self.node, self._columns(logits, group)
         lowered = node("Sub", logits.name, node("ReduceMax", logits.name, axes=[1]))
         kind = "log_softmax" if self.network.log_softmax else "softmax"
         self.graph.describe(lowered, " ".join([kind, *map(str, group)]))
         powers = self._decay(node("Neg", lowered))
-        total, *others = (
-            self._columns(_Wire(powers, logits.shape), [k]).name for k in range(logits.shape[0])
-        )
+        total, *others = (self._columns(Wire(powers, logits.shape), [k]).name for k in range(logits.shape[0]))
         for power in others:
             total = node("Add", total, power)
         if self.network.log_softmax:
-            return _Wire(node("Sub", lowered, self._logarithm(total)), logits.shape)
-        return _Wire(node("Div", powers, total), logits.shape)
+            return Wire(node("Sub", lowered, self._logarithm(total)), logits.shape)
+        return Wire(node("Div", powers, total), logits.shape)
 
     def _logarithm(self, value: str) -> str:
         node, halvings, one = self.node, self._number(0), self._number(1)
