@@ -269,6 +269,3 @@ def _window_attributes(window: Window) -> dict[str, list[int]]:
         "dilations": list(window.dilations),
         "pads": [*window.pads_before, *window.pads_after],
     }
-
-
-_Wire, _Writer = Wire, NetworkWriter
