@@ -1,6 +1,7 @@
 """A controller in a closed loop."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -12,6 +13,7 @@ from preshrunk.api.outputs import check_outputs, picture_format
 from preshrunk.api.sources import NetworkSource, QuerySource, WindowSource, open_loop, open_network
 from preshrunk.api.specs import specs_of
 from preshrunk.api.verify import each_requirement
+from preshrunk.formats.cluster import connect
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.deadline import Deadline
@@ -66,6 +68,7 @@ def reach(
     picture: PathLike | None = None,
     certificate: PathLike | None = None,
     threads: int | None = None,
+    scheduler: str | None = None,
     seed: int = 0,
     arithmetic: Arithmetic | None = None,
     progress: Progress = quiet,
@@ -78,7 +81,9 @@ def reach(
     `window`: a pair of steps, or text such as "10:20" or "last". For a differential equation it counts at
     every instant. After the verdict, up to `sets_timeout` seconds of what is left of `timeout` go into a
     proved box for each step; 0 skips that. `picture` is a .png, .svg or .pdf file, and `certificate` is as in
-    `verify`. Raises InputError for a file or an option that cannot be used.
+    `verify`, as is `scheduler`.
+
+    Raises InputError for a file or an option that cannot be used.
     """
     horizon, sources = Horizon.of(steps, window, forever), [controller, spec, plant]
     is_folder = certificate is not None and Path(certificate).is_dir()
@@ -98,7 +103,9 @@ def reach(
             verdict=Verdict.TIMED_OUT, notes=(STILL_READING,), seconds=deadline.seconds, horizon=horizon
         )
     reading, first = deadline.seconds, problems[0]
-    deciding = _Deciding(certificate is not None, bool(sets_timeout), threads, seed, progress, announce)
+    deciding = _Deciding(
+        certificate is not None, bool(sets_timeout), threads, scheduler, seed, progress, announce
+    )
     if first[0].requirement:
         result = cast(
             Reach, each_requirement(problems, deciding.answer, deadline.timeout, certificate, sources)
@@ -130,13 +137,14 @@ class _Deciding:
         records: bool,
         wants_sets: bool,
         threads: int | None,
+        scheduler: str | None,
         seed: int,
         progress: Progress,
         announce: Callable[[str], None],
     ) -> None:
         self._method = WithCertificates() if records else DEFAULT_METHOD
         self._wants_sets, self._threads, self._seed = wants_sets, threads, seed
-        self._progress, self._announce = progress, announce
+        self._scheduler, self._progress, self._announce = scheduler, progress, announce
         self.evidence: dict[Problem, LoopEvidence] = {}
         self._cuttings: dict[Problem, list[Cutting]] = {}
 
@@ -159,7 +167,9 @@ class _Deciding:
 
     def _unrolled(self, problem: LoopProblem, timeout: float | None) -> Reach:
         settings = {"threads": self._threads, "seed": self._seed, "progress": self._progress}
-        answer = read_and_decide(lambda: (problem, self._method), timeout, self._announce, **settings)[1]
+        answer = read_and_decide(
+            lambda: (problem, self._method), timeout, self._announce, self._scheduler, **settings
+        )[1]
         deadline = Deadline(timeout and timeout - answer.seconds)
         if answer.verdict is Verdict.UNKNOWN and (early := early_violation(problem, deadline, self._seed)):
             answer = answer_from(
@@ -179,10 +189,17 @@ class _Deciding:
         load_flowpipes(problem, self._announce)
         horizon, threads = problem.loop.horizon, self._threads or available_cores()
         boxed = horizon.steps if self._wants_sets and horizon.last == horizon.steps else 0
-        search = LoopSearch(
-            problem, Deadline(timeout), self._seed, threads, boxed_steps=boxed, progress=self._progress
-        )
-        found, self._cuttings[problem] = search.decide(), search.cuttings
+        with connect(self._scheduler) if self._scheduler else nullcontext() as client:
+            search = LoopSearch(
+                problem,
+                Deadline(timeout),
+                self._seed,
+                threads,
+                boxed_steps=boxed,
+                progress=self._progress,
+                cluster=client,
+            )
+            found, self._cuttings[problem] = search.decide(), search.cuttings
         evidence = found.proof if isinstance(found.proof, LoopEvidence) else LoopEvidence()
         self.evidence[problem] = evidence
         return Reach(

@@ -73,6 +73,9 @@ class Fate(NamedTuple):
 class _Memory(threading.local):
     parts: tuple | None = None
 
+    def __reduce__(self) -> tuple[type["_Memory"], tuple[()]]:
+        return _Memory, ()
+
 
 class Follower:
     """Flowpipes for one case, from cells of its starting box or of its invariant. Threads may share it."""
@@ -85,7 +88,7 @@ class Follower:
         invariant: InvariantBox | None = None,
         from_invariant: bool = False,
     ) -> None:
-        self._problem, self._chains, self._hazard, self._invariant = problem, chains, hazard, invariant
+        self._chains, self._hazard, self._invariant = chains, hazard, invariant
         box, self._basis = hazard.box, None
         if invariant and from_invariant:
             box = Box(tuple(map(Fraction, invariant.lower)), tuple(map(Fraction, invariant.upper)))

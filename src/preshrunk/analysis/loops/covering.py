@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -61,10 +62,8 @@ class Cutting:
         """`each` maps over the wave, as a pool of that many threads does."""
         wave = self._waiting[-1 if threads == 1 else -_CELLS_FOR_A_THREAD * threads :]
 
-        def follow(node: _Node) -> Fate:
-            return self.follower.follow(node.cell, self.steps, deadline, boxes=self.boxed_steps)
-
-        fates = list((each if len(wave) > 1 else map)(follow, wave))
+        follow = partial(_follow, self.follower, self.steps, deadline, self.boxed_steps)
+        fates = list((each if len(wave) > 1 else map)(follow, [node.cell for node in wave]))
         if not deadline.left and not all(fate.is_shown for fate in fates):
             return
         del self._waiting[-len(wave) :]
@@ -114,6 +113,10 @@ class Cutting:
     @property
     def cells(self) -> list[StartCell]:
         return [node.cell for node in self._nodes() if node.side is None]
+
+
+def _follow(follower: Follower, steps: int, deadline: Deadline, boxes: int, cell: StartCell) -> Fate:
+    return follower.follow(cell, steps, deadline, boxes=boxes)
 
 
 def hull(first: Floats | None, second: Floats) -> Floats:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from preshrunk.analysis.loops.invariants import Guess, guesses
 from preshrunk.flowpipes import periods
 from preshrunk.flowpipes.following import MOST_FORKS, Follower, StartCell
 from preshrunk.flowpipes.programs import chains_of
+from preshrunk.formats.cluster import map_on, worker_threads
 from preshrunk.formats.compiling import announcing_compilation
 from preshrunk.formats.runnable import model_of
 from preshrunk.model.deadline import Deadline
@@ -72,6 +74,8 @@ class LoopSearch:
     most_pipes: int = MOST_CELLS
     boxed_steps: int = 0
     progress: Progress = quiet
+    cluster: Any = None
+    """A Dask client, whose workers then follow the cells."""
     cuttings: list[Cutting] = field(default_factory=list, init=False)
     """Of each case's starting box, as far as the search got."""
     trajectory: Trajectory | None = field(default=None, init=False)
@@ -147,7 +151,12 @@ class LoopSearch:
         if not self.deadline.left or self._pipes >= self.most_pipes:
             self._end(Verdict.TIMED_OUT)
         before = cutting.pipes
-        cutting.advance(self.deadline, self.threads, self._pool.map)
+        if self.cluster:  # in larger waves, since each is a journey
+            cutting.advance(
+                self.deadline, 16 * max(worker_threads(self.cluster), 1), partial(map_on, self.cluster)
+            )
+        else:
+            cutting.advance(self.deadline, self.threads, self._pool.map)
         self._pipes += cutting.pipes - before
 
     def _prove_forever(self, case: int) -> Covering:
