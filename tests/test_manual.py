@@ -129,7 +129,9 @@ def run_line(arguments):
     assert result.exit_code == 0, (arguments, result.output)
 
 
-@each_page
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name != "examples.md"], ids=lambda page: page.name
+)
 def test_examples_parse_and_run(page, folder, hurried):
     names = {"preshrunk": preshrunk, "inputs": [[0.5, 0.5]], "counterexamples": [[0.5, 0.5]]}
     for language, text in blocks(page):

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper, save
 
-ROWS, STUMPS, RATE = 6000, 400, 0.6
+ROWS, STUMPS, RATE = 6000, 400, 0.3
 
 random = np.random.default_rng(0)
 income = random.lognormal(3.9, 0.5, ROWS).clip(10, 200).round(1)

@@ -1,7 +1,7 @@
 """The inputs on which the network is used, kept apart for training, for choosing and for measuring."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _CHOOSING_ROWS = 50_000
 _MEASURING_ROWS = 500_000
 _CALLS_FOR_CHOOSING, _CALLS_FOR_MEASURING = 0.04, 0.12  # as shares of a black box's
 _FEWEST_DISTINCT_ROWS = 10
-_FAVOURED_SHARES = 9  # of the given rows, to one of the domain
+_FAVOURED_SHARES = 19  # of the given rows, to one of the domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class Usage:
     domain: Sequence[Box]
     training: Samples | None = None
     """The given rows that the sampler varies."""
+    only_reported: tuple[str, ...] = ()
+    """Those of `measuring` on which no bar is judged."""
 
     def snapped(self, points: Floats) -> Floats:
         """With each discrete input at its nearest value."""
@@ -64,7 +66,10 @@ def usage_of(
     vary: Callable[[Floats], Sampler] | None = None,
     favours_given: bool = False,
 ) -> Usage:
-    """Splits `given` and samples `domain`, of which one is needed. `vary` makes more of the training rows."""
+    """Splits `given` and samples `domain`, of which one is needed. `vary` makes more of the training rows.
+
+    Where it `favours_given`, the domain only says what can occur, and the rows say what does.
+    """
     vary = vary or (image_variations if teacher.image else variations)
     random = np.random.default_rng([seed, 1])
     samplers, choosing, measuring = [], [], {}
@@ -73,9 +78,8 @@ def usage_of(
         chosen_on = _some(chosen_on, teacher.affordable(_CALLS_FOR_CHOOSING, len(given.inputs)), random)
         held_out = _some(held_out, teacher.affordable(_CALLS_FOR_MEASURING, len(given.inputs)), random)
         varied = vary(training.inputs)
-        if any(
-            box.discrete for box in domain
-        ):  # their values are often codes, and what lies near one is another
+        # Discrete values are often codes, and what lies near one code is another.
+        if any(box.discrete for box in domain):
             varied = evenly([varied, lambda random, count: random.choice(training.inputs, count)])
         samplers += [varied] * (_FAVOURED_SHARES if favours_given and domain else 1)
         choosing.append(chosen_on.inputs)
@@ -84,13 +88,13 @@ def usage_of(
         sample, most = uniform(domain), affordable_rows(teacher) // 4
         to_choose = teacher.affordable(_CALLS_FOR_CHOOSING, min(_CHOOSING_ROWS, most))
         samplers.append(sample)
-        choosing.append(
-            sample(random, len(choosing[0]) // (len(samplers) - 1) + favours_given if given else to_choose)
-        )
+        if not (given and favours_given):
+            choosing.append(sample(random, len(choosing[0]) if given else to_choose))
         measuring[FRESH] = Samples(
             sample(random, teacher.affordable(_CALLS_FOR_MEASURING, min(_MEASURING_ROWS, most)))
         )
-    return Usage(evenly(samplers), np.concatenate(choosing), measuring, domain, training if given else None)
+    usage = Usage(evenly(samplers), np.concatenate(choosing), measuring, domain, training if given else None)
+    return replace(usage, only_reported=(FRESH,)) if given and favours_given else usage
 
 
 def corners(domain: Sequence[Box], *rows: Samples | None) -> tuple[Floats, Floats]:

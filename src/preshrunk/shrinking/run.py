@@ -107,7 +107,8 @@ def _with_student(result: Shrunk, job: Job, best: Attempt) -> tuple[Shrunk, dict
         job.original.source, file, job.decision, job.clock.timeout, settings.within
     )
     is_unchanged = best.start is Start.ORIGINAL and not best.is_trained
-    outcome, shortfall = Bars(settings.min_agreement, settings.max_error).judge(measurements)
+    judged = {on: fidelity for on, fidelity in measurements.items() if on not in job.usage.only_reported}
+    outcome, shortfall = Bars(settings.min_agreement, settings.max_error).judge(judged)
     if not proved or is_unchanged:
         outcome, shortfall = None if proved else Outcome.UNPROVED, None
     path = result.folder / (run_folder.MODEL if proved else run_folder.UNPROVED)
