@@ -1,6 +1,6 @@
 """The search by levels against runs, exact arithmetic and an integer program, and its proofs."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from fractions import Fraction
 
 import numpy as np
@@ -15,12 +15,12 @@ from preshrunk.formats.networks import load_network, save_network
 from preshrunk.model.activations import Sigmoid, Tanh
 from preshrunk.model.certificate import COMBINE, SPLIT_BELOW, Proof
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.level_proofs import FULL_REACH, SYMBOLS, has_levels
+from preshrunk.model.level_proofs import FULL_REACH, SYMBOLS, TIGHTEN, has_levels
 from preshrunk.model.network import Network
 from preshrunk.model.query import Case, Or, output_bound
 from preshrunk.problem.levels.building import LevelBuilder
 from preshrunk.verifier import forms
-from preshrunk.verifier.layerwise import zonotope
+from preshrunk.verifier.layerwise import alpha_crown, zonotope
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.crown import BackSubstitution
 from preshrunk.verifier.layerwise.obligation import LevelObligation
@@ -131,8 +131,24 @@ def test_verdicts_match_an_integer_program(side, radius, gap, threads):
     assert query.cases[0].unsafe.holds((), exact_outputs(*layers, found.counterexample.inputs))
 
 
+def test_a_tightened_bound_stands_only_as_far_as_its_slopes_show(monkeypatch):
+    monkeypatch.setattr(alpha_crown, "TREE_GROWTH", 1000.0)
+    network, layers = chain(3, 5, (2, 2, 2), (2, 1, 1))
+    query = query_of(network, cube(25, 0.4), [[[1]]], least_by_integer_program(*layers, 0.4) - 0.3)
+    steps, entries = astuple(proved(network, query, threads=2))
+    tightens = (steps["kind"] == COMBINE) & (steps["subject"] == TIGHTEN)
+    firsts = (steps["count"].cumsum() - steps["count"])[tightens]
+    assert len(firsts) > 5
+    for first in firsts[:: len(firsts) // 5]:
+        forged = entries.copy()
+        forged["first"][first] += 0.01
+        with pytest.raises(Flaw, match="do not show"):
+            check_proof(network, query, Proof(steps, forged))
+
+
 @pytest.mark.parametrize("side, radius", [(2, 1), (5, 0.5)])
-def test_no_change_to_a_proof_shows_what_is_false(side, radius):
+def test_no_change_to_a_proof_shows_what_is_false(side, radius, monkeypatch):
+    monkeypatch.setattr(alpha_crown, "TREE_GROWTH", 1000.0)
     network, layers = chain(3, side, (2, 2), (side // 4 + 1, 1))
     least, box, rng = (
         least_by_integer_program(*layers, radius),

@@ -7,6 +7,9 @@ from preshrunk.model.certificate import EXACT, Proof
 SYMBOLS = EXACT
 BY_LEVELS = -1
 
+TIGHTEN = -1
+"""The subject of a COMBINE step that moves one neuron's bound, and refutes no group."""
+
 FULL_REACH = 2**30
 _SHORT_REACH = 1
 

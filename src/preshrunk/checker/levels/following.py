@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from preshrunk.checker.bounds import TINY, Records
-from preshrunk.checker.levels.combining import Cut, Refutation, lowest_sums
+from preshrunk.checker.levels.combining import Claim, Cut, lowest_sums
 from preshrunk.checker.levels.kernels import ABOVE, BELOW
 from preshrunk.checker.levels.narrowing import Advice, Narrowing
 from preshrunk.checker.trees import Flaw, TreeWalk
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.certificate import BOUNDS, COMBINE, FOCUS, SLOPES, SPLIT_BELOW
-from preshrunk.model.level_proofs import FULL_REACH, SYMBOLS
+from preshrunk.model.level_proofs import FULL_REACH, SYMBOLS, TIGHTEN
 from preshrunk.model.query import Case
 from preshrunk.problem.levels.building import LevelBuilder
 from preshrunk.problem.levels.bundles import BLOCK, Mask
@@ -40,8 +40,8 @@ class LevelCase(TreeWalk[_Part]):
         known = np.outer([-1, 1], np.full(graph.size, np.inf))
         known[:, : self._inputs] = case.box.outer
         self._part, self._advice = _Part(known, np.ones(len(groups), np.bool_)), Advice.none(graph)
-        self._owed: list[Refutation] = []
-        self._owed_on: Narrowing | None = None
+        self._owed: list[Claim] = []
+        self._owed_on: tuple[Narrowing, int] | None = None
 
     @np.errstate(all="ignore")
     def is_certainly_unsafe(self) -> bool:
@@ -71,7 +71,8 @@ class LevelCase(TreeWalk[_Part]):
     def _check_fit(self, kind: int, subject: int, entries: Records) -> None:
         limits = {BOUNDS: 2**31, SYMBOLS: len(self._graph.levels) + 1}
         limit = limits.get(kind, len(self._is_open) if kind in (COMBINE, FOCUS) else self._graph.size)
-        self._require_within(0 <= subject < limit, entries, self._graph.size)
+        tightens = kind == COMBINE and subject == TIGHTEN and len(entries) > 0
+        self._require_within(0 <= subject < limit or tightens, entries, self._graph.size)
 
     def _divide(self, kind: int, subject: int, point: float) -> _Part:
         part = self._part
@@ -103,18 +104,46 @@ class LevelCase(TreeWalk[_Part]):
             self._take_symbols(subject, variables, entries["first"])
         elif kind == BOUNDS:
             self._narrow(subject, variables, entries)
+        elif self._part.lines is None:
+            raise Flaw("multipliers come with no bounds to use them on")
         else:
-            if self._part.lines is None:
-                raise Flaw("multipliers come with no bounds to use them on")
-            lanes = _FEW_LANES if self._graph.size > _MANY_VARIABLES else BLOCK
-            if self._owed_on is not self._part.lines or len(self._owed) == lanes:
-                self._finish()
             entries = entries.copy()
-            entries["variable"], self._owed_on = variables, self._part.lines
-            self._owed.append(Refutation(number, subject, self._part.cuts, entries))
-            self._part = replace(
-                self._part, is_open=self._is_open & (np.arange(len(self._is_open)) != subject)
-            )
+            entries["variable"] = variables
+            if subject == TIGHTEN:
+                self._tighten(number, self._part.lines, entries)
+            else:
+                self._refute(number, self._part.lines, subject, entries)
+
+    def _refute(self, number: int, lines: Narrowing, group: int, entries: Records) -> None:
+        """Only the group's own conditions are known to be at most 0."""
+        first, last = self._graph.levels[-1].span.start, len(self._graph.levels) - 1
+        aims = entries[(entries["variable"] >= first) & (entries["second"] > 0)]
+        aims = aims[self._graph.groups[aims["variable"] - first] == group]
+        self._owe(
+            lines,
+            last,
+            Claim(number, aims["variable"] - first, aims["second"], 0.0, self._part.cuts, entries),
+        )
+        self._part = replace(self._part, is_open=self._is_open & (np.arange(len(self._is_open)) != group))
+
+    def _tighten(self, number: int, lines: Narrowing, entries: Records) -> None:
+        """It is shown with no cuts, so it holds for every part that shares these lines. No sum of a level
+        reads that level's bounds, so the claims that are owed with it do not lean on it."""
+        variable, floor, sign = entries[0].tolist()
+        if abs(sign) != 1 or variable not in lines.bent or self._graph.is_smooth[variable]:
+            raise Flaw("a bound is moved that is not one of an unstable ReLU")
+        level = next(n for n, each in enumerate(self._graph.levels) if variable < each.span.stop)
+        row = np.array([variable - self._graph.levels[level].span.start])
+        self._owe(lines, level, Claim(number, row, np.array([sign]), floor, (), entries[1:]))
+        side = BELOW if sign > 0 else ABOVE
+        lines.in_use[side, variable] = np.clip(sign * floor, *lines.in_use[:, variable])
+
+    def _owe(self, lines: Narrowing, level: int, claim: Claim) -> None:
+        lanes = _FEW_LANES if self._graph.size > _MANY_VARIABLES else BLOCK
+        if self._owed_on != (lines, level) or len(self._owed) == lanes:
+            self._finish()
+        self._owed_on = lines, level
+        self._owed.append(claim)
 
     def _take_symbols(self, end: int, variables: Indices, reaches: Floats) -> None:
         self._advice.zonotope_end, self._advice.has_symbol = end, np.zeros(self._graph.size, np.bool_)
@@ -142,7 +171,8 @@ class LevelCase(TreeWalk[_Part]):
 
     @np.errstate(all="ignore")
     def _finish(self) -> None:
-        if self._owed_on and (failed := np.flatnonzero(~(lowest_sums(self._owed_on, self._owed) > 0))).size:
-            step, group, _, _ = self._owed[failed[0]]
-            raise Flaw(f"the multipliers of step {step} leave disjunct {group} of the unsafe case unrefuted")
+        found = lowest_sums(*self._owed_on, self._owed) if self._owed_on else ()
+        for lowest, claim in zip(found, self._owed, strict=True):
+            if not lowest > claim.floor:
+                raise Flaw(f"the multipliers of step {claim.step} do not show what they are given for")
         self._owed, self._owed_on = [], None

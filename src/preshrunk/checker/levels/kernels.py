@@ -58,20 +58,18 @@ def pass_lines(bundle: Bundle, slopes: Floats, offsets: Floats, sums: Floats, si
 
 @compiled
 def pass_multipliers(kind: int, lanes: Floats, own: Any, bias: Floats, slack: Floats, sums: Floats) -> None:
-    """The one bound, for neurons with their own range, slope and β in each lane. A NaN slope is the chord.
+    """The one bound, for neurons with their own range, slope and β in each lane. A NaN slope is CROWN's.
 
     `lanes` goes from coefficients to multipliers. `sums` has the bound, and then its terms' absolute values.
     """
     lower, upper, slopes, betas = own
     for row in range(len(lanes)):
         for lane in range(lanes.shape[1]):
-            low, high, slope, coefficient = (
-                lower[row, lane],
-                upper[row, lane],
-                slopes[row, lane],
-                lanes[row, lane],
-            )
-            slope = chord(kind, low, high) if math.isnan(slope) else slope
+            low, high = lower[row, lane], upper[row, lane]
+            slope, coefficient = slopes[row, lane], lanes[row, lane]
+            if math.isnan(slope):
+                slope = chord(kind, low, high)
+                slope = 1.0 * (slope > STEEP_CHORD) if kind == RELU and coefficient > 0 else slope
             multiplier = lanes[row, lane] = coefficient * slope + betas[row, lane]
             term, doubt = lowest(kind, low, high, coefficient, multiplier), abs(multiplier) * slack[row]
             sums[0, lane] += term + multiplier * bias[row] - doubt

@@ -1,6 +1,7 @@
 """The BOUNDS step of a proof by levels. What it finds holds at every point of the region."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from preshrunk.checker.bounds import EVALUATION, TINY
 from preshrunk.checker.levels.kernels import ABOVE, BELOW, find_offsets, find_slopes
 from preshrunk.checker.levels.linear import Balls, Lines, pass_rounding, step_forward, walk_back
 from preshrunk.checker.levels.symbols import Symbols
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.level_proofs import FULL_REACH, reaches_up_to
 from preshrunk.problem.levels.bundles import Mask
 from preshrunk.problem.levels.graph import Level, LevelGraph
@@ -65,7 +66,12 @@ class Narrowing:
                 )
                 symbols.activate(number, self.in_use[:, span], np.flatnonzero(has_symbol))
 
-    def is_bent(self, level: Level) -> Mask:
+    @cached_property
+    def bent(self) -> Indices:
+        """The neurons that were not linear at the end of the step. Their bounds in use may narrow later."""
+        return np.flatnonzero(np.concatenate(list(map(self._is_bent, self.graph.levels))))
+
+    def _is_bent(self, level: Level) -> Mask:
         lower = self.in_use[BELOW, level.span]
         return self.is_live[level.span] & ((level.kind > RELU) | ((level.kind == RELU) & (lower < 0)))
 
@@ -75,7 +81,7 @@ class Narrowing:
         return self._slopes[level.span], self._offsets[level.span]
 
     def _without_advice(self, level: Level) -> Mask:
-        return self.is_bent(level) & (level.kind == RELU)
+        return self._is_bent(level) & (level.kind == RELU)
 
     def _may_be_on(self, level: Level) -> Mask:
         is_off = (level.kind == RELU) & (

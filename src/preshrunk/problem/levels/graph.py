@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.problem.levels.bundles import Bundle, Lanes, Mask
@@ -51,11 +53,10 @@ class Level:
         products = [(linear, values[source]) for source, linear in terms if source in values]
         return multiply(products, wanted, part) if products else None
 
-    def forward_on(self, values: Mapping[int, Bundle], wanted: Mask, like: Lanes) -> Bundle:
-        """The same for one block, on every wanted row."""
-        rows = np.flatnonzero(wanted).astype(np.int32)
-        products = [(linear, values[source]) for source, linear in self.terms]
-        return multiply_on(np.array([0, len(rows)]), rows, products, like)
+    def forward_on(self, values: Mapping[int, Bundle], rows: NDArray[Any], like: Lanes) -> Bundle:
+        """The same for one block, on just these rows."""
+        products = [(linear, values[source]) for source, linear in self.terms if source in values]
+        return multiply_on(np.array([0, len(rows)]), rows.astype(np.int32), products, like)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,10 @@ class LevelGraph:
     def is_smooth(self) -> Mask:
         """Which variables are neither linear nor ReLUs."""
         return np.concatenate([np.full(level.size, level.kind > RELU) for level in self.levels])
+
+    @cached_property
+    def depths(self) -> NDArray[np.int32]:
+        return np.concatenate([np.full(level.size, level.depth, np.int32) for level in self.levels])
 
     @cached_property
     def last_readers(self) -> dict[int, int]:

@@ -17,7 +17,6 @@ from preshrunk.verifier.explorer import Shared
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.enclosure import LevelBounds
 from preshrunk.verifier.layerwise.kernels import (
-    HIGH_SLOPE,
     LOW_OFFSET,
     LOW_SLOPE,
     follow_lines,
@@ -29,8 +28,9 @@ from preshrunk.verifier.layerwise.kernels import (
 class Multipliers:
     """Each array has a column for each subproblem."""
 
+    rows: Indices
     aims: Lanes
-    """[condition]: its weight, which is 0 outside the subproblem's group."""
+    """The weights of those rows of the last level, in the sum that is bounded."""
     numbers: Lanes
     sides: NDArray[np.int8]
 
@@ -38,7 +38,7 @@ class Multipliers:
         """A copy of some lanes, with the last repeated up to whole vectors."""
         lanes = np.pad(lanes, (0, zeros(0, len(lanes), dtype).shape[1] - len(lanes)), "edge")
         aims, numbers = (table.take(lanes, axis=1).astype(dtype) for table in (self.aims, self.numbers))
-        return Multipliers(aims, numbers, self.sides.take(lanes, axis=1))
+        return Multipliers(self.rows, aims, numbers, self.sides.take(lanes, axis=1))
 
 
 @dataclass
@@ -50,17 +50,25 @@ class DualPass:
     slopes: Lanes
     offsets: Lanes
     """With the slopes, the lines that were used: in each row's weighted sum."""
+    reached: dict[int, NDArray[np.int32]] = field(default_factory=dict)
+    """By level, the rows that the sum depends on."""
     preactivations: Lanes = field(init=False)
     """At the corner that attains the bound, and with those lines for neurons. An input's is its value."""
-    conditions: Lanes = field(init=False)
+    aimed: Lanes = field(init=False)
+    """The same for the rows of the sum."""
 
 
 class Lagrangian(Shared):
-    def __init__(self, bounds: LevelBounds) -> None:
+    """For sums of the rows of one level: by default the conditions."""
+
+    def __init__(self, bounds: LevelBounds, last: int | None = None) -> None:
         self.bounds, self.graph = bounds, bounds.graph
-        levels = self.graph.levels
+        self._last = len(self.graph.levels) - 1 if last is None else last
+        levels = self.graph.levels[: self._last]
         is_own = np.concatenate([bounds.is_unstable(level) | (level.kind == INPUT) for level in levels])
-        self.variables = np.flatnonzero(is_own & (bounds.is_live | (np.arange(len(is_own)) < levels[0].size)))
+        self.variables = np.flatnonzero(
+            is_own & (bounds.is_live[: len(is_own)] | (np.arange(len(is_own)) < levels[0].size))
+        )
         self.is_relu = ~self.graph.is_smooth[self.variables] & (self.variables >= levels[0].size)
         self._places = np.full(self.graph.size, -1, np.int32)
         self._places[self.variables] = np.arange(len(self.variables))
@@ -69,22 +77,25 @@ class Lagrangian(Shared):
             [each[self.variables] for each in (bounds.lower, bounds.upper, bias, bounds.slack)]
         )
         self.first_numbers = bounds.lines[self.variables, LOW_SLOPE].astype(np.float32)
-        self.chords = bounds.lines[self.variables, HIGH_SLOPE]
 
     def bound(self, lanes: Multipliers, crew: Crew) -> DualPass:
-        """A lower bound on each lane's weighted sum of conditions. In float64 it is proved."""
-        bounds, last, (count, width) = self.bounds, self.graph.levels[-1], lanes.numbers.shape
-        start = Bundle.of(np.arange(last.size), width, lanes.aims.dtype)
+        """A lower bound on each lane's weighted sum. In float64 it is proved."""
+        bounds, last, (count, width) = self.bounds, self.graph.levels[self._last], lanes.numbers.shape
+        start = Bundle.of(lanes.rows, width, lanes.aims.dtype)
         start.data[:] = lanes.aims
         found = DualPass(np.zeros(width), *(zeros(count, width, lanes.aims.dtype) for _ in range(3)))
         found.offsets[: self.graph.levels[0].size] = bounds.lines[self.graph.levels[0].span, LOW_OFFSET, None]
+        found.reached[self._last] = start.rows
         totals, sizes = np.zeros((2, 1, width))
-        terms = lanes.aims * (last.bias - bounds.slack[last.span])[:, None]
+        terms = (
+            lanes.aims * last.bias[lanes.rows, None]
+            - np.abs(lanes.aims) * bounds.slack[last.span][lanes.rows, None]
+        )
         totals[0], sizes[0] = terms.sum(axis=0), np.abs(terms).sum(axis=0)
         own = (lanes.numbers, lanes.sides, found.coefficients, found.slopes, found.offsets)
-        for number, bundle in self.graph.backward(len(self.graph.levels) - 1, start, bounds.is_live):
+        for number, bundle in self.graph.backward(self._last, start, bounds.is_live):
             crew.check()
-            level = self.graph.levels[number]
+            level, found.reached[number] = self.graph.levels[number], bundle.rows
             lines, places = bounds.lines[level.span], self._places[level.span]
             substitute_split(level.kind == RELU, bundle, lines, places, self.facts, own, totals[0], sizes[0])
         lowest = totals[0] - bounds.rounding * sizes[0] - TINY
@@ -97,10 +108,11 @@ class Lagrangian(Shared):
         found.preactivations = np.zeros_like(found.offsets)
         found.preactivations[: len(inputs.rows)] = inputs.data[:] = found.offsets[: len(inputs.rows)]
         values, own = {0: inputs}, (found.slopes, found.offsets, found.preactivations)
-        for number, level in enumerate(self.graph.levels[1:], 1):
+        for number in sorted(set(found.reached) - {0}):
             crew.check()
-            values[number] = sums = level.forward_on(values, self.bounds.is_live[level.span], inputs.data)
-            follow_lines(sums, self.bounds.lines[level.span], self._places[level.span], self.facts, own)
-            self.graph.forget(values, number)
-        found.conditions = np.zeros((level.size, inputs.data.shape[1]), inputs.data.dtype)
-        found.conditions[sums.rows] = sums.data
+            level = self.graph.levels[number]
+            values[number] = sums = level.forward_on(values, found.reached[number], inputs.data)
+            if number < self._last:
+                follow_lines(sums, self.bounds.lines[level.span], self._places[level.span], self.facts, own)
+                self.graph.forget(values, number)
+        found.aimed = sums.data + level.bias[sums.rows, None]

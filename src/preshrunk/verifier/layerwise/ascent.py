@@ -1,4 +1,4 @@
-"""Adam on α and β, and the choice of a neuron to split. All of it only suggests."""
+"""Adam on α and β. It only suggests."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from preshrunk.model.arrays import Floats
 from preshrunk.problem.levels.bundles import Lanes
 from preshrunk.verifier.layerwise.alpha_beta import DualPass, Lagrangian, Multipliers
 from preshrunk.verifier.layerwise.crew import Crew
-from preshrunk.verifier.layerwise.kernels import LOWER, UPPER
 from preshrunk.verifier.layerwise.tuning import FINAL_RATE, RATE
 
 _MOMENTUM, _MEMORY = 0.5, 0.9
@@ -20,21 +19,22 @@ class Ascent(NamedTuple):
     lanes: Multipliers
     """The best that each lane met."""
     bounds: Floats
-    scores: Lanes
-    """[neuron, lane]: how much of the gap to a proof splitting it may close."""
-    points: Lanes
-    """[input, lane]: the mean of the corners met, which is near the relaxation's minimiser."""
+    coefficients: Lanes
+    preactivations: Lanes
+    """Both are means over the steps. For the inputs that is near the relaxation's minimiser."""
 
 
-def ascend(lagrangian: Lagrangian, lanes: Multipliers, members: Lanes, steps: int, crew: Crew) -> Ascent:
-    """`members` is 1 for the conditions of each lane's group. `lanes` is used up."""
+def ascend(
+    lagrangian: Lagrangian, lanes: Multipliers, members: Lanes | None, steps: int, crew: Crew
+) -> Ascent:
+    """`members` is 1 for the conditions of each lane's group, if it is to be refuted. `lanes` is used up."""
     inputs = lagrangian.graph.levels[0].size
-    best = Multipliers(lanes.aims.copy(), lanes.numbers.copy(), lanes.sides)
+    best = Multipliers(lanes.rows, lanes.aims.copy(), lanes.numbers.copy(), lanes.sides)
     bounds, is_split = np.full(lanes.aims.shape[1], -np.inf), lanes.sides[inputs:] != 0
     numbers, against = lanes.numbers[inputs:], -lanes.sides[inputs:].astype(np.float32)
     most = np.where(is_split, np.float32(np.inf), np.float32(1))
     mean, square, scale = np.zeros_like(numbers), np.zeros_like(numbers), np.ones_like(numbers)
-    means, weights = np.zeros_like(lanes.numbers), np.zeros_like(numbers)
+    means, weights = np.zeros_like(lanes.numbers), np.zeros_like(lanes.numbers)
     for step in range(steps + 1):
         found = lagrangian.bound(lanes, crew)
         np.copyto(best.numbers, lanes.numbers, where=found.bounds > bounds)
@@ -45,50 +45,35 @@ def ascend(lagrangian: Lagrangian, lanes: Multipliers, members: Lanes, steps: in
             # A β is on the scale of the coefficient that it competes with.
             scale = np.where(is_split, sizes + numbers + sizes.mean(axis=0) if len(sizes) else 1, scale)
         is_hopeless = step >= steps // 4 > 2 and (-bounds > _HOPELESS * (bounds - first)).all()
-        if step == steps or (bounds > 0).all() or is_hopeless:
+        if step == steps or (members is not None and ((bounds > 0).all() or is_hopeless)):
             break
         lagrangian.follow(found, crew)
-        recency = np.float32(max(1 / (step + 1), 0.15))
-        means += (found.preactivations - means) * recency
-        weights += (np.minimum(coefficients, 0) - weights) * recency
+        if members is not None:
+            recency = np.float32(max(1 / (step + 1), 0.15))
+            means += (found.preactivations - means) * recency
+            weights += (found.coefficients - weights) * recency
+            _reweigh(lanes.aims, members, found, 0.3 * 0.05 ** (step / steps))
         gradient = found.preactivations[inputs:] * np.where(is_split, against, np.maximum(coefficients, 0))
         mean += (1 - _MOMENTUM) * (gradient - mean)
         square += (1 - _MEMORY) * (gradient * gradient - square)
-        rate = (
-            RATE
-            * FINAL_RATE ** (step / steps)
-            * (1 - _MEMORY ** (step + 1)) ** 0.5
-            / (1 - _MOMENTUM ** (step + 1))
-        )
+        unbiased = (1 - _MEMORY ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
+        rate = RATE * FINAL_RATE ** (step / steps) * unbiased
         numbers += rate * scale * mean / (np.sqrt(square) + 1e-20)
         np.fmin(np.fmax(numbers, 0, out=numbers), most, out=numbers)
-        _reweigh(lanes.aims, members, found, 0.3 * 0.05 ** (step / steps))
-    return Ascent(best, bounds, _scores(lagrangian, lanes, means[inputs:], weights, inputs), means[:inputs])
+    return Ascent(best, bounds, weights, means)
 
 
 def _reweigh(aims: Lanes, members: Lanes, found: DualPass, rate: float) -> None:
     """Shift a group's weight to the conditions that are furthest from holding."""
-    excess = np.nan_to_num(found.conditions - (aims * found.conditions).sum(axis=0)) * members
+    excess = np.nan_to_num(found.aimed - (aims * found.aimed).sum(axis=0)) * members
     aims[:] = np.maximum(aims + rate * excess / (np.abs(excess).max(axis=0) + 1e-30), 0)
     aims /= aims.sum(axis=0) + 1e-30
-
-
-def _scores(lagrangian: Lagrangian, lanes: Multipliers, z: Lanes, weights: Lanes, inputs: int) -> Lanes:
-    """The gap between a ReLU's chord and itself, at the mean z and at 0, times its negative coefficient."""
-    lower, upper = (lagrangian.facts[inputs:, end, None].astype(np.float32) for end in (LOWER, UPPER))
-    z, chords = np.clip(z, lower, upper), lagrangian.chords[inputs:, None].astype(np.float32)
-    gaps = chords * (z - lower) - np.maximum(z, 0) - 0.3 * chords * lower
-    scores = np.full(lanes.numbers.shape, -1, np.float32)
-    can_split = lagrangian.is_relu[inputs:, None] & (lanes.sides[inputs:] == 0)
-    scores[inputs:] = np.where(can_split, np.fmax(gaps * (1e-12 - weights), 0), -1)
-    return scores
 
 
 def first_multipliers(lagrangian: Lagrangian, group: int) -> tuple[Lanes, Lanes, NDArray[np.int8]]:
     """One lane: all weight on the group's condition with the best bound, CROWN's slopes, and no splits."""
     graph, numbers = lagrangian.graph, lagrangian.first_numbers
     aims = np.zeros(len(graph.groups), np.float32)
-    aims[
-        np.where(graph.groups == group, lagrangian.bounds.lower[graph.levels[-1].span], -np.inf).argmax()
-    ] = 1
+    lowest = lagrangian.bounds.lower[graph.levels[-1].span]
+    aims[np.where(graph.groups == group, lowest, -np.inf).argmax()] = 1
     return aims, numbers, np.zeros(len(numbers), np.int8)

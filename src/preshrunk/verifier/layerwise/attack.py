@@ -21,7 +21,7 @@ class ForwardRun:
         inputs.data[:, : points.shape[1]] = points
         for number, level in enumerate(graph.levels[1:], 1):
             crew.check()
-            _, rows, data = sums = level.forward_on(values, wanted[level.span], inputs.data)
+            _, rows, data = sums = level.forward_on(values, np.flatnonzero(wanted[level.span]), inputs.data)
             graph.forget(values, number)
             self._slopes[number] = slopes = np.empty(
                 (level.size * (level.kind >= RELU), data.shape[1]), np.float32

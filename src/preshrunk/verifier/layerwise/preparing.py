@@ -27,7 +27,7 @@ def call_level_kernels() -> None:
     lagrangian = Lagrangian(
         propagate(graph, -upper, upper, np.ones(1, np.bool_), Thoroughness(1, 1), crew).bounds
     )
-    lanes = Multipliers(*(each[:, None] for each in first_multipliers(lagrangian, 0)))
+    lanes = Multipliers(np.arange(1), *(each[:, None] for each in first_multipliers(lagrangian, 0)))
     lagrangian.follow(lagrangian.bound(lanes.of(np.arange(1), np.float32), crew), crew)
     lagrangian.bound(lanes.of(np.arange(1), np.float64), crew)
     journal = new_journal(True)

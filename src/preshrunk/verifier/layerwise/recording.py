@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from preshrunk.model.arrays import Indices
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.certificate import BOUNDS, COMBINE, ENTRY, SLOPES
-from preshrunk.model.level_proofs import SYMBOLS
+from preshrunk.model.level_proofs import SYMBOLS, TIGHTEN
+from preshrunk.problem.levels.graph import LevelGraph
 from preshrunk.verifier.layerwise.alpha_beta import DualPass, Lagrangian, Multipliers
 from preshrunk.verifier.layerwise.kernels import HIGH_SLOPE, LOW_SLOPE
 from preshrunk.verifier.layerwise.propagation import Propagation
@@ -37,23 +38,30 @@ def note_pass(journal: Journal, slot: int, found: Propagation) -> int:
     return journal.add_with(slot, BOUNDS, found.thoroughness.reach, entries)
 
 
-def note_lane(
-    journal: Journal,
-    slot: int,
-    group: int,
-    lagrangian: Lagrangian,
-    lanes: Multipliers,
-    found: DualPass,
-    lane: int,
-) -> int:
-    """The multipliers with which this lane refuted its group. Gives the slot for the next step."""
-    if not is_recording(journal):
-        return NOWHERE
+def slopes_of(lagrangian: Lagrangian, lanes: Multipliers, found: DualPass, lane: int) -> NDArray[Any]:
+    """An entry for each neuron at which the lane has left CROWN's rule."""
     graph, slopes, sides = lagrangian.graph, found.slopes[:, lane], lanes.sides[:, lane]
-    own = np.flatnonzero((slopes != lagrangian.chords) | (sides != 0) | graph.is_smooth[lagrangian.variables])
-    neurons = _entries(
+    is_tuned = lagrangian.is_relu & (found.coefficients[:, lane] > 0) & (slopes != lagrangian.first_numbers)
+    own = np.flatnonzero(is_tuned | (sides != 0) | graph.is_smooth[lagrangian.variables])
+    return _entries(
         graph.names[lagrangian.variables[own]], slopes[own], -sides[own] * lanes.numbers[own, lane]
     )
-    aims = np.flatnonzero(lanes.aims[:, lane])
-    conditions = _entries(graph.levels[-1].names[aims], 0, lanes.aims[aims, lane])
-    return journal.add_with(slot, COMBINE, group, np.append(neurons, conditions))
+
+
+def note_refutation(
+    journal: Journal, slot: int, group: int, graph: LevelGraph, aims: Floats, slopes: NDArray[Any]
+) -> int:
+    """With these weights on the conditions. Gives the slot for the next step."""
+    conditions = _entries(graph.levels[-1].names[aims != 0], 0, aims[aims != 0])
+    return journal.add_with(slot, COMBINE, group, np.append(slopes, conditions))
+
+
+def note_tightening(
+    journal: Journal, slot: int, name: int, sign: float, lowest: float, slopes: NDArray[Any] | None
+) -> int:
+    """That sign * z is at least `lowest`. Gives the slot for the next step."""
+    if slopes is None:
+        return NOWHERE
+    return journal.add_with(
+        slot, COMBINE, TIGHTEN, np.append(_entries(np.array([name]), lowest, sign), slopes)
+    )

@@ -13,11 +13,12 @@ from preshrunk.model.verification import ROUNDING_REASON
 from preshrunk.problem.levels.bundles import Mask
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.layerwise.alpha_beta import Lagrangian
+from preshrunk.verifier.layerwise.alpha_crown import AlphaCrown
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.obligation import LevelObligation
 from preshrunk.verifier.layerwise.propagation import Propagation, ladder_for, propagate
 from preshrunk.verifier.layerwise.recording import note_pass
-from preshrunk.verifier.layerwise.tree import LevelTree, OpenGroup, batch_size, bound_batch, open_groups
+from preshrunk.verifier.layerwise.tree import OpenGroup, bound_groups
 from preshrunk.verifier.layerwise.tuning import (
     PGD_STEPS,
     QUICK_PGD_STEPS,
@@ -114,11 +115,8 @@ class LevelRegion:
         left: list[OpenGroup] = []
         if is_due.any():
             lagrangian = Lagrangian(found.bounds)
-            groups, size = open_groups(lagrangian, is_due), batch_size(lagrangian)
-            for first in range(0, len(groups), size):
-                steps = SPLITTING_STEPS if has_few_inputs else ROOT_STEPS
-                some, _, after = bound_batch(lagrangian, groups[first : first + size], steps, explorer, slot)
-                left, slot = left + some, slot if after is None else after
+            steps = SPLITTING_STEPS if has_few_inputs else ROOT_STEPS
+            left, slot = bound_groups(lagrangian, np.flatnonzero(is_due).tolist(), steps, explorer, slot)
             is_open &= ~is_due
             is_open[[each.group for each in left]] = True
         if not is_open.any():
@@ -130,7 +128,7 @@ class LevelRegion:
             return replace(self, is_open=is_open, slot=slot, promise=promise)._halves(
                 found.zonotope.blame, explorer
             )
-        return [self.unrolled or LevelTree.plant(obligation, lagrangian, left, slot, explorer)]
+        return [self.unrolled or AlphaCrown(obligation, lagrangian, left, slot)]
 
     def _halves(self, blame: Floats, explorer: Explorer) -> Sequence[Task]:
         """Split the input that is most to blame, or with no blame the one that has been split least."""

@@ -1,20 +1,21 @@
 """Branch and bound on neurons, with the bounds of the root and many subproblems in each pass."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preshrunk.model.arrays import Floats
 from preshrunk.model.certificate import FOCUS, LEAF, SPLIT_BELOW
-from preshrunk.problem.levels.bundles import Lanes, Mask
+from preshrunk.problem.levels.bundles import Lanes
 from preshrunk.verifier.explorer import Explorer, Task
 from preshrunk.verifier.layerwise.alpha_beta import Lagrangian, Multipliers
-from preshrunk.verifier.layerwise.ascent import ascend, first_multipliers
+from preshrunk.verifier.layerwise.ascent import Ascent, ascend, first_multipliers
+from preshrunk.verifier.layerwise.branching import Split, splits_for, stakes_of
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.obligation import LevelObligation
-from preshrunk.verifier.layerwise.recording import note_lane
+from preshrunk.verifier.layerwise.recording import note_refutation, slopes_of
 from preshrunk.verifier.layerwise.tuning import (
     FEWEST_SUBPROBLEMS,
     PGD_STEPS,
@@ -23,7 +24,7 @@ from preshrunk.verifier.layerwise.tuning import (
     SUBPROBLEMS_AT_ONCE,
     TABLE_BYTES,
 )
-from preshrunk.verifier.recording.journal import second_slot
+from preshrunk.verifier.recording.journal import NOWHERE, is_recording, second_slot
 
 EXHAUSTED_REASON = (
     "the bounds fall short of a proof with every ReLU split. On a network this large, with this many free "
@@ -42,12 +43,10 @@ class OpenGroup:
     sides: NDArray[np.int8]
     share: float = 1.0
     bound: float = -np.inf
-    choices: tuple[int, ...] = ()
-    """The neurons that are most worth splitting, the best first."""
-
-
-def open_groups(lagrangian: Lagrangian, is_open: Mask) -> list[OpenGroup]:
-    return [OpenGroup(g, 0, *first_multipliers(lagrangian, g)) for g in np.flatnonzero(is_open).tolist()]
+    choices: tuple[Split, ...] = ()
+    """The best first."""
+    stakes: Lanes = field(default_factory=lambda: np.zeros((0, 2)))
+    """At the root, what each neuron's bounds have to do with its gap."""
 
 
 def batch_size(lagrangian: Lagrangian) -> int:
@@ -56,53 +55,54 @@ def batch_size(lagrangian: Lagrangian) -> int:
     return SUBPROBLEMS_AT_ONCE if 4 * widest * SUBPROBLEMS_AT_ONCE <= TABLE_BYTES else FEWEST_SUBPROBLEMS
 
 
-def bound_batch(
-    lagrangian: Lagrangian,
-    batch: Sequence[OpenGroup],
-    steps: int,
-    explorer: Explorer,
-    slot: int | None = None,
-) -> tuple[list[OpenGroup], Floats, int | None]:
-    """Those that stay open, the point that the worst of them suggests, and the next slot.
+def bound_groups(
+    lagrangian: Lagrangian, groups: Sequence[int], steps: int, explorer: Explorer, slot: int
+) -> tuple[list[OpenGroup], int]:
+    """With no splits: those that stay open, and the slot after the steps that refute the others."""
+    left, size = [], batch_size(lagrangian)
+    for first in range(0, len(groups), size):
+        batch = [OpenGroup(g, slot, *first_multipliers(lagrangian, g)) for g in groups[first : first + size]]
+        found, refuted = _bound_batch(lagrangian, batch, steps, explorer)
+        for lane, each in enumerate(batch):
+            if lane in refuted:
+                slot = refuted[lane](slot)
+            else:
+                left.append(
+                    replace(_tuned(each, lagrangian, found, lane), stakes=stakes_of(lagrangian, found, lane))
+                )
+    return left, slot
 
-    A refuted one ends in a leaf at its own slot, or with a `slot` they are all noted in turn after that.
-    """
+
+def _bound_batch(
+    lagrangian: Lagrangian, batch: Sequence[OpenGroup], steps: int, explorer: Explorer
+) -> tuple[Ascent, dict[int, Callable[[int], int]]]:
+    """Also gives, for each lane that is refuted, a function that notes this at a slot and gives the next."""
     crew, graph, count = Crew(explorer.flags.stop), lagrangian.graph, len(batch)
-    tables = (
-        np.stack(each, axis=1) for each in zip(*((b.aims, b.numbers, b.sides) for b in batch), strict=True)
-    )
-    lanes = Multipliers(*tables).of(np.arange(count), np.float32)
+    columns = zip(*((each.aims, each.numbers, each.sides) for each in batch), strict=True)
+    lanes = Multipliers(np.arange(len(graph.groups)), *(np.stack(each, axis=1) for each in columns))
+    lanes = lanes.of(np.arange(count), np.float32)
     groups = np.pad([each.group for each in batch], (0, lanes.aims.shape[1] - count), "edge")
     found = ascend(lagrangian, lanes, (graph.groups[:, None] == groups).astype(np.float32), steps, crew)
     explorer.branches += count
-    is_open = np.ones(count, np.bool_)
-    if len(likely := np.flatnonzero(found.bounds[:count] > 0)):
-        proved = lagrangian.bound(exact := found.lanes.of(likely, np.float64), crew)
-        for lane in np.flatnonzero(proved.bounds[: len(likely)] > 0).tolist():
-            own, is_open[likely[lane]] = batch[likely[lane]], False
-            after = note_lane(
-                explorer.journal,
-                own.slot if slot is None else slot,
-                own.group,
-                lagrangian,
-                exact,
-                proved,
-                lane,
-            )
-            if slot is None:
-                explorer.journal.add(after, LEAF)
-            else:
-                slot = after
-    left = []
-    for lane in np.flatnonzero(is_open).tolist():
-        scores = found.scores[:, lane].copy()
-        best = np.argpartition(-scores, min(4, len(scores) - 1))[:4]
-        choices = tuple(place for place in best[np.argsort(-scores[best])].tolist() if scores[place] >= 0)
-        aims, numbers = found.lanes.aims[:, lane].copy(), found.lanes.numbers[:, lane].copy()
-        left.append(
-            replace(batch[lane], aims=aims, numbers=numbers, bound=found.bounds[lane], choices=choices)
-        )
-    return left, found.points[:, found.bounds[:count].argmin()].astype(np.float64), slot
+    if not len(likely := np.flatnonzero(found.bounds[:count] > 0)):
+        return found, {}
+    proved = lagrangian.bound(exact := found.lanes.of(likely, np.float64), crew)
+
+    def note(place: int, slot: int) -> int:
+        if not is_recording(explorer.journal):
+            return NOWHERE
+        aims, slopes = exact.aims[:, place], slopes_of(lagrangian, exact, proved, place)
+        return note_refutation(explorer.journal, slot, batch[likely[place]].group, graph, aims, slopes)
+
+    return found, {lane: partial(note, n) for n, lane in enumerate(likely.tolist()) if proved.bounds[n] > 0}
+
+
+def _tuned(given: OpenGroup, lagrangian: Lagrangian, found: Ascent, lane: int) -> OpenGroup:
+    aims, numbers = found.lanes.aims[:, lane].copy(), found.lanes.numbers[:, lane].copy()
+    choices = splits_for(lagrangian, found, lane)
+    return OpenGroup(
+        given.group, given.slot, aims, numbers, given.sides, given.share, found.bounds[lane], choices
+    )
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class LevelTree:
     def plant(
         obligation: LevelObligation,
         lagrangian: Lagrangian,
-        groups: list[OpenGroup],
+        groups: Sequence[OpenGroup],
         slot: int,
         explorer: Explorer,
     ) -> "LevelTree":
@@ -152,7 +152,12 @@ class LevelTree:
         while 0 < 2 * len(batch) <= FEWEST_SUBPROBLEMS and all(each.choices for each in batch):
             batch = self._children(batch, explorer)  # a pass costs the same with so few lanes
         if batch:
-            left, point, _ = bound_batch(self.lagrangian, batch, SPLITTING_STEPS, explorer)
+            found, refuted = _bound_batch(self.lagrangian, batch, SPLITTING_STEPS, explorer)
+            for lane, note in refuted.items():
+                explorer.journal.add(note(batch[lane].slot), LEAF)
+            left = [
+                _tuned(each, self.lagrangian, found, n) for n, each in enumerate(batch) if n not in refuted
+            ]
             stack += sorted(left, key=lambda each: -each.bound)
             if left and self.rounds % ROUNDS_PER_ATTACK == 0:
                 obligation, is_live, group = (
@@ -160,6 +165,7 @@ class LevelTree:
                     self.lagrangian.bounds.is_live,
                     np.array([stack[-1].group]),
                 )
+                point = found.preactivations[: obligation.inputs, found.bounds.argmin()].astype(np.float64)
                 obligation.attack(explorer, obligation.case.box.outer, group, PGD_STEPS, is_live, point)
         ways = 2 if explorer.flags.others_wait[0] and len(stack) > FEWEST_SUBPROBLEMS // 2 else 1
         return [
@@ -174,12 +180,12 @@ class LevelTree:
             if not parent.choices:
                 explorer.findings.give_up(EXHAUSTED_REASON)
                 continue
-            place, *rest = parent.choices
+            (place, price), *rest = parent.choices
             name = int(self.lagrangian.graph.names[self.lagrangian.variables[place]])
             first = explorer.journal.add(parent.slot, SPLIT_BELOW, name, 0.0)
             for side, slot in ((-1, first), (1, second_slot(first))):
                 numbers, sides = parent.numbers.copy(), parent.sides.copy()
-                numbers[place], sides[place] = 0, side
+                numbers[place], sides[place] = max(-side * price, 0), side
                 children.append(
                     replace(
                         parent,

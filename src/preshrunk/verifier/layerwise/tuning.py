@@ -32,3 +32,12 @@ WITHIN_ASCENT = 2.0
 
 ROOT_STEPS, SPLITTING_STEPS, RATE, FINAL_RATE = 20, 6, 0.3, 0.3
 """Adam's steps on α and β at the root and on a subproblem, its rate, and the share of that at the end."""
+
+ALPHA_CROWN_STEPS, FIRST_TARGETS, TARGET_GROWTH = 4, 128, 4
+"""Adam's steps on a neuron's own bound, how many bounds the first round takes, and the factor to the next."""
+
+TREE_GROWTH = 2.0
+"""The factor by which a tree is taken to grow with each neuron that has a part in its gap."""
+
+MOST_SLOPES = 2**25
+"""A round's bounds times the unstable neurons. The certificate may have to list as many slopes."""
