@@ -239,6 +239,21 @@ OTHERS = {
     ),
 }
 INSTANCES = SETTLED | VCAS | OTHERS
+FOREVER = ("tora", "attitude", "cartpole")
+
+# One window serves all properties of a job, so a state counts the steps.
+_COUNTING = (
+    'observations = ["x1", "x2", "x3", "x4"]\n'
+    + _ROBOT.replace("'x4']", "'x4', 'k']")
+    + '[next]\nk = "k + 1"\n'
+)
+_BOTH_GOALS = f"{_ROBOT_GOALS[0]} and (if k > 29.5 then {_within('-0.5:0.5', 'x1 x2')})"
+SHRUNK = {
+    "tora": (SETTLED["tora"], 48),
+    "docking": (OTHERS["docking"], 64),
+    "nav-robust": (Instance("nav/nn-nav-set", _COUNTING, _ROBOT_START + " 0", [_BOTH_GOALS], 30), 24),
+}
+"""Each with its student's neurons."""
 
 
 def write_files(instance: Instance, controllers: Path, folder: Path) -> tuple[Path, list[tuple[Path, str]]]:

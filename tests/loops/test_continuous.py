@@ -220,3 +220,11 @@ def test_steps_and_forever_exclude_each_other(tmp_path, options, message):
     spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 3)")
     with pytest.raises(InputError, match=message):
         reach(write_controller(tmp_path), spec, plant=write_plant(tmp_path, DRIFT), **options)
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(1.01, "unsat"), (0.99, "sat")])
+def test_a_vnnlib_property_may_have_products_of_the_start_and_the_state(tmp_path, share, verdict):
+    unsafe = f"(>= (+ (* Y_0 Y_0) (* Y_1 Y_1)) (* {share} X_0 X_0))"
+    spec = write_property(tmp_path / "p.vnnlib", unsafe, box=((1, 1.1), (0, 0)))
+    idle, plant = write_chain(tmp_path / "idle.onnx", [[[0, 0]]], [[0]]), write_plant(tmp_path, SPRING)
+    assert reach(idle, spec, plant=plant, steps=1, sets_timeout=0).verdict == verdict

@@ -112,7 +112,7 @@ def test_each_function_is_enclosed_or_called_undefined(tmp_path, name):
 @pytest.mark.parametrize(
     "activation",
     [Relu(), Relu(0.1), Relu(-1), Clip(np.array(-0.3), np.array(0.4)), Tanh(), Sigmoid(), Sin(), Square()]
-    + [Curve(name) for name in ("gelu", "elu", "softplus")],
+    + [Curve(name) for name in ("gelu", "elu", "softplus", "cube")],
     ids=repr,
 )
 def test_a_network_is_enclosed(tmp_path, activation):
@@ -227,3 +227,23 @@ def test_decimals_are_exact(tmp_path):
     plant = 'states = ["x"]\ncontrols = ["u"]\n[next]\nx = "x + 0.1"'
     low, high = follow(tmp_path, plant, idle(1), [(0.1, 0.1)], 2).boxes[2, 0]
     assert Fraction(low) < Fraction(3, 10) < Fraction(high) and high - low < 1e-10
+
+
+@settings(max_examples=20)
+@given(SEEDS)
+def test_no_run_is_lost_at_a_fork(tmp_path_factory, seed):
+    random = np.random.default_rng(seed)
+    plant = """states = ["x", "v"]\ncontrols = ["a", "b", "c"]\n[disturbances]\nw = [-0.01, 0.01]
+        [next]\nx = "0.9 * x + 0.3 * v + (if v + w > 0.1 then 0.05 else 0)"
+        v = "0.8 * v - 0.2 * sin(x) + 0.2 * (argmax(a, b, c) - 1)" """
+    network = Network.dense(
+        [random.normal(size=(4, 2)), random.normal(size=(3, 4))], [[0] * 4, [0] * 3], Tanh()
+    )
+    box = np.sort(random.uniform(-0.4, 0.4, (2, 2))).round(2)
+    fate = follow(tmp_path_factory.mktemp("forks"), plant, network, box, 3)
+    x, v = box[:, :1] + np.diff(box) * random.uniform(-0.3, 1.3, (2, 20_000)).clip(0, 1)
+    assert fate.is_shown
+    for ends in fate.boxes[1:]:
+        action, gust = network(np.column_stack([x, v])).argmax(axis=1), random.choice([-0.01, 0.01], len(x))
+        x, v = 0.9 * x + 0.3 * v + 0.05 * (v + gust > 0.1), 0.8 * v - 0.2 * np.sin(x) + 0.2 * (action - 1)
+        assert (ends[:, :1] <= [x, v]).all() and (ends[:, 1:] >= [x, v]).all()

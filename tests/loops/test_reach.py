@@ -188,11 +188,11 @@ def test_the_example_on_the_command_line(tmp_path):
     files = [EXAMPLE / "controller.onnx", EXAMPLE / "centred.vnnlib"]
     held = cli("reach", *files, *loop, "--window", "20:30", "--expect", "unsat")
     assert (held.exit_code, held.stdout) == (0, "unsat\n")
-    assert "says nothing about continuous time" in held.stderr
+    assert "every instant from time 2 up to time 3" in held.stderr
     broken = cli("reach", *files, *loop, "--expect", "unsat", "--json", "--picture", tmp_path / "runs.png")
     record = json.loads(broken.stdout)
     assert (broken.exit_code, record["verdict"], record["state_names"]) == (1, "sat", ["offset", "heading"])
-    assert abs(record["trajectory"]["states"][record["trajectory"]["unsafe_step"]][0]) > 0.1
+    assert abs(record["counterexample"]["outputs"][0]) > 0.1 and record["trajectory"]["unsafe_time"] <= 0.1
     assert (tmp_path / "runs.png").read_bytes().startswith(b"\x89PNG")
 
 

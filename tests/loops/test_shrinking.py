@@ -60,7 +60,7 @@ def test_a_loop_and_robustness_can_be_goals_of_one_job(tmp_path):
         tmp_path / "c.onnx", [[[0, 1], [0, -1]], [[-0.5, 0.5], [1, -1]]], [[0, 0], [0, 0]]
     )
     plant = write_plant(tmp_path, DRIFT.replace('["u"]', '["u", "spare"]'))
-    spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 4)")
+    spec = write_property(tmp_path / "p.vnnlib", "(>= Y_1 4)")
     rows = np.random.default_rng(0).uniform(-1, 1, (100, 2))
     options = {"plant": plant, "steps": 3, "hidden": [4], "training_steps": 400, "distance_timeout": 0}
     result = preshrunk.shrink(controller, spec, tmp_path / "out", robust_on=rows, epsilon=0.01, **options)

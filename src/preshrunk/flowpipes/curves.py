@@ -7,9 +7,9 @@ import numpy as np
 from preshrunk.flowpipes.jit import HUGE, SLOP, TINY, uncounted
 
 CURVES = ["kinks", "tanh", "sigmoid", "sin", "cos", "exp", "log", "sqrt", "reciprocal", "tan", "atan", "erf"]
-CURVES += ["softplus", "gelu", "elu", "square", "floor", "round"]
+CURVES += ["softplus", "gelu", "elu", "square", "cube", "inverse_sqrt", "floor", "round"]
 KINKS, TANH, SIGMOID, SIN, COS, EXP, LOG, SQRT, RECIPROCAL, TAN, ATAN, ERF = range(12)
-SOFTPLUS, GELU, ELU, SQUARE, FLOOR, ROUND = range(12, 18)
+SOFTPLUS, GELU, ELU, SQUARE, CUBE, INVERSE_SQRT, FLOOR, ROUND = range(12, 20)
 
 Fit = tuple[float, float, float, float, float, float]
 """b0, b1, b2, e and a range: f(x) is in it, and within e of b0 + b1 d + b2 d², where d is x - origin."""
@@ -101,8 +101,10 @@ def _value(kind: int, x: float) -> float:
         return x * (1 + math.erf(x / math.sqrt(2))) / 2
     if kind == ELU:
         return x if x > 0 else math.expm1(x)
-    if kind == SQUARE:
-        return x * x
+    if kind in (SQUARE, CUBE):
+        return x * x * (x if kind == CUBE else 1.0)
+    if kind == INVERSE_SQRT:
+        return 1 / math.sqrt(x)
     return np.floor(x) if kind == FLOOR else np.rint(x)
 
 
@@ -138,6 +140,10 @@ def _steepest(kind: int, low: float, high: float, at_low: float, at_high: float)
         return 1.13, 0.8 if nearest < 4 else 0.007
     if kind == SQUARE:
         return 2 * max(-low, high), 0.0
+    if kind == CUBE:
+        return 3 * max(-low, high) ** 2, 6.0
+    if kind == INVERSE_SQRT:
+        return largest**3 / 2, 1.875 * largest**7
     return 1.0, 0.0 if low >= 0 else math.exp(high) if high <= 0 else np.inf
 
 
@@ -152,7 +158,7 @@ def fit_curve(kind: int, low: float, high: float, origin: float, square_error: f
     """The best of a constant, the chord, and interpolation at three nodes, with Cauchy's remainder."""
     has_pole = kind == TAN and not (high - low < 3 and math.cos(low) * math.cos(high) > 0)
     has_pole = has_pole or (kind == RECIPROCAL and low <= 0 <= high)
-    if has_pole or (kind == LOG and low <= 0) or (kind == SQRT and low < 0):
+    if has_pole or (kind in (LOG, INVERSE_SQRT) and low <= 0) or (kind == SQRT and low < 0):
         return _UNDEFINED
     at_low, at_high = _value(kind, low), _value(kind, high)
     least, most = min(at_low, at_high), max(at_low, at_high)

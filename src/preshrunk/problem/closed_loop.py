@@ -16,7 +16,7 @@ from preshrunk.formats.plants import EquationsFile, PlantFile
 from preshrunk.formats.runnable import Runnable, file_of, model_of, network_of
 from preshrunk.model.arithmetic import Arithmetic, Float32Network
 from preshrunk.model.arrays import Floats, inside
-from preshrunk.model.errors import InputError, about
+from preshrunk.model.errors import InputError
 from preshrunk.model.margins import margins_of
 from preshrunk.model.network import Network, Tensor
 from preshrunk.model.query import Formula, Query
@@ -154,8 +154,6 @@ class Loop:
     ) -> "LoopProblem":
         """`place` is the file of `spec`. By default the controller is covered as it runs."""
         check_arithmetic(arithmetic)
-        with about(place):
-            spec.require_linear("a closed loop's VNN-LIB file, unlike a requirements file,")
         places = Places(
             _name_of(controller, "the controller"),
             _name_of(self.plant, "the plant"),
@@ -166,7 +164,7 @@ class Loop:
         stated = spec if chosen == "float32" else spec.over_the_reals
         source = file_of(controller) if chosen == "float32" else controller
         rest: dict[str, Any] = {"covers_runs": asked != "real", "loop": self, "places": places}
-        if not self.unrolls or isinstance(spec, NonlinearQuery):
+        if not self.unrolls or spec.nonlinear or isinstance(spec, NonlinearQuery):
             from preshrunk.problem.flow import FlowProblem  # it builds on this file
 
             return FlowProblem(stated, (source,), chosen, **rest).checked()

@@ -1,7 +1,8 @@
 """A loop's unsafe conditions as equations, linear or not, and how near runs come to them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
@@ -76,25 +77,36 @@ def _is_nonlinear(function: Function) -> bool:
 def hazards_of(query: Query) -> tuple[Hazard, ...]:
     if isinstance(query, NonlinearQuery):
         return tuple(Hazard(case.box, query.unsafe) for case in query.cases)
-    return tuple(Hazard(case.box, _as_function(case.unsafe, query.input_size)) for case in query.cases)
+    return tuple(Hazard(case.box, _as_function(case.unsafe, query)) for case in query.cases)
 
 
-def _as_function(unsafe: Formula, size: int) -> Function:
+def _as_function(unsafe: Formula, query: Query) -> Function:
+    size = query.input_size
     program = Program(2 * size)
     call = partial(program.call, place="the property")
+    outputs = list(range(size, 2 * size))
+
+    def total(terms: Iterable[tuple[int, Fraction]]) -> int:
+        products = [call("*", program.enter(factor), entry) for entry, factor in terms]
+        return reduce(partial(call, "+"), products) if products else program.enter(Fraction(0))
+
+    def entry_of(key: int | None) -> int:
+        return program.enter(Fraction(1)) if key is None else key if key >= 0 else outputs[~key]
+
+    for term in query.nonlinear:
+        sums = [total((entry_of(key), factor) for key, factor in each) for each in term.sums]
+        outputs.append(call("*" if len(sums) == 2 else "abs", *sums))
 
     def enter(formula: Formula) -> int:
         if not isinstance(formula, Constraint):
             word, empty = ("and", "true") if isinstance(formula, And) else ("or", "false")
             return reduce(partial(call, word), map(enter, formula.parts)) if formula.parts else call(empty)
-        terms = [*formula.inputs, *((size + index, factor) for index, factor in formula.outputs)]
+        terms = [*formula.inputs, *((outputs[index], factor) for index, factor in formula.outputs)]
         strictness = "" if formula.strict else "="
         if len(terms) == 1:
             ((variable, factor),) = terms
             return call("<>"[factor < 0] + strictness, variable, program.enter(formula.bound / factor))
-        products = [call("*", program.enter(factor), variable) for variable, factor in terms]
-        total = reduce(partial(call, "+"), products) if terms else program.enter(formula.bound * 0)
-        return call("<" + strictness, total, program.enter(formula.bound))
+        return call("<" + strictness, total(terms), program.enter(formula.bound))
 
     return program.function([enter(unsafe)])
 

@@ -19,7 +19,7 @@ from preshrunk.model.loop_evidence import LoopEvidence
 from preshrunk.model.query import Constraint, constraints_of
 from preshrunk.model.verification import Verification
 from preshrunk.problem.closed_loop import LoopProblem
-from preshrunk.problem.conditions import NonlinearQuery
+from preshrunk.problem.conditions import hazards_of
 from preshrunk.problem.flow import FlowProblem
 from preshrunk.report.figures import encode_figure
 
@@ -110,10 +110,9 @@ def _states_shown(problem: LoopProblem) -> list[int]:
 
 
 def _states_named(problem: LoopProblem) -> list[int]:
-    if isinstance(query := problem.stated, NonlinearQuery):
-        read = (operand - query.input_size for _, call in query.unsafe.calls for operand in call.operands)
-        return [state for state in read if 0 <= state < query.output_size]
-    return [state for constraint in _constraints(problem) for state, _ in constraint.outputs]
+    size, hazards = problem.stated.input_size, hazards_of(problem.stated)
+    read = (entry - size for _, unsafe in hazards for _, call in unsafe.calls for entry in call.operands)
+    return [state for state in read if 0 <= state < size]
 
 
 def _limits(scenes: Sequence[_Scene], state: int, steps: slice = slice(None)) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from preshrunk.analysis.loops.attack import RunSearch
 from preshrunk.analysis.loops.covering import Cutting
 from preshrunk.analysis.loops.invariants import Guess, guesses
 from preshrunk.flowpipes import periods
-from preshrunk.flowpipes.following import MOST_FORKS, Follower, StartCell
+from preshrunk.flowpipes.following import Follower, StartCell
 from preshrunk.flowpipes.programs import chains_of
 from preshrunk.formats.cluster import map_on, worker_threads
 from preshrunk.formats.compiling import announcing_compilation
@@ -36,7 +36,7 @@ _BLAME_WORTH_SHORTER_STEPS = 0.05
 _MOST_STEPS_TO_CONFIRM = 2**16
 
 _CAUSES = {
-    periods.FORKED: f"its conditions or actions stay undecided, and fork more than {MOST_FORKS} times",
+    periods.FORKED: "its conditions or actions stay undecided too often",
     periods.UNBOUNDED: "its enclosure grows without bound, or meets a pole or the end of a function's domain",
     periods.NO_CONTROLLER: "`switch` is not known to be the number of one of the controllers",
     periods.GOING: "it is not shown to reach the invariant set",
