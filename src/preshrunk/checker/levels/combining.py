@@ -40,9 +40,9 @@ def lowest_sums(region: Narrowing, number: int, claims: Sequence[Claim]) -> Floa
     places[bent] = np.arange(len(bent))
     own = np.zeros((4, len(bent) + 1, width))
     own[:2, :-1], own[2] = region.in_use[:, bent, None], np.nan
-    for lane, (_, rows, weights, _, cuts, entries) in enumerate(claims):
+    for lane, (_, summed, weights, _, cuts, entries) in enumerate(claims):
         own[2:, places[entries["variable"]], lane] = entries["first"], entries["second"]
-        start.data[np.searchsorted(aimed, rows), lane] = weights
+        start.data[np.searchsorted(aimed, summed), lane] = weights
         for variable, side, point in cuts:
             ends = own[:, places[variable], lane]
             ends[side] = min(max(point, ends[BELOW]), ends[ABOVE])

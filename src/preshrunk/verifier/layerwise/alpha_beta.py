@@ -83,7 +83,8 @@ class Lagrangian(Shared):
         bounds, last, (count, width) = self.bounds, self.graph.levels[self._last], lanes.numbers.shape
         start = Bundle.of(lanes.rows, width, lanes.aims.dtype)
         start.data[:] = lanes.aims
-        found = DualPass(np.zeros(width), *(zeros(count, width, lanes.aims.dtype) for _ in range(3)))
+        coefficients, slopes, offsets = (zeros(count, width, lanes.aims.dtype) for _ in range(3))
+        found = DualPass(np.zeros(width), coefficients, slopes, offsets)
         found.offsets[: self.graph.levels[0].size] = bounds.lines[self.graph.levels[0].span, LOW_OFFSET, None]
         found.reached[self._last] = start.rows
         totals, sizes = np.zeros((2, 1, width))

@@ -107,5 +107,5 @@ def _lowest(
     proved = lagrangian.bound(tuned, crew)
     return [
         (proved.bounds[lane], slopes_of(lagrangian, tuned, proved, lane) if records else None)
-        for lane in every
+        for lane in range(len(rows))
     ]
