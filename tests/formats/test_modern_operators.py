@@ -152,3 +152,13 @@ def test_it_is_read_written_and_enclosed_as_onnxruntime_runs_it(name, tmp_path):
     if name != "finite mask":  # float32 cannot hold that sum
         save_network(file.network, tmp_path / "copy.onnx")
         assert load_network(tmp_path / "copy.onnx").run(inputs) == pytest.approx(expected, abs=1e-3, rel=1e-3)
+
+
+def test_a_large_broadcast_is_a_layer_except_for_the_certificates_of_the_first_release(tmp_path):
+    g = Graph(x=[1, 100])
+    knots = g.Relu(g.Sub(g.Unsqueeze(g.MatMul("x", normal(100, 100)), [2]), normal(30)))
+    file = load_network(g.save(tmp_path, g.MatMul(knots, normal(30))))
+    earlier = file.as_first_released().network
+    assert earlier.layers[0].terms[0].map.weight.shape == (3000, 100)
+    assert file.network.multiply_adds < earlier.multiply_adds / 10
+    assert file.network(normal(2, 100)) == pytest.approx(earlier(normal(2, 100)))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,7 +72,6 @@ class NetworkFile(Readable):
     _import_float32: Callable[[], Float32Network] = field(repr=False)
     _size: Callable[[], ModelSize] | None = field(default=None, repr=False)
     _container: Container | None = field(default=None, repr=False)
-    """Kept only if the network has products."""
     integers: IntegerNetwork | None = field(default=None, repr=False)
     """What it computes, if that is in integers. `network` then encloses it, with radii for the rounding."""
 
@@ -80,12 +80,20 @@ class NetworkFile(Readable):
 
         Its inputs are those of the boxes from `first` on.
         """
-        if not self._container or not boxes:
+        if not (boxes and self._container and _has_squares(self.network)):
             return self
-        probes = probes_of(boxes)[:, first : first + self.network.input_size]
-        network = replace(import_network(self._container, probes), derived=self.network.derived)
+        return self._read_again(probes=probes_of(boxes)[:, first : first + self.network.input_size])
+
+    def as_first_released(self) -> "NetworkFile":
+        """The same function, in the layers that the certificates of 0.1.0 are about."""
+        earlier = self._read_again(repeats_rows=True) if self._container else self
+        return self if len(earlier.network.layers) == len(self.network.layers) else earlier
+
+    def _read_again(self, **reading: Any) -> "NetworkFile":
+        assert self._container
+        network = replace(import_network(self._container, **reading), derived=self.network.derived)
         return replace(
-            self, network=network, _import_float32=partial(import_float32, self._container, probes)
+            self, network=network, _import_float32=partial(import_float32, self._container, **reading)
         )
 
     @property
@@ -213,6 +221,10 @@ def _content_for(network: Network | IntegerNetwork, path: PathLike) -> bytes:
         return format_nnet(network).encode()
 
 
+def _has_squares(network: Network) -> bool:
+    return any(layer.activation == Square() for layer in network.layers)
+
+
 def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
     container = open_container(content, path.parent, declared)
     integers = read_integer_onnx(container)
@@ -240,11 +252,10 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
             "rounded, but not a fused kernel that saturates its sums or quantises more than they do."
         )
     # The graph repeats the weights before a product, so only the file has their true number.
-    has_squares = any(layer.activation == Square() for layer in network.layers)
 
     def size() -> ModelSize:
         own = ModelSize.of(network)
-        if not has_squares or runtime_notes:
+        if not _has_squares(network) or runtime_notes:
             return own
         return replace(Outline(container).size, hidden_widths=own.hidden_widths)
 
@@ -262,7 +273,7 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
         run,
         in_float32,
         size,
-        container if has_squares else None,
+        None if integers else container,
         integers,
     )
 

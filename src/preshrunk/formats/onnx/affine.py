@@ -16,6 +16,8 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.linear import LinearMap
 from preshrunk.model.network import Layer, Term
 
+_MOST_REPEATS, _MOST_REPEATED_WEIGHTS = 4, 2**18
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -31,6 +33,8 @@ class Source:
     activation: Activation = Identity()  # noqa: RUF009
     in_float32: bool = False
     probes: Floats | None = None
+    repeats_rows: bool = False
+    """Whether a broadcast copies the rows of a large matrix, as the certificates of 0.1.0 expect."""
 
     @property
     def is_nonnegative(self) -> bool:
@@ -112,6 +116,13 @@ class Affine:
         """These rows, where -1 stands for zero."""
         if counts_up(rows, self.size):
             return self
+        if len(rows) > _MOST_REPEATS * self.size and any(
+            isinstance(linear, Matrix)
+            and len(rows) * linear.inputs > _MOST_REPEATED_WEIGHTS
+            and not source.repeats_rows
+            for source, linear in self.terms
+        ):
+            return self.settled.take(rows)
         return self._folded(
             lambda linear: linear.take(rows),
             lambda bias: take_rows(bias, rows),
@@ -167,7 +178,8 @@ class Affine:
             room = NEAREST_TO_A_POLE if activation.facts.has_pole else SMALLEST_NORMAL
             argument = replace(self, bias=self.bias.widened(np.full(size, room)))
         probes = None if (probed := self.probed()) is None else activation.apply(probed)
-        return Source(size, depth, argument, activation, self.rounding is not None, probes).read()
+        repeats = any(source.repeats_rows for source, _ in self.terms)
+        return Source(size, depth, argument, activation, self.rounding is not None, probes, repeats).read()
 
     def _folded(
         self,

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -16,30 +17,31 @@ from preshrunk.formats.onnx.softmaxes import Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
 from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped
 from preshrunk.model.arithmetic import SAFELY_FINITE, Float32Network
-from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
 
 _NAMES_SHOWN = 5
 
 
-def import_network(container: Container, probes: Floats | None = None) -> Network:
-    """`probes` are points of the region in question, by which products are balanced."""
-    return _import(container, False, probes)[0]
+def import_network(container: Container, **reading: Any) -> Network:
+    """`reading` may give the input's `probes` and `repeats_rows`, which change only how it is spelled out."""
+    return _import(container, False, reading)[0]
 
 
-def import_float32(container: Container, probes: Floats | None = None) -> Float32Network:
+def import_float32(container: Container, **reading: Any) -> Float32Network:
     """The network with radii that cover every rounding of a float32 runtime."""
-    network, output, source = _import(container, True, probes)
+    network, output, source = _import(container, True, reading)
     roundings = [argument.rounding for argument in arguments_of(output, source).values()]
     return Float32Network(network, tuple(float(rounding.gain.max()) for rounding in roundings if rounding))
 
 
-def _import(container: Container, in_float32: bool, probes: Floats | None) -> tuple[Network, Affine, Source]:
+def _import(
+    container: Container, in_float32: bool, reading: dict[str, Any]
+) -> tuple[Network, Affine, Source]:
     graph = container.model.graph
     _refuse_unsupported(graph)
     with np.errstate(all="ignore"):  # overflow is caught where a layer ends
-        walk = _Walk(graph, container.opset, in_float32, probes)
+        walk = _Walk(graph, container.opset, in_float32, reading)
         for node in graph.node:
             walk.evaluate(node)
         return *walk.network(container.outputs), walk.source
@@ -48,7 +50,9 @@ def _import(container: Container, in_float32: bool, probes: Floats | None) -> tu
 class _Walk:
     """The value and the element type of every tensor so far."""
 
-    def __init__(self, graph: proto.GraphProto, opset: int, in_float32: bool, probes: Floats | None) -> None:
+    def __init__(
+        self, graph: proto.GraphProto, opset: int, in_float32: bool, reading: dict[str, Any]
+    ) -> None:
         self.opset = opset
         self.values: dict[str, Value] = {}
         self.dtypes: dict[str, str] = {}
@@ -63,7 +67,7 @@ class _Walk:
         self.inputs = tuple(input_tensor(value) for value in graph.input if value.name not in self.values)
         if len({tensor.name for tensor in self.inputs}) < max(len(self.inputs), 1):
             raise InputError("the graph has no input, or two of the same name.")
-        self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32, probes=probes)
+        self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32, **reading)
         _check_width("inputs", self.source.size)
         whole, start = self.source.read(), 0
         for tensor in self.inputs:
