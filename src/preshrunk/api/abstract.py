@@ -27,7 +27,6 @@ from preshrunk.data.fidelity import Fidelity
 from preshrunk.data.original import Original
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import as_file, check_network_name, save_network
-from preshrunk.formats.requirements.document import Requirements
 from preshrunk.formats.runnable import network_of, notes_of
 from preshrunk.formats.samples import FRESH
 from preshrunk.model.arithmetic import Arithmetic
@@ -37,6 +36,7 @@ from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Query
 from preshrunk.model.readable import Readable
+from preshrunk.model.requirements import Requirements
 from preshrunk.model.verification import Verification
 from preshrunk.verifier.methods import load_verifier
 

@@ -16,19 +16,17 @@ from preshrunk.api.sources import (
     open_problems,
 )
 from preshrunk.api.specs import specs_of
-from preshrunk.checker.evidence import judge
-from preshrunk.checker.pair_proofs import PairProblem
+from preshrunk.checker.evidence import as_pairs, judge
 from preshrunk.formats.c.tokens import UnrecognisedCodeError
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.loop_certificate import LoopCertificate
-from preshrunk.formats.requirements.document import suggestion
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.certificate import Certificate
 from preshrunk.model.cuts import PairProof
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.errors import InputError
+from preshrunk.model.errors import InputError, suggestion
 from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
@@ -145,7 +143,7 @@ def check(
         flaw=flaw,
         vacuous=not (evidence.counterexample or evidence.proof or (of_flowpipes and of_flowpipes.evidence)),
         smaller_region=smaller_region,
-        slack=PairProblem(problem).reported_slack
+        slack=as_pairs(problem).reported_slack
         if isinstance(evidence.proof, PairProof) and not flaw
         else None,
         requirement=about_it.requirement,

@@ -11,11 +11,11 @@ from preshrunk.api.options import DEFAULT_TIMEOUT, checked
 from preshrunk.api.originals import ModelSource, open_model, points_in
 from preshrunk.api.sources import NetworkSources, QuerySource, open_networks, open_query, path_of
 from preshrunk.api.specs import open_spec
-from preshrunk.formats.requirements.document import Requirements
 from preshrunk.formats.runnable import notes_of
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.progress import Progress, quiet
+from preshrunk.model.requirements import Requirements
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,6 @@ from itertools import groupby
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problems, open_query, path_of
 from preshrunk.api.specs import applied, requirements_in, signals_of
 from preshrunk.formats.files import suffix_of
-from preshrunk.formats.requirements.document import Requirements
 from preshrunk.formats.requirements.queries import AppliedRequirements, applied_alone
 from preshrunk.formats.runnable import Runnable, network_of, notes_of
 from preshrunk.formats.samples import read_samples
@@ -18,6 +17,7 @@ from preshrunk.model.network import Layer, Tensor
 from preshrunk.model.properties import domain_query
 from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.model.readable import Readable
+from preshrunk.model.requirements import Requirements
 from preshrunk.problem.vacuity import why_vacuous
 from preshrunk.problem.wording import describe
 

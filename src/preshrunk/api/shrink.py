@@ -29,7 +29,7 @@ from preshrunk.formats.c.spelling import DEFAULT_NAME, check_name
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.json_lines import json_line
 from preshrunk.formats.networks import encode_network
-from preshrunk.formats.requirements.document import Requirements, ranges_table
+from preshrunk.formats.requirements.document import ranges_table
 from preshrunk.formats.runnable import network_of
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.arrays import Floats
@@ -37,6 +37,7 @@ from preshrunk.model.clock import Clock
 from preshrunk.model.errors import InputError
 from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, log_warning, quiet
+from preshrunk.model.requirements import Requirements
 from preshrunk.model.threads import available_cores
 from preshrunk.shrinking.limits import with_limits
 from preshrunk.shrinking.record import result_record

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from preshrunk.api.paths import files_of as files_of
 from preshrunk.api.paths import path_of
@@ -10,15 +11,16 @@ from preshrunk.api.specs import open_query as open_query
 from preshrunk.formats.black_box import onnx_black_box
 from preshrunk.formats.files import PathLike, read_bytes
 from preshrunk.formats.networks import NetworkFile, load_network
-from preshrunk.formats.plants import load_plant
 from preshrunk.formats.runnable import Runnable
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import DeclaredNetwork, Query
 from preshrunk.model.specs import Spec
 from preshrunk.problem.binding import Problem, bind
-from preshrunk.problem.closed_loop import Loop
-from preshrunk.problem.horizon import Horizon
+
+if TYPE_CHECKING:
+    from preshrunk.problem.closed_loop import Loop
+    from preshrunk.problem.horizon import Horizon
 
 NetworkSource = PathLike | Runnable
 NetworkSources = NetworkSource | Mapping[str, NetworkSource]
@@ -137,14 +139,19 @@ def _are_same(first: NetworkSource, second: NetworkSource) -> bool:
 WindowSource = str | tuple[int, int] | None
 
 
-def open_loop(plant: NetworkSource, horizon: Horizon) -> Loop:
+def open_loop(plant: NetworkSource, horizon: "Horizon") -> "Loop":
+    from preshrunk.formats.plants import load_plant
+    from preshrunk.problem.closed_loop import Loop
+
     return Loop.of(plant if isinstance(plant, Runnable) else load_plant(plant), horizon)
 
 
 def loop_if_any(
     plant: NetworkSource | None, steps: int | None, window: WindowSource, forever: bool = False
-) -> Loop | None:
+) -> "Loop | None":
     if plant is not None and (steps is not None or forever):
+        from preshrunk.problem.horizon import Horizon
+
         return open_loop(plant, Horizon.of(steps, window, forever))
     if plant is not None:
         raise InputError(

@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from preshrunk.api.paths import path_of
 from preshrunk.formats.files import PathLike, suffix_of
-from preshrunk.formats.requirements.document import Requirements, read_requirements
-from preshrunk.formats.requirements.queries import AppliedRequirements, applied_to_network, applied_to_plant
 from preshrunk.formats.runnable import Runnable, model_of
 from preshrunk.formats.vnnlib.reader import read_query
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Query
+from preshrunk.model.requirements import Requirements
 from preshrunk.model.signals import Signals
 from preshrunk.model.specs import Spec
-from preshrunk.problem.closed_loop import Loop
-from preshrunk.problem.conditions import queries_in_a_loop
+
+if TYPE_CHECKING:  # a plain property needs none of this, and `check` should load only what it must trust
+    from preshrunk.formats.requirements.queries import AppliedRequirements
+    from preshrunk.problem.closed_loop import Loop
 
 QuerySource = PathLike | Query | Requirements
 
@@ -29,30 +31,36 @@ def open_spec(source: QuerySource) -> Query | Requirements:
         raise InputError(f"a property is {kinds}, not {type(source).__name__}.")
     if suffix_of(path) in (".onnx", ".nnet", ".c"):
         raise InputError("this is a network, where a property belongs. Are the arguments swapped?", path)
-    return read_requirements(path) if suffix_of(path) == ".toml" else read_query(path)
+    return requirements_in(path) or read_query(path)
 
 
 def requirements_in(source: object) -> Requirements | None:
     """Those that an argument is or names, if any."""
     if isinstance(source, Requirements):
         return source
-    return read_requirements(path) if (path := path_of(source)) and suffix_of(path) == ".toml" else None
+    if not ((path := path_of(source)) and suffix_of(path) == ".toml"):
+        return None
+    from preshrunk.formats.requirements.document import read_requirements
+
+    return read_requirements(path)
 
 
-def applied(requirements: Requirements, subject: Runnable | Loop) -> AppliedRequirements:
-    if isinstance(subject, Loop):
+def applied(requirements: Requirements, subject: "Runnable | Loop") -> "AppliedRequirements":
+    from preshrunk.formats.requirements.queries import applied_to_network, applied_to_plant
+
+    if not isinstance(subject, Runnable):
         return applied_to_plant(requirements, subject.state_names, bool(subject.equations))
     return applied_to_network(requirements, model_of(subject))
 
 
-def signals_of(sources: Iterable[object], subject: Runnable | Loop) -> Signals | None:
+def signals_of(sources: Iterable[object], subject: "Runnable | Loop") -> Signals | None:
     """The names from the first requirements among these arguments."""
     found = next(filter(None, map(requirements_in, sources)), None)
     return applied(found, subject).signals if found else None
 
 
 def specs_of(
-    sources: Sequence[QuerySource], subject: Runnable | Loop, read: Sequence[Query | Requirements] = ()
+    sources: Sequence[QuerySource], subject: "Runnable | Loop", read: Sequence[Query | Requirements] = ()
 ) -> list[Spec]:
     """One for each VNN-LIB property and for each requirement, with a name of its own.
 
@@ -67,8 +75,10 @@ def specs_of(
         elif not opened.statements:
             raise InputError("[require] is empty, so this is only a domain. Add what must hold.", path)
         else:
+            from preshrunk.problem.conditions import queries_in_a_loop
+
             fitted = applied(opened, subject)
-            queries = queries_in_a_loop(fitted) if isinstance(subject, Loop) else fitted.queries
+            queries = fitted.queries if isinstance(subject, Runnable) else queries_in_a_loop(fitted)
             specs += [Spec(name, query, path, name) for name, query in queries.items()]
     names = Counter(spec.name for spec in specs)
     return [
@@ -79,7 +89,7 @@ def specs_of(
     ]
 
 
-def open_query(source: QuerySource, subject: Runnable | Loop | None = None) -> Query:
+def open_query(source: QuerySource, subject: "Runnable | Loop | None" = None) -> Query:
     """As one query. That of a requirements file is violated where any of its requirements is."""
     if isinstance(opened := open_spec(source), Query):
         return opened

@@ -1,10 +1,10 @@
 """Certificates of a bound problem: made from a verdict, and judged against the user's own files."""
 
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preshrunk.checker.pair_proofs import PairProblem
 from preshrunk.formats.loop_certificate import LoopCertificate
 from preshrunk.model.certificate import Certificate, Proof
 from preshrunk.model.cuts import DiscreteProof, PairProof
@@ -13,7 +13,9 @@ from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.discrete import uncut_cases
-from preshrunk.problem.flow import FlowProblem
+
+if TYPE_CHECKING:
+    from preshrunk.checker.pair_proofs import PairProblem
 
 
 def certificate_for(
@@ -22,7 +24,7 @@ def certificate_for(
     """The certificate of a verdict, or None where it came with no evidence."""
     if found.verdict not in ("sat", "unsat") or not (found.proof or found.counterexample or found.vacuous):
         return None
-    if isinstance(found.proof, LoopEvidence) or isinstance(problem, FlowProblem):
+    if isinstance(found.proof, LoopEvidence) or _is_of_flowpipes(problem):
         evidence = found.proof if isinstance(found.proof, LoopEvidence) else None
         return LoopCertificate.of(found.arithmetic, evidence, problem.hashes, requirement)
     inputs = found.counterexample.inputs if found.counterexample else None
@@ -44,7 +46,7 @@ def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = qui
     """Why the certificate does not show its claim of this problem, or None if it does."""
     if certificate.arithmetic != problem.arithmetic:
         return f"it is about {certificate.arithmetic} arithmetic, where {problem.arithmetic} is demanded"
-    if isinstance(certificate, LoopCertificate) or isinstance(problem, FlowProblem):
+    if isinstance(certificate, LoopCertificate) or _is_of_flowpipes(problem):
         from preshrunk.checker.loops import flaw_in_loop
 
         return flaw_in_loop(certificate, problem, progress)
@@ -53,7 +55,7 @@ def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = qui
     if certificate.proof is None:
         return None if problem.vacuous else "it calls the property vacuous, which cannot be shown"
     if isinstance(certificate.proof, PairProof):
-        return PairProblem(problem).flaw_in(certificate.proof, progress)
+        return as_pairs(problem).flaw_in(certificate.proof, progress)
     return _flaw_in_steps(certificate.proof, problem, progress)
 
 
@@ -86,7 +88,7 @@ def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str 
             return "the counterexample has a value that the network's input type cannot hold"
     if not problem.replay(inputs):
         return "the counterexample does not violate the property when the network is run"
-    if problem.violations and (pairs := PairProblem(problem)).is_beyond_rounding(inputs):
+    if problem.violations and (pairs := as_pairs(problem)).is_beyond_rounding(inputs):
         return None
     if problem.replay_suffices and (not problem.violations or pairs.needs_no_slack):
         return None
@@ -97,3 +99,18 @@ def _flaw_in_counterexample(values: tuple[float, ...], problem: Problem) -> str 
         if case.box.contains(point) and holds_at(problem.network, case.unsafe, point):
             return None
     return "the counterexample cannot be shown to violate the property over the reals"
+
+
+def as_pairs(problem: Problem) -> "PairProblem":
+    """Each kind of proof loads its own rules, so that no other has to trust them."""
+    from preshrunk.checker.pair_proofs import PairProblem
+
+    return PairProblem(problem)
+
+
+def _is_of_flowpipes(problem: Problem) -> bool:
+    if type(problem) is Problem:
+        return False
+    from preshrunk.problem.flow import FlowProblem
+
+    return isinstance(problem, FlowProblem)

@@ -9,7 +9,6 @@ import click
 
 from preshrunk.api.options import OPTIONS, Number, check_option, flag_of
 from preshrunk.api.sources import NetworkSources
-from preshrunk.formats.instances import parse_networks
 from preshrunk.model.verification import Verdict
 
 Decorator = Callable[[Any], Any]
@@ -99,4 +98,8 @@ def given_networks(files: tuple[Path, ...], named: dict[str, Path], rest: str) -
     if named:
         return named
     # VNN-COMP passes several networks as one argument, written as in its instance lists.
-    return parse_networks(str(files[0]), Path()) if str(files[0]).startswith("[(") else files[0]
+    if not str(files[0]).startswith("[("):
+        return files[0]
+    from preshrunk.formats.instances import parse_networks
+
+    return parse_networks(str(files[0]), Path())

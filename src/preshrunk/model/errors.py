@@ -1,7 +1,8 @@
 """The error that users are meant to read."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from os import PathLike
 
 NO_MEMORY = "there is not enough memory for this job."
@@ -44,3 +45,12 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, InputError):
         return str(error)
     return NO_MEMORY if is_lack_of_memory(error) else f"{type(error).__name__}: {error}"
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """For a name that is none of those."""
+    from difflib import get_close_matches
+
+    alike = get_close_matches(name.lower(), lowered := {each.lower(): each for each in known}, 1)
+    listed = ", ".join(islice(known, 12)) + ", ..." * (len(known) > 12)
+    return f"Did you mean {lowered[alike[0]]!r}?" if alike else f"There are {listed}."

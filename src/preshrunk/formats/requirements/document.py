@@ -5,12 +5,10 @@ import numbers
 import re
 import tomllib
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from difflib import get_close_matches
 from fractions import Fraction
-from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -21,9 +19,8 @@ from preshrunk.formats.equations.expressions import NAME
 from preshrunk.formats.files import PathLike, read_text
 from preshrunk.formats.vnnlib.numbers import parse_number
 from preshrunk.formats.vnnlib.syntax import Malformed
-from preshrunk.model.errors import InputError, about
-from preshrunk.model.readable import Readable
-from preshrunk.model.signals import Signal
+from preshrunk.model.errors import InputError, about, suggestion
+from preshrunk.model.requirements import Declaration, Requirements
 
 FORMAT_VERSION = 1
 MAX_BYTES, MAX_SIGNALS, MAX_VALUES, MAX_REQUIREMENTS = 2**22, 1_000_000, 10_000, 1000
@@ -31,40 +28,6 @@ MAX_BYTES, MAX_SIGNALS, MAX_VALUES, MAX_REQUIREMENTS = 2**22, 1_000_000, 10_000,
 _KEYS = ("version", "decision", "inputs", "outputs", "require")
 _SIGNAL_KEYS = {"inputs": ("range", "values", "integer", "unit", "size"), "outputs": ("unit", "size")}
 _REQUIREMENT_NAME = re.compile(r"\w[\w-]{0,59}")
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """One line of [inputs] or [outputs]."""
-
-    name: str
-    size: int | None = None
-    """None for a single value, which takes no index."""
-    unit: str = ""
-    limits: tuple[Fraction, Fraction] = (Fraction(0), Fraction(0))
-    is_whole: bool = False
-    values: tuple[Fraction, ...] | None = None
-
-    @property
-    def signals(self) -> list[Signal]:
-        indices = [""] if self.size is None else [f"[{index}]" for index in range(self.size)]
-        return [Signal(self.name + index, self.unit) for index in indices]
-
-
-@dataclass(frozen=True, eq=False)
-class Requirements(Readable):
-    """A requirements file, before it meets a network. It serves as a property and as a domain."""
-
-    inputs: tuple[Declaration, ...]
-    outputs: tuple[Declaration, ...]
-    statements: Mapping[str, str]
-    """What must hold, by each requirement's name."""
-    decision: str | None = None
-    path: Path | None = None
-
-    @property
-    def input_size(self) -> int:
-        return sum(each.size or 1 for each in self.inputs)
 
 
 def requirements(
@@ -112,13 +75,6 @@ def ranges_table(files: Sequence[Requirements]) -> tuple[tuple[str, ...], ...]:
 
     rows = dict.fromkeys(row(each) for file in files for each in file.inputs)
     return (("Input", "Values", "Unit"), *rows) if rows else ()
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    """For a name that is none of those."""
-    alike = get_close_matches(name.lower(), lowered := {each.lower(): each for each in known}, 1)
-    listed = ", ".join(islice(known, 12)) + ", ..." * (len(known) > 12)
-    return f"Did you mean {lowered[alike[0]]!r}?" if alike else f"There are {listed}."
 
 
 def _requirements(document: Mapping[str, Any]) -> Requirements:

@@ -20,12 +20,11 @@ from preshrunk.formats.requirements.conditions import (
     Winner,
     both,
 )
-from preshrunk.formats.requirements.document import Declaration, Requirements, suggestion
 from preshrunk.formats.vnnlib.cases import split_into_cases
 from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.syntax import Malformed
 from preshrunk.model.decision import Decision
-from preshrunk.model.errors import InputError, about
+from preshrunk.model.errors import InputError, about, suggestion
 from preshrunk.model.grid import Grid
 from preshrunk.model.network import Network, Signature, Tensor
 from preshrunk.model.query import (
@@ -40,6 +39,7 @@ from preshrunk.model.query import (
     negation,
     on_grids,
 )
+from preshrunk.model.requirements import Declaration, Requirements
 from preshrunk.model.signals import Signals, plain_name
 
 _VOCABULARY = Vocabulary("It is not among the [inputs] or [outputs].", TWO_RUN_FUNCTIONS)

@@ -11,10 +11,11 @@ import numpy as np
 
 from preshrunk.formats.csv_columns import without_unit
 from preshrunk.formats.equations.expressions import NAME
-from preshrunk.formats.requirements.document import FORMAT_VERSION, Declaration
+from preshrunk.formats.requirements.document import FORMAT_VERSION
 from preshrunk.model.arrays import Floats
 from preshrunk.model.decision import Decision
 from preshrunk.model.network import Signature, Tensor
+from preshrunk.model.requirements import Declaration
 
 _MOST_LINES, _MOST_LISTED = 64, 8
 _TAKEN = {"decision", "version", "if", "then", "else", "and", "or", "not", "true", "false", "pi"}
