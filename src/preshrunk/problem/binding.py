@@ -113,9 +113,9 @@ class Problem:
     @cached_property
     def fitted(self) -> tuple[Runnable, ...]:
         """The sources, with any products balanced for the property's region."""
-        return fitted(
-            self.sources, [] if self.as_first_released else [case.box for case in self.stated.cases]
-        )
+        if self.as_first_released:
+            return tuple(s.as_first_released() if isinstance(s, NetworkFile) else s for s in self.sources)
+        return fitted(self.sources, [case.box for case in self.stated.cases])
 
     @cached_property
     def violations(self) -> tuple[Violation, ...] | None:
