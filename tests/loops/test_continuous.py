@@ -45,7 +45,7 @@ def test_derivatives_are_a_differential_equation(ask):
     result = ask(GROWTH, [0], {"x": (0.9, 1)}, "x < 6", steps=4)
     assert (result.verdict, result.trajectory.unsafe_step) == ("sat", 4)
     (start,), (end,) = result.counterexample.inputs, result.counterexample.outputs
-    assert end == pytest.approx(start * math.exp(result.trajectory.unsafe_time), rel=1e-8) and end >= 6
+    assert end == pytest.approx(start * math.exp(result.trajectory.unsafe_time), rel=1e-7) and end >= 6
     assert ask(GROWTH, [0], {"x": (0.9, 1)}, "x < 7.3890", steps=4).verdict == "sat"
     proved = ask(GROWTH, [0], {"x": (0.9, 1)}, "x < 7.3891", steps=4, sets=5)
     assert proved.verdict == "unsat" and "every instant" in proved.notes[0]

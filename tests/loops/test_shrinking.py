@@ -3,10 +3,17 @@
 import json
 
 import numpy as np
-from command_files import cli, run_file, write_chain, write_property
+import pytest
+from command_files import cli, property_text, run_file, write_chain, write_property
 from loop_files import DRIFT, write_controller, write_plant
 
 import preshrunk
+from preshrunk.formats.plants import load_plant
+from preshrunk.formats.vnnlib import parse_query
+from preshrunk.problem.closed_loop import Loop
+from preshrunk.problem.conditions import Nearness, hazards_of
+from preshrunk.problem.horizon import Horizon
+from preshrunk.shrinking.long_runs import LongRuns, simulate
 
 
 def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
@@ -66,3 +73,53 @@ def test_a_loop_and_robustness_can_be_goals_of_one_job(tmp_path):
     result = preshrunk.shrink(controller, spec, tmp_path / "out", robust_on=rows, epsilon=0.01, **options)
     assert result.outcome == "proved"
     assert result.robustness.small.proved.value > 0.7
+
+
+def test_a_controller_is_repaired_in_continuous_time_and_measured_on_its_own_runs(tmp_path):
+    """With u = -x - v, x swings back to -0.184."""
+    text = 'states = ["x", "v"]\ncontrols = ["u"]\nperiod = 0.2\n[derivatives]\nx = "v"\nv = "u"  # <pushed>'
+    controller = write_chain(
+        tmp_path / "c.onnx", [[[1, 0], [-1, 0], [0, 1], [0, -1]], [[-1, 1, -1, 1]]], [[0] * 4, [0]]
+    )
+    spec = write_property(tmp_path / "p.vnnlib", "(<= Y_0 -0.18)", box=((0.9, 1), (0, 0.1)))
+    loop = {"plant": write_plant(tmp_path, text), "steps": 30}
+    result = preshrunk.repair(
+        controller, spec, tmp_path / "out", training_steps=600, distance_timeout=0, **loop
+    )
+    assert result.outcome == "proved" and result.properties[0].repaired
+    assert "in continuous time, at every instant after the start up to time 6" in result.summary
+    assert next(iter(result.measurements)) == "states on fresh runs of the new network"
+    assert (result.long_runs.steps, result.long_runs.unsafe_after) == (
+        1000,
+        0,
+    ) and result.long_runs.unsafe_before
+    assert preshrunk.check(result.path, spec, result.folder / result.properties[0].certificate, **loop)
+    x, v = 1, 0.1
+    for _ in range(30):
+        (u,), times = run_file(result.path, [x, v]), np.linspace(0, 0.2, 50)
+        assert (x + v * times + u * times**2 / 2 > -0.18).all()
+        x, v = x + 0.2 * v + 0.02 * u, v + 0.2 * u
+    assert "# &lt;pushed&gt;" in (result.folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("gains", "bias", "flaw"),
+    [
+        ((-1, -1.1), 0.001, None),
+        ((-1, -0.09), 0, "it is unsafe in"),
+        ((-1, -1), 0.1, "does not end up where"),
+    ],
+)
+def test_a_student_that_fails_beyond_the_horizon_is_found_out(tmp_path, gains, bias, flaw):
+    text = 'states = ["x", "v"]\ncontrols = ["u"]\nperiod = 0.2\n[derivatives]\nx = "v"\nv = "u"'
+    loop, starts = (
+        Loop.of(load_plant(write_plant(tmp_path, text)), Horizon.of(10)),
+        np.array([[1, 0], [0.9, 0.1]]),
+    )
+    (hazard,) = hazards_of(parse_query(property_text("(>= Y_0 1.5)"), "spec"))
+    conditions, gusts = [(hazard, Nearness(hazard.unsafe, starts, starts))], np.empty((1000, 2, 1, 0))
+    controllers = (preshrunk.Network.dense([[each]], [[b]]) for each, b in (((-1, -1), 0), (gains, bias)))
+    before, after = (simulate(loop, each, starts, gusts, conditions) for each in controllers)
+    found = LongRuns.of(before, after, loop.state_names, 10)
+    assert after.safe_steps.min() > 10
+    assert flaw in found.flaw if flaw else found.flaw is None

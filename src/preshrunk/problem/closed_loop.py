@@ -125,10 +125,9 @@ class Loop:
     @property
     def scope(self) -> str:
         """What a proof covers, in a phrase."""
-        model = (
-            "differential equations" if self.is_continuous else "discrete-time loop (never continuous time)"
-        )
-        return f"at {self.when} of the {model}"
+        if self.is_continuous:
+            return f"in continuous time, at {self.when}"
+        return f"at {self.when} of the discrete-time loop (never continuous time)"
 
     @property
     def when(self) -> str:

@@ -1,7 +1,7 @@
 """A plant in floats, for simulation. Differential equations get the classical Runge-Kutta method."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from preshrunk.formats.equations import Equations
-from preshrunk.formats.equations.program import ON_FLOATS
+from preshrunk.formats.equations.program import Function
 from preshrunk.formats.runnable import Runnable, model_of, run_on
 from preshrunk.model.arrays import Floats
 
 _MOST_SUBSTEPS = 1024
-_PROBED_STEPS, _PROBED_RUNS = 4, 16
+_PROBED_STEPS, _PROBED_RUNS = 2, 16
 
 
 class Period(NamedTuple):
@@ -48,6 +48,12 @@ class Dynamics:
         """Of the disturbances, as [end, disturbance]."""
         limits = self.plant.disturbances.values() if isinstance(self.plant, Equations) else ()
         return np.array(list(limits), np.float64).reshape(-1, 2).T
+
+    @cached_property
+    def _flows(self) -> np.ndarray:
+        return np.isin(
+            np.arange(self.states), self.plant.flowing if isinstance(self.plant, Equations) else ()
+        )
 
     def calm(self, runs: int) -> Floats:
         """One period of disturbances that stay in the middle, as [run, slice, disturbance]."""
@@ -95,12 +101,12 @@ class Dynamics:
         if not isinstance(self.plant, Equations):
             return run_on(self.plant, np.hstack([states, controls]))[None]
         slices = list(disturbances.transpose(1, 2, 0))
-        return np.array(self.through(states.T, controls.T, slices, np, ON_FLOATS)).swapaxes(1, 2)
+        return np.array(self.through(states.T, controls.T, slices, np, Function.evaluate)).swapaxes(1, 2)
 
     def within(self, states: Floats, controls: Floats, disturbances: Floats, share: float) -> Floats:
         """The states after that share of a differential equation's period."""
         assert isinstance(self.plant, Equations) and self.plant.period
-        flows, count = np.isin(np.arange(self.states), self.plant.flowing), disturbances.shape[1]
+        flows, count = self._flows, disturbances.shape[1]
         for number in range(math.ceil(share * count)):
             length = self.plant.period * min(Fraction(share) - Fraction(number, count), Fraction(1, count))
             shorter = replace(self, plant=replace(self.plant, period=length))
@@ -113,24 +119,20 @@ class Dynamics:
         controls: Any,
         slices: Sequence[Any],
         library: Any,
-        operations: Mapping[str, Callable],
+        evaluate: Callable[[Function, list[Any]], list[Any]],
     ) -> list[Any]:
         """`period` on arrays with a row for each variable, with NumPy or JAX as the `library`."""
         equations = self.plant
         assert isinstance(equations, Equations)
-        flows, zero = (
-            np.isin(np.arange(self.states), equations.flowing)[:, None],
-            library.zeros_like(states[0]),
-        )
+        flows, zero = self._flows[:, None], library.zeros_like(states[0])
+        all_flow = len(equations.flowing) == len(flows)
 
         def sides(at: Any, disturbances: Any) -> Any:
-            results = equations.step.evaluate([*at, *controls, *disturbances], operations)
+            results = evaluate(equations.step, [*at, *controls, *disturbances])
             return library.array([each if getattr(each, "ndim", 0) else each + zero for each in results])
 
         def slope(at: Any, disturbances: Any) -> Any:
-            return (
-                sides(at, disturbances) if flows.all() else library.where(flows, sides(at, disturbances), 0)
-            )
+            return sides(at, disturbances) if all_flow else library.where(flows, sides(at, disturbances), 0)
 
         if not equations.flowing:
             return [sides(states, slices[0])]
@@ -143,7 +145,7 @@ class Dynamics:
             third = slope(at + length / 2 * second, disturbances)
             fourth = slope(at + length * third, disturbances)
             path.append(at + length / 6 * (first + 2 * (second + third) + fourth))
-        if not flows.all():
+        if not all_flow:
             path[-1] = library.where(flows, path[-1], sides(states, slices[0]))
         return path[1:]
 

@@ -70,7 +70,7 @@ class Horizon:
     @property
     def in_words(self) -> str:
         if self.forever:
-            return f"every step from {self.first} on, forever"
+            return f"all steps from {self.first} on"
         return f"step {self.last}" if self.first == self.last else f"steps {self.first} to {self.last}"
 
     def times_in_words(self, period: float) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from preshrunk.formats.equations import Equations
+from preshrunk.formats.equations.program import Function
 from preshrunk.formats.runnable import network_of
 from preshrunk.model.arrays import Floats
 from preshrunk.problem.conditions import Nearness, as_margins
@@ -18,12 +19,39 @@ _LEAST = 1e-12  # keeps roots and logarithms off the edge of their domains, wher
 _FAR = 1e3  # a margin
 
 
-def _select(condition: Any, a: Any, b: Any) -> jax.Array:
+class _Choice(NamedTuple):
+    """A value that is one of a few constants, such as an action, with the margin by which it is each."""
+
+    value: jax.Array
+    margins: dict[float, Any]
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, _Choice) else value
+
+
+def _select(condition: Any, a: Any, b: Any) -> Any:
     """A choice has no gradient, so it borrows that of a sigmoid, as straight-through estimators do."""
-    soft = jax.nn.sigmoid(-condition)
-    return jnp.where(condition < 0, a, b) + (soft - jax.lax.stop_gradient(soft)) * jax.lax.stop_gradient(
-        a - b
-    )
+    soft, gap = jax.nn.sigmoid(-condition), jax.lax.stop_gradient(_plain(a) - _plain(b))
+    value = jnp.where(condition < 0, _plain(a), _plain(b)) + (soft - jax.lax.stop_gradient(soft)) * gap
+    if not all(isinstance(each, _Choice | float) for each in (a, b)):
+        return value
+    margins: dict[float, Any] = {}
+    for each, own in ((a, condition), (b, -condition)):
+        for number, inner in each.margins.items() if isinstance(each, _Choice) else [(each, own)]:
+            margins[number] = jnp.minimum(margins.get(number, jnp.inf), jnp.maximum(own, inner))
+    return _Choice(value, margins)
+
+
+def _on_choices(name: str, operation: Callable) -> Callable:
+    """Whether an action is some number is as near as the scores are, and not as the numbers are."""
+
+    def apply(*operands: Any) -> Any:
+        if name in ("==", "!=") and isinstance(operands[0], _Choice) and isinstance(operands[1], float):
+            return operands[0].margins.get(operands[1], _FAR) * (1 if name == "==" else -1)
+        return operation(*map(_plain, operands))
+
+    return apply
 
 
 def _stepping(function: Callable) -> Callable:
@@ -47,7 +75,14 @@ IN_JAX: dict[str, Callable] = {name: getattr(jnp, name) for name in _SAME_NAMES}
     "floor": _stepping(jnp.floor),
     "round": _stepping(jnp.rint),
 }
-_IN_A_PLANT = as_margins(jnp, IN_JAX, lambda gap: gap) | {"if": _select}
+_IN_A_PLANT = {
+    name: _on_choices(name, each) for name, each in as_margins(jnp, IN_JAX, lambda gap: gap).items()
+}
+_IN_A_PLANT["if"] = _select
+
+
+def _results(function: Function, inputs: Sequence[jax.Array]) -> list[Any]:
+    return list(map(_plain, function.evaluate(inputs, _IN_A_PLANT)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,21 +120,17 @@ class Rollout:
         if not isinstance(plant, Equations):
             return student.logits(states.T).T
         known, zero = [*states, *gust], 0 * states[0]
-        seen = (
-            jnp.stack([x + zero for x in plant.sensor.evaluate(known, _IN_A_PLANT)])
-            if plant.sensor
-            else states
-        )
+        seen = jnp.stack([x + zero for x in _results(plant.sensor, known)]) if plant.sensor else states
         controls = student.logits(seen.T).T
         for number, other in enumerate(self.dynamics.controllers):
             if other and plant.switch:
                 theirs = Differentiable.of(network_of(other)).logits(seen.T).T
-                controls = jnp.where(plant.switch.evaluate(known, _IN_A_PLANT)[0] == number, theirs, controls)
+                controls = jnp.where(_results(plant.switch, known)[0] == number, theirs, controls)
         return controls
 
     def _period(self, states: jax.Array, controls: jax.Array, gust: jax.Array) -> jax.Array:
         """As [substep, state, run]."""
         plant = self.dynamics.plant
         if isinstance(plant, Equations):
-            return jnp.stack(self.dynamics.through(states, controls, [gust], jnp, _IN_A_PLANT))
+            return jnp.stack(self.dynamics.through(states, controls, [gust], jnp, _results))
         return Differentiable.of(network_of(plant)).logits(jnp.vstack([states, controls]).T).T[None]
