@@ -17,8 +17,11 @@ from preshrunk.formats.study_file import Sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUN_ELSEWHERE = re.compile(r"^demo|scheduler|ACASXU|SET/")
-"""CI runs the demo on each installation. The others need a cluster, or benchmark files."""
+RUN_ELSEWHERE = re.compile(r"^demo|pipe\.|scheduler|ACASXU|SET/")
+"""CI runs the demo, which is the pipe, on each installation.
+
+The others need a cluster, or benchmark files.
+"""
 OPEN_ENDED = {"bounds", "compare", "estimate", "radius"}
 """These improve their answer until the time is up, and succeed however little of it they get."""
 STEPS = 100
