@@ -8,7 +8,9 @@ from float32_runtime import encloses
 from onnx import TensorProto
 from onnx_graphs import Graph, run
 
+import preshrunk
 from preshrunk.formats.networks import load_network, save_network
+from preshrunk.model.properties import box
 from preshrunk.model.query import Box
 
 SHAPE = (2, 4, 3)
@@ -162,3 +164,58 @@ def test_a_large_broadcast_is_a_layer_except_for_the_certificates_of_the_first_r
     assert earlier.layers[0].terms[0].map.weight.shape == (3000, 100)
     assert file.network.multiply_adds < earlier.multiply_adds / 10
     assert file.network(normal(2, 100)) == pytest.approx(earlier(normal(2, 100)))
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_loose_limit_is_proved_and_checked_and_one_that_a_run_passes_is_not(name, tmp_path):
+    g, centre, certificate = Graph(23, x=SHAPE), normal(24).astype(np.float32), tmp_path / "proof.cert"
+    result = g.Flatten(GRAPHS[name](g), axis=0)
+    size = load_network(g.save(tmp_path, result)).network.output_size
+    file = load_network(g.save(tmp_path, g.MatMul(result, normal(size, 1))))
+    sampled, region = file.run(centre + 0.009 * np.sign(normal(200, 24))), box(centre - 0.01, centre + 0.01)
+    for limit, verdict in (
+        (sampled.max() - 1e-4, "sat"),
+        (sampled.max() + 2 * np.ptp(sampled) + 0.1, "unsat"),
+    ):
+        query = preshrunk.outputs_within(region, outputs=1, upper=float(limit))
+        arithmetic = "real" if len(name) % 2 else "float32"
+        answer = preshrunk.verify(
+            file, query, certificate=certificate, arithmetic=arithmetic, threads=1, timeout=60
+        )
+        assert answer.verdict == verdict
+        assert preshrunk.check(file, query, certificate)
+
+
+EVERY_SIZE = np.concatenate([np.linspace(0, 20, 50_001)[1:], np.geomspace(1e-30, 80, 5000)])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Exp",
+        "Log",
+        "Sqrt",
+        "Reciprocal",
+        "Tan",
+        "Atan",
+        "Erf",
+        "Softplus",
+        "Elu",
+        "Gelu",
+        "gelu by tanh",
+        "Mish",
+    ],
+)
+def test_onnxruntime_meets_what_is_assumed_of_each_function(name, tmp_path):
+    g = Graph(23, x=["n", 1])
+    file = load_network(g.save(tmp_path, getattr(g, name)("x") if name.istitle() else GRAPHS[name](g)))
+    x = np.concatenate([EVERY_SIZE, EVERY_SIZE if name in ("Log", "Sqrt") else -EVERY_SIZE])[:, None]
+    x = x[np.abs(x[:, 0]) > 1e-11 * (name in ("Log", "Sqrt", "Reciprocal"))].astype(np.float32)
+    assert encloses(file.in_float32.network, x, file.run(x))
+
+
+@pytest.mark.parametrize("name", ["layer norm", "instance norm", "softmax inside"])
+def test_far_from_zero_onnxruntime_stays_within_the_radii(name, tmp_path):
+    g = Graph(23, x=SHAPE)
+    file, x = load_network(g.save(tmp_path, GRAPHS[name](g))), (normal(300, 24) * 8 + 30).astype(np.float32)
+    assert encloses(file.in_float32.network, x, file.run(x))

@@ -50,10 +50,21 @@ class Source:
                 return name in ("exp", "sqrt", "root", "inverse_sqrt", "probability", "step")
         return self.activation == Square()
 
+    @property
+    def is_whole(self) -> bool:
+        if isinstance(self.activation, Curve):
+            return self.activation.facts.to_jump is not None
+        keeps_wholes = isinstance(self.activation, MaxPool) or self.activation in (
+            Identity(),
+            Relu(),
+            Relu(-1),
+        )
+        return keeps_wholes and bool(self.argument and self.argument.is_whole)
+
     def read(self) -> "Affine":
         terms, zero = ((self, Pick.identity(self.size)),), Ball(np.zeros(self.size))
         if not self.in_float32:
-            return Affine(terms, zero, None)
+            return Affine(terms, zero, None, self.is_whole)
         if self.activation.is_approximated:
             zero = zero.widened(np.full(self.size, LIBRARY_ERROR))
         rounding = Rounding.of_copies(self.size)
@@ -63,7 +74,7 @@ class Source:
             rounding = rounding.rounded(4)
         if isinstance(self.activation, Curve) and self.activation.facts.roundings:
             rounding = rounding.rounded(self.activation.facts.roundings)
-        return Affine(terms, zero, rounding)
+        return Affine(terms, zero, rounding, self.is_whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +84,14 @@ class Affine:
     terms: tuple[tuple[Source, Map], ...]
     bias: Ball
     rounding: Rounding | None
+    is_whole: bool = False
+    """Whether it is made of steps and whole numbers alone, so that it is whole in any arithmetic."""
 
     @staticmethod
     def constant(values: Ball, counts_roundings: bool = True) -> "Affine":
-        return Affine((), values, Rounding.of_constants(values) if counts_roundings else None)
+        return Affine(
+            (), values, Rounding.of_constants(values) if counts_roundings else None, _are_whole(values)
+        )
 
     @property
     def size(self) -> int:
@@ -127,6 +142,7 @@ class Affine:
             lambda linear: linear.take(rows),
             lambda bias: take_rows(bias, rows),
             lambda rounding: rounding.take(rows),
+            self.is_whole,
         )
 
     def scaled(self, scaling: Scaling, factors: Ball) -> "Affine":
@@ -135,6 +151,7 @@ class Affine:
             lambda linear: linear.scaled(scaling, factors),
             lambda bias: scaling(bias, factors),
             lambda rounding: count(rounding, factors),
+            self.is_whole and scaling is Ball.__mul__ and _are_whole(factors),
         )
 
     def mapped(self, outer: Matrix | Kernel) -> "Affine":
@@ -143,13 +160,14 @@ class Affine:
             outer.after,
             lambda bias: zero if bias.is_zero else outer.apply(bias),
             lambda rounding: rounding.mapped(outer.weight, outer.outputs),
+            self.is_whole and _are_whole(outer.weight),
         )
 
     def plus(self, other: "Affine", rounds: bool = True) -> "Affine":
         """The sum of two vectors. Without `rounds`, it spells out something that a runtime gets exactly."""
         bias = other.bias if self.bias.is_zero else self.bias + other.bias
         rounding = self.rounding and other.rounding and self.rounding.plus(other.rounding, rounds)
-        return Affine(_merged(self.terms + other.terms), bias, rounding)
+        return Affine(_merged(self.terms + other.terms), bias, rounding, self.is_whole and other.is_whole)
 
     def as_run(self) -> "Affine":
         """This vector with radii that cover what a float32 runtime computes in its place."""
@@ -186,14 +204,15 @@ class Affine:
         fold: Callable[[Map], Map | None],
         fold_bias: Callable[[Ball], Ball],
         count: Callable[[Rounding], Rounding],
+        is_whole: bool,
     ) -> "Affine":
         terms = []
         for source, linear in self.terms:
             folded = fold(linear)
             if folded is None:
-                return self.settled._folded(fold, fold_bias, count)
+                return self.settled._folded(fold, fold_bias, count, is_whole)
             terms.append((source, folded))
-        return Affine(_merged(terms), fold_bias(self.bias), self.rounding and count(self.rounding))
+        return Affine(_merged(terms), fold_bias(self.bias), self.rounding and count(self.rounding), is_whole)
 
 
 def arguments_of(output: Affine, network_input: Source) -> dict[Source, Affine]:
@@ -234,6 +253,10 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
         return Layer(terms, argument.bias.mid, activation, argument.bias.radius)
 
     return tuple(layer(argument, source.activation) for source, argument in arguments.items())
+
+
+def _are_whole(numbers: Ball) -> bool:
+    return numbers.radius is None and not numbers.steps and not np.count_nonzero(np.modf(numbers.mid)[0])
 
 
 def _merged(terms: Iterable[tuple[Source, Map]]) -> tuple[tuple[Source, Map], ...]:

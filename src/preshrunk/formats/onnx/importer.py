@@ -129,7 +129,7 @@ class _Walk:
                 raise InputError(f"the weights {name!r} hold NaN.")
             if operator not in ACCEPT_INFINITY or (operator == "Add" and np.isposinf(value.mid).any()):
                 raise InputError(f"the weights {name!r} hold an infinite value.")
-        is_narrow = self.dtypes[name] in ("int8", "uint8", "int16", "uint16")
+        is_narrow = self.dtypes[name].startswith(("int8", "int16", "uint", "float16"))
         if isinstance(value, Variable) and is_narrow and operator not in AFTER_QUANTISING:
             raise InputError(f"it computes in {self.dtypes[name]}, which is not supported.")
         return value if operator in AFTER_SOFTMAX else self.softmaxes.computed(value)

@@ -68,7 +68,7 @@ AFTER_SOFTMAX = frozenset(shapes.OPERATORS) - {"Pad"} | {
 """The operators that get a Softmax's output as marked logits. They compute nothing from it, or see to it."""
 
 AFTER_QUANTISING = frozenset(shapes.OPERATORS) | {"Cast", "DequantizeLinear", "MaxPool", "Shape", "Size"}
-"""The operators that may read narrow integers that depend on the input. Arithmetic on those wraps around."""
+"""The operators that may read a narrow type that depends on the input. Its arithmetic wraps or rounds."""
 
 ACCEPT_INFINITY = frozenset(shapes.OPERATORS) | {
     "Add",

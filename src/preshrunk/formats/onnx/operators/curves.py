@@ -20,6 +20,8 @@ from preshrunk.formats.onnx.values import (
     divide,
     erring,
     multiply,
+    negate,
+    settled,
     subtract,
 )
 from preshrunk.model.activations import Curve, Relu, Sin, Square
@@ -52,6 +54,12 @@ def curve(value: Real, name: str) -> Real:
     """One of the functions in `model/curves.py`."""
     if isinstance(value, Ball):
         return value.sqrt() if name in ("sqrt", "root") else _of_constants(value, Curve(name))
+    if value.affine.is_whole and Curve(name).facts.to_jump:  # then no value need sit on a jump
+        if name == "sign":
+            return subtract(
+                curve(value := settled(value), "step"), curve(negate(value), "step"), rounds=False
+            )
+        return activate(subtract(value, Ball.exact(0.5)), Curve(name)) if name == "step" else value
     return activate(value, Curve("root" if name == "sqrt" and value.affine.is_nonnegative else name))
 
 
