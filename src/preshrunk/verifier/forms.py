@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from preshrunk.model.activations import Square
 from preshrunk.model.network import Network
 from preshrunk.problem.levels.sizes import unrolled_weights
 from preshrunk.verifier.circuits.lowering import LoweredNetwork, lower_network
@@ -13,14 +14,20 @@ if TYPE_CHECKING:
 
 # In weights of unrolled convolutions. Between the two, levels go first and a circuit does the splitting.
 FEWEST_FOR_LEVELS, MOST_FOR_CIRCUITS = 2**21, 2**22
+_MOST_SQUARES = 2**15
 
 
 def suits_levels(network: Network) -> bool:
-    return unrolled_weights(network) >= FEWEST_FOR_LEVELS
+    return unrolled_weights(network) >= FEWEST_FOR_LEVELS or _has_much_attention(network)
 
 
 def suits_circuits(network: Network) -> bool:
-    return unrolled_weights(network) <= MOST_FOR_CIRCUITS
+    return unrolled_weights(network) <= MOST_FOR_CIRCUITS and not _has_much_attention(network)
+
+
+def _has_much_attention(network: Network) -> bool:
+    """A square reads two values, which wastes most of a circuit's block. Set on vit and a transformer."""
+    return sum(layer.size for layer in network.layers if layer.activation == Square()) > _MOST_SQUARES
 
 
 class Forms:

@@ -84,7 +84,8 @@ class Propagation:
         is_exact = all(source == 0 for source, _ in level.terms)
         tried = bounds.is_loose(level) & (self.thoroughness.reach > 0 and not is_exact)
         rows, upper = np.flatnonzero(tried), bounds.upper[level.span]
-        for reach in reaches_up_to(self.thoroughness.reach) if len(rows) else ():
+        reaches = reaches_up_to(self.thoroughness.reach) if len(rows) else []
+        for reach in reaches if level.kind == RELU else reaches[-1:]:  # only a ReLU can become stable
             crown, signs = (
                 BackSubstitution(bounds, number, reach, self._crew),
                 np.where(centres[rows] > 0, 1.0, -1.0),
