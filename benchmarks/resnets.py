@@ -1,17 +1,29 @@
-"""Write residual networks of the sizes of VNN-COMP's cifar100 and tinyimagenet sets, with random weights.
+"""The first full bound on residual networks of the sizes of VNN-COMP's cifar100 and tinyimagenet sets.
 
-    python benchmarks/resnets.py FOLDER
+    python benchmarks/resnets.py FOLDER cifar100 [--peer COMMAND]
 
-Each gets a property: that the top class of a random image stays on top within 0.015.
+It writes a network with random weights, and the property that the top class of a random image stays on top
+within 0.015. The peer's command gets those two files, and must print as JSON its CPU `seconds` and its lower
+`bounds` on the top score less each other one.
 """
 
-import sys
+import argparse
+import json
+import resource
+import shlex
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
+
+import preshrunk
+from preshrunk.model.deadline import Deadline
+from preshrunk.verifier.methods import load_verifier
+from preshrunk.verifier.one_pass import OnePass
 
 SIZES = {"cifar100": (32, 100), "tinyimagenet": (56, 200)}
 RADIUS = 0.015
@@ -75,8 +87,39 @@ def robustness(network: Path, image: np.ndarray, radius: np.ndarray | float) -> 
     return "\n".join([*lines, f"(assert (or {rivals}))\n"])
 
 
+def first_bound(network: Path, spec: Path) -> tuple[float, np.ndarray]:
+    """With the reading of both files."""
+    load_verifier(print, inputs=preshrunk.load_network(network).network)
+    start = time.process_time()
+    (case,) = preshrunk.read_query(spec).cases
+    bounds = OnePass(preshrunk.load_network(network).network).margins(
+        case.unsafe, *case.box.outer, Deadline(None)
+    )
+    return time.process_time() - start, bounds
+
+
 if __name__ == "__main__":
-    for name, (side, classes) in SIZES.items():
-        onnx.save(resnet(side, classes), path := Path(sys.argv[1], f"{name}.onnx"))
-        image = np.random.default_rng(1).normal(size=(1, 3, side, side)).astype(np.float32)
-        path.with_suffix(".vnnlib").write_text(robustness(path, image, RADIUS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("size", choices=SIZES)
+    parser.add_argument("--peer")
+    options = parser.parse_args()
+    (side, classes), files = (
+        SIZES[options.size],
+        [options.folder / f"{options.size}.{end}" for end in ("onnx", "vnnlib")],
+    )
+    onnx.save(resnet(side, classes), files[0])
+    image = np.random.default_rng(1).normal(size=(1, 3, side, side)).astype(np.float32)
+    files[1].write_text(robustness(files[0], image, RADIUS))
+    seconds, bounds = first_bound(*files)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    print(f"preshrunk: {seconds:.1f} CPU s, {peak} MB, mean bound {bounds.mean():.4g}", flush=True)
+    if options.peer:
+        theirs = json.loads(subprocess.check_output([*shlex.split(options.peer), *files]))
+        peak, rival = (
+            resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024,
+            np.array(theirs["bounds"]),
+        )
+        print(f"peer: {theirs['seconds']:.1f} CPU s, {peak} MB, mean bound {rival.mean():.4g}")
+        print(f"{theirs['seconds'] / seconds:.1f} times as fast")
+        print(f"{np.sum(bounds >= rival)} of {len(rival)} bounds no looser")

@@ -35,19 +35,19 @@ def cached_kernel(function: Kernel, *sources: str, **options: Any) -> Kernel:
 @cache
 def _fingerprint(sources: tuple[str, ...]) -> bytes:
     """A hash of the compiler, of every file that has kernels, and of the constants compiled into them."""
-    texts = (path.read_bytes() for source in sources for path in _files_of(_PACKAGE / source))
-    kernels = [text for text in texts if b"jit import" in text or b"numba" in text]
+    kernels = [text for source in sources for text in _texts_of(_PACKAGE / source)]
     constants = [(_PACKAGE / name).read_bytes() for name in _CONSTANTS]
     compiler = f"{numba.__version__} {sys.version}".encode()
     return hashlib.sha256(b"".join([compiler, *kernels, *constants])).digest()
 
 
-def _files_of(source: Path) -> list[Path]:
+def _texts_of(source: Path) -> list[bytes]:
     """A package within it that has its own `jit.py` is compiled apart, and is left out."""
     if source.is_file():
-        return [source]
+        return [source.read_bytes()]
     apart = {path.parent for path in source.glob("*/jit.py")}
-    return [path for path in sorted(source.rglob("*.py")) if path.parent not in apart]
+    texts = (path.read_bytes() for path in sorted(source.rglob("*.py")) if path.parent not in apart)
+    return [text for text in texts if b"jit import" in text or b"numba" in text]
 
 
 class _Cache(FunctionCache):

@@ -10,6 +10,12 @@ BY_LEVELS = -1
 TIGHTEN = -1
 """The subject of a COMBINE step that moves one neuron's bound, and refutes no group."""
 
+STEEP_CHORD = 0.55
+"""A ReLU is bounded from below by z where its chord is steeper than this, and else by 0.
+
+On sri_resnet and oval21, 0.55 left less of a gap than 0.5 or 2/3, and on yolo as much.
+"""
+
 FULL_REACH = 2**30
 _SHORT_REACH = 1
 

@@ -4,4 +4,4 @@ from preshrunk.formats.kernel_cache import Kernel, cached_kernel
 
 
 def compiled(function: Kernel) -> Kernel:
-    return cached_kernel(function, "checker/levels", "checker", _nrt=False)
+    return cached_kernel(function, "checker/levels", "checker", "model/level_proofs.py", _nrt=False)

@@ -6,7 +6,7 @@ from typing import Any
 from preshrunk.checker.bounds import chord, lowest
 from preshrunk.checker.levels.jit import compiled
 from preshrunk.model.arrays import Floats
-from preshrunk.model.certificate import STEEP_CHORD
+from preshrunk.model.level_proofs import STEEP_CHORD
 from preshrunk.problem.levels.bundles import Bundle
 from preshrunk.problem.lowering import RELU
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats
+from preshrunk.model.level_proofs import STEEP_CHORD
 from preshrunk.problem.levels.bundles import Mask
 from preshrunk.problem.levels.graph import Level, LevelGraph
 from preshrunk.problem.lowering import RELU
@@ -74,6 +75,8 @@ class LevelBounds:
         """Draw a level's lines, now that its bounds stand. Raises OverflowError if they are too large."""
         span, lines = level.span, self.lines[level.span]
         draw_lines(level.kind, self.lower[span], self.upper[span], lines, self.least[span], self.most[span])
+        if level.kind == RELU:  # both of these lines pass through 0, so the offset stands
+            lines[:, LOW_SLOPE] = lines[:, HIGH_SLOPE] > STEEP_CHORD
         if level.kind > RELU:  # 0 may be outside the function's domain
             unneeded = ~self.graph.is_needed[span]
             lines[unneeded] = self.least[span][unneeded] = self.most[span][unneeded] = 0
