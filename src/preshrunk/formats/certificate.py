@@ -21,6 +21,7 @@ from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.certificate import (
     COMBINE,
     ENTRY,
+    EXACT,
     MOST_ENTRIES,
     MOST_STEPS,
     SPLIT_ABOVE,
@@ -36,7 +37,7 @@ FORMAT_VERSION = 2
 VERSION_WITH_CUTS = 3
 """Only a proof with cuts has it, so that earlier releases read all others."""
 VERSION_WITH_LEVELS = 4
-"""Only a proof that takes some case by levels has it. It may have cuts too."""
+"""Only a proof that takes some case by levels, or has lemmas, has it. It may have cuts too."""
 
 _FIRST_LINE = b"preshrunk certificate"
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
@@ -64,7 +65,8 @@ def encode_certificate(certificate: Certificate) -> bytes:
         tables, proof = [proof.cuts], proof.parts
     if isinstance(proof, Proof):
         header |= {"steps": len(proof.steps), "entries": len(proof.entries)}
-        header |= {"format_version": VERSION_WITH_LEVELS} if has_levels(proof) else {}
+        has_lemmas = proof.steps["count"][proof.steps["kind"] == EXACT].any()
+        header |= {"format_version": VERSION_WITH_LEVELS} if has_levels(proof) or has_lemmas else {}
         entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
         tables += [proof.steps, entries[in_outline], entries[~in_outline]]
     if proof:

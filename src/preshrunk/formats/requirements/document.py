@@ -78,7 +78,7 @@ def ranges_table(files: Sequence[Requirements]) -> tuple[tuple[str, ...], ...]:
 
 
 def _requirements(document: Mapping[str, Any]) -> Requirements:
-    if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if str(version := document.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise InputError(f"version {version} is unknown. This release reads {FORMAT_VERSION}.")
     _check_keys(document, _KEYS, "")
     inputs, outputs = (
