@@ -16,8 +16,8 @@ from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.query import Box, Case, all_of
 from preshrunk.model.verification import Verdict, Verification
-from preshrunk.problem.closed_loop import LoopProblem
 from preshrunk.problem.horizon import Horizon
+from preshrunk.problem.loop_problem import LoopProblem
 from preshrunk.problem.unrolling import start_and_state, unroll
 from preshrunk.verifier.verdicts.deciding import decide
 

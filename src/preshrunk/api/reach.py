@@ -23,9 +23,9 @@ from preshrunk.model.specs import Spec
 from preshrunk.model.threads import available_cores
 from preshrunk.model.verification import Verdict
 from preshrunk.problem.binding import Problem
-from preshrunk.problem.closed_loop import LoopProblem, Trajectory
 from preshrunk.problem.flow import FlowProblem
 from preshrunk.problem.horizon import Horizon
+from preshrunk.problem.loop_problem import LoopProblem, Trajectory
 from preshrunk.problem.unrolling import start_and_state
 from preshrunk.verifier.methods import DEFAULT_METHOD, WithCertificates
 

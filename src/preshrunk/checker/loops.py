@@ -18,8 +18,8 @@ from preshrunk.model.loop_evidence import Covering, Tree, UnsafeRun
 from preshrunk.model.progress import Progress
 from preshrunk.model.threads import available_cores
 from preshrunk.problem.binding import Problem
-from preshrunk.problem.closed_loop import LoopProblem
 from preshrunk.problem.flow import FlowProblem
+from preshrunk.problem.loop_problem import LoopProblem
 
 _CELLS_AT_ONCE = 64
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preshrunk.flowpipes import jit, periods
+from preshrunk.flowpipes import jit, periods, pipes
 from preshrunk.flowpipes.controllers import Chains
 from preshrunk.flowpipes.evaluation import Tape
 from preshrunk.flowpipes.forms import FACTS, ORDER, Registers
 from preshrunk.flowpipes.integration import FINDINGS, VectorField
 from preshrunk.flowpipes.packing import memory_for
-from preshrunk.flowpipes.periods import (
+from preshrunk.flowpipes.pipes import (
     ENTERED,
     FLOW,
     FORKED,
@@ -178,7 +178,7 @@ class Follower:
                 outcome = aim
         advice = np.zeros(len(cell.lower) + 1)
         advice[[*self.free, -1]] = np.nan_to_num(np.delete(blame[TOTAL], -2))
-        instant = step + int(pipe.counters[SUBJECT]) / 2 ** (periods.FINEST + 1)
+        instant = step + int(pipe.counters[SUBJECT]) / 2 ** (pipes.FINEST + 1)
         whole = min([step, *(int(other.counters[STEP]) for other, _ in waiting)])
         return Fate(outcome == aim, outcome, step, whole, done, advice, errand.boxes, instant)
 

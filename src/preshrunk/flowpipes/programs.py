@@ -12,7 +12,7 @@ from preshrunk.flowpipes.assembling import Assembler
 from preshrunk.flowpipes.controllers import Chains
 from preshrunk.flowpipes.evaluation import SCRATCH
 from preshrunk.flowpipes.packing import MOST_NEURONS, pack
-from preshrunk.flowpipes.periods import LoopWiring
+from preshrunk.flowpipes.pipes import LoopWiring
 from preshrunk.formats.equations import Equations
 from preshrunk.formats.equations.program import Function
 from preshrunk.formats.runnable import network_of

@@ -19,8 +19,8 @@ from preshrunk.model.network import Network, Tensor
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Point
 from preshrunk.problem.binding import Posed
-from preshrunk.problem.closed_loop import LoopProblem, Trajectory, largest_input
 from preshrunk.problem.conditions import Hazard, Nearness, NonlinearQuery, hazards_of, holds
+from preshrunk.problem.loop_problem import LoopProblem, Trajectory, largest_input
 from preshrunk.problem.unrolling import check_loop, reading_float32
 from preshrunk.problem.wording import describe
 

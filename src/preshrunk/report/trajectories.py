@@ -18,9 +18,9 @@ from preshrunk.model.arrays import Floats
 from preshrunk.model.loop_evidence import LoopEvidence
 from preshrunk.model.query import Constraint, constraints_of
 from preshrunk.model.verification import Verification
-from preshrunk.problem.closed_loop import LoopProblem
 from preshrunk.problem.conditions import hazards_of
 from preshrunk.problem.flow import FlowProblem
+from preshrunk.problem.loop_problem import LoopProblem
 from preshrunk.report.figures import encode_figure
 
 _RUNS = 60

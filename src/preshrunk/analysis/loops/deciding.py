@@ -11,7 +11,7 @@ import numpy as np
 from preshrunk.analysis.loops.attack import RunSearch
 from preshrunk.analysis.loops.covering import Cutting
 from preshrunk.analysis.loops.invariants import Guess, guesses
-from preshrunk.flowpipes import periods
+from preshrunk.flowpipes import pipes
 from preshrunk.flowpipes.following import Follower, StartCell
 from preshrunk.flowpipes.programs import chains_of
 from preshrunk.formats.cluster import map_on, worker_threads
@@ -23,8 +23,8 @@ from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.verification import NO_GRAPH_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
-from preshrunk.problem.closed_loop import Trajectory
 from preshrunk.problem.flow import FlowProblem
+from preshrunk.problem.loop_problem import Trajectory
 
 _PIPES_BEFORE_AN_ATTACK, _ATTACK_SPACING = 32, 4
 _ROUNDS_IF_DISTURBED, _LAST_ROUNDS = 3, 6
@@ -36,10 +36,10 @@ _BLAME_WORTH_SHORTER_STEPS = 0.05
 _MOST_STEPS_TO_CONFIRM = 2**16
 
 _CAUSES = {
-    periods.FORKED: "its conditions or actions stay undecided too often",
-    periods.UNBOUNDED: "its enclosure grows without bound, or meets a pole or the end of a function's domain",
-    periods.NO_CONTROLLER: "`switch` is not known to be the number of one of the controllers",
-    periods.GOING: "it is not shown to reach the invariant set",
+    pipes.FORKED: "its conditions or actions stay undecided too often",
+    pipes.UNBOUNDED: "its enclosure grows without bound, or meets a pole or the end of a function's domain",
+    pipes.NO_CONTROLLER: "`switch` is not known to be the number of one of the controllers",
+    pipes.GOING: "it is not shown to reach the invariant set",
 }
 _ONLY_SIMULATED = "a simulated run is unsafe, but with no graph of the controller it cannot be validated"
 _TOO_CLOSE = "its enclosure meets the unsafe set, though no run was shown to. The margin may be too thin"
