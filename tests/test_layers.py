@@ -1,6 +1,7 @@
 """Imports point down, and a command loads only the libraries that it needs."""
 
 import ast
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -69,13 +70,24 @@ def test_help_does_not_wait_for_jax(command):
     assert "jax" not in libraries_loaded(command, "--help")
 
 
-def test_check_never_loads_the_verifier(tmp_path):
+TRUSTED = re.compile(
+    r"(model|formats|problem|checker|flowpipes)(\..*)?|api(\.(check|notebook|options|paths|sources|specs))?"
+    r"|cli(\.(check|main|options|start_up|terminal))?|training(\.recipe)?"  # the last only has options' names
+)
+OPTIONAL = re.compile(
+    r"closed_loop|flow|plants|equations|formats.requirements|pair_proofs|formats.c.(source|reader)"
+)
+
+
+def test_check_loads_only_what_the_manual_says_to_trust(tmp_path):
     network = write_chain(tmp_path / "net.onnx", *DIFFERENCE)
     spec = write_property(tmp_path / "p.vnnlib", "(>= Y_0 1.5)")
     preshrunk.verify(network, spec, certificate=tmp_path / "p.cert")
     loaded = libraries_loaded("check", network, spec, tmp_path / "p.cert")
     assert "preshrunk.checker.rules" in loaded
-    assert not loaded & {"preshrunk.verifier", "highspy", "scipy.optimize", "jax"}
+    assert not loaded & {"highspy", "scipy.optimize", "jax"}
+    ours = [name.partition(".")[2] for name in loaded if name.startswith("preshrunk.")]
+    assert [name for name in ours if not TRUSTED.fullmatch(name) or OPTIONAL.search(name)] == []
 
 
 def test_help_loads_no_numpy():
