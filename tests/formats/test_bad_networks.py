@@ -75,6 +75,8 @@ def test_text_is_read_as_people_save_it(tmp_path):
         (lambda g: g.Resize("x", "", [1.0, 2.0], mode="cubic"), "mode 'cubic' is not supported"),
         (lambda g: g.Normalizer(g.Cast("x", to=1), norm="L1", domain="ai.onnx.ml"), "after a Softmax"),
         (lambda g: g.Imputer("x", imputed_value_floats=[1.0], domain="ai.onnx.ml"), "replaces NaN"),
+        (lambda g: g.Where(g.IsNaN(g.Log("x")), 1.0, "x"), "only to replace"),
+        (lambda g: g.Cast(g.IsNaN(g.Log("x")), to=TensorProto.DOUBLE), "only to replace"),
         (lambda g: g.Dropout("x", 0.5, True), "training mode"),
         (lambda g: g.Tile("x", [2**30, 2**30]), "limit"),
         (lambda g: g.Add("x", g.ConstantOfShape([2**40, 1])), "limit"),

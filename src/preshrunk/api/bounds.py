@@ -9,7 +9,7 @@ from preshrunk.analysis.extremes import Range, extremes, of_outputs, rounding_no
 from preshrunk.api.data_sources import DomainSource, open_domain
 from preshrunk.api.options import DEFAULT_TIMEOUT, checked
 from preshrunk.api.sources import NetworkSource, open_network
-from preshrunk.formats.runnable import network_of, notes_of
+from preshrunk.formats.runnable import fitted, network_of, notes_of
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
@@ -47,7 +47,8 @@ def bounds(
     """
     deadline = Deadline(timeout)
     source = open_network(network)
-    opened, boxes = network_of(source), open_domain(domain, source)
+    boxes = open_domain(domain, source)
+    opened = network_of(*fitted([source], boxes))
     with deadline.paused():
         load_verifier(announce, inputs=opened.input_size)
     found = extremes(

@@ -12,6 +12,7 @@ from preshrunk.formats.onnx.container import Container
 from preshrunk.formats.onnx.limits import MAX_AXES, MAX_ELEMENTS_IN_ALL, MAX_WIDTH
 from preshrunk.formats.onnx.node import Node, constant_value
 from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_QUANTISING, AFTER_SOFTMAX, OPERATORS
+from preshrunk.formats.onnx.operators.logic import ONLY_TO_REPLACE, NanMask
 from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
 from preshrunk.formats.onnx.softmaxes import Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
@@ -129,6 +130,8 @@ class _Walk:
                 raise InputError(f"the weights {name!r} hold NaN.")
             if operator not in ACCEPT_INFINITY or (operator == "Add" and np.isposinf(value.mid).any()):
                 raise InputError(f"the weights {name!r} hold an infinite value.")
+        if isinstance(value, NanMask) and operator != "Where":
+            raise InputError(ONLY_TO_REPLACE)
         is_narrow = self.dtypes[name].startswith(("int8", "int16", "uint", "float16"))
         if isinstance(value, Variable) and is_narrow and operator not in AFTER_QUANTISING:
             raise InputError(f"it computes in {self.dtypes[name]}, which is not supported.")

@@ -15,6 +15,8 @@ from preshrunk.formats.onnx.operators.windows import plain_window, window_maxima
 from preshrunk.formats.onnx.values import Real, Value, add, common_shape, negate, subtract
 from preshrunk.model.errors import InputError
 
+ONLY_TO_REPLACE = "IsNaN is supported only to replace values, as in Where(IsNaN(y), 0, y)."
+
 
 def _number(value: Value) -> Real:
     return Ball.exact(value) if isinstance(value, np.ndarray) else value
@@ -55,16 +57,24 @@ def _negation(node: Node) -> Value:
     return np.asarray(np.logical_not(value)) if isinstance(value, np.ndarray) else _not(value)
 
 
+class NanMask(np.ndarray):
+    """What IsNaN gives. It is false in where(isnan(y), ..., y), because a proof about y shows it defined."""
+
+    of: Value
+
+
 def _is_nan(node: Node) -> Value:
-    """A proof shows that every value is defined."""
-    node.dtype = "bool"
-    return np.zeros(node.value(0).shape, bool)
+    mask = np.zeros(node.value(0).shape, bool).view(NanMask)
+    mask.of, node.dtype = node.value(0), "bool"
+    return mask
 
 
 def _where(node: Node) -> Value:
     condition, node.dtype = node.value(0), node.dtypes[1]
+    if isinstance(condition, NanMask) and condition.of is not node.value(2):
+        raise InputError(ONLY_TO_REPLACE)
     if isinstance(condition, np.ndarray):
-        return choose(condition, node.value(1), node.value(2))
+        return choose(np.asarray(condition), node.value(1), node.value(2))
     chosen, other = (_number(node.softmaxes.computed(node.value(position))) for position in (1, 2))
     return add(other, product(condition, subtract(chosen, other, rounds=False)), rounds=False)
 

@@ -118,6 +118,9 @@ def choose(condition: np.ndarray, chosen: Value, other: Value) -> Value:
     if isinstance(chosen, np.ndarray) and isinstance(other, np.ndarray):
         return np.where(condition, chosen, other)
     reals = [Ball.exact(each) if isinstance(each, np.ndarray) else each for each in (chosen, other)]
+    exact = [each.mid for each in reals if isinstance(each, Ball) and each.radius is None and not each.steps]
+    if len(exact) == 2:  # with no arithmetic, which a mask's -inf would not survive
+        return Ball.exact(np.where(condition, exact[0], exact[1]))
     both = [moved(each, partial(np.broadcast_to, shape=(1, *shape))) for each in reals]
     if not condition.any():
         return reshaped(both[1], shape)
