@@ -213,5 +213,5 @@ def test_a_batch_does_not_take_a_real_proof_for_a_float32_one(tmp_path):
 
 
 def test_an_unknown_arithmetic_is_refused():
-    with pytest.raises(preshrunk.InputError, match="real or float32, not 'float16'"):
+    with pytest.raises(preshrunk.InputError, match="real, float32, int16 or int8, not 'float16'"):
         answer(Network.dense([[[1.0]]], [[0.0]]), "(<= Y_0 1)", [(1, 2)], arithmetic="float16")

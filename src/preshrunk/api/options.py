@@ -206,7 +206,8 @@ def check_option(name: str, value: Any) -> None:
         if not (is_number and kind.allows(value)):
             raise InputError(f"{flag_of(name)} must be {kind.words}, not {value}.")
     elif isinstance(kind, tuple) and value not in kind:
-        raise InputError(f"{flag_of(name)} must be {' or '.join(map(str, kind))}, not {value!r}.")
+        *others, last = map(str, kind)
+        raise InputError(f"{flag_of(name)} must be {', '.join(others)} or {last}, not {value!r}.")
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -79,7 +79,7 @@ class PolarPlane(Plane):
 
 
 def liveliest_plane(
-    original: Original, inputs: Floats, decision: Decision | None, signals: Sequence[Signal]
+    original: Original, inputs: Floats, decision: Decision | None, signals: Sequence[Signal] = ()
 ) -> Plane:
     """The one on which the original's decisions or outputs vary most. The small network has no say."""
 

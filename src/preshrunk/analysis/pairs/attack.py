@@ -11,7 +11,7 @@ from preshrunk.problem.pairs import Violation
 _SAMPLES, _CLIMBERS, _TRIES = 2048, 8, 48
 _MOST_VALUES = 2**19  # of inputs, among the samples
 _SECONDS_FOR_SAMPLES = 0.1  # of a black box
-_STRIDES = (0.5, 0.25, 0.1, 0.05, 0.02, 0.005, 0.001, 1e-4)
+_STRIDES: tuple[float, ...] = (0.5, 0.25, 0.1, 0.05, 0.02, 0.005, 0.001, 1e-4)
 
 
 class PairAttack:
@@ -31,7 +31,12 @@ class PairAttack:
         count = max(min(_SAMPLES, _MOST_VALUES // pairs.size, affordable), _CLIMBERS)
         found = pairs.sample(random, count) if starts is None else pairs.around(starts, random, count // 4)
         found, margins = self._best(found)
-        for stride in _STRIDES if starts is None or margins[0] <= 0 else _STRIDES[2::2]:
+        is_violated = margins[0] <= 0
+        if starts is None:
+            strides = _STRIDES[:2] if is_violated else _STRIDES
+        else:  # a violation in a small box must grow beyond rounding
+            strides = _STRIDES if is_violated else _STRIDES[2::2]
+        for stride in strides:
             tried = pairs.moved(found.repeat(min(_TRIES, count // _CLIMBERS), axis=0), stride, random)
             found, margins = self._best(np.vstack([found, tried]))
         self.nearest = found[0] if np.isfinite(margins[0]) else self.nearest
