@@ -35,7 +35,7 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RealPoint:
     """A real point in a box. Each pinned input that had to move has the very number that the box gives it."""
 
     inputs: Floats
@@ -67,11 +67,11 @@ class Examiner:
     def examine(self, obligation: Obligation, point: Floats, work: Workspace) -> Witness:
         return self.witness(obligation.case, point, lambda real: self._violates(obligation, real, work))
 
-    def witness(self, case: Case, point: Floats, violates: Callable[[Candidate], bool]) -> Witness:
+    def witness(self, case: Case, point: Floats, violates: Callable[[RealPoint], bool]) -> Witness:
         """`violates` says whether a point is proved to be unsafe over the reals."""
         box = case.box
         inputs, moved_pins, inside = self._representable(point, box)
-        real = Candidate(
+        real = RealPoint(
             inputs if inside else np.fmin(np.fmax(point, box.outer[0]), box.outer[1]), moved_pins, box
         )
         is_real = inside or box.contains(real.as_stated())
@@ -116,7 +116,7 @@ class Examiner:
             first += tensor.size
         return np.concatenate(parts), moved_pins, inside
 
-    def _violates(self, obligation: Obligation, real: Candidate, work: Workspace) -> bool:
+    def _violates(self, obligation: Obligation, real: RealPoint, work: Workspace) -> bool:
         ends = real.ends
         if (is_unsafe := _by_bounds(obligation, ends, work)) is not None:
             return is_unsafe

@@ -8,7 +8,7 @@ import numpy as np
 from preshrunk.checker.bounds import TINY, Records
 from preshrunk.checker.levels.kernels import ABOVE, BELOW, pass_lines, pass_multipliers
 from preshrunk.checker.levels.linear import pass_rounding
-from preshrunk.checker.levels.narrowing import Narrowing
+from preshrunk.checker.levels.narrowing import BoundsStep
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.problem.levels.bundles import Bundle
 from preshrunk.problem.lowering import CONDITION
@@ -29,7 +29,7 @@ class Claim(NamedTuple):
     """By variable, the slopes and the β that are to show it."""
 
 
-def lowest_sums(region: Narrowing, number: int, claims: Sequence[Claim]) -> Floats:
+def lowest_sums(region: BoundsStep, number: int, claims: Sequence[Claim]) -> Floats:
     """A lower bound on each claim's sum, which is over rows of this level."""
     graph, last, bent = region.graph, region.graph.levels[number], region.bent
     # Every condition is a start, so that what a β reaches does not depend on the other claims.

@@ -7,7 +7,7 @@ import numpy as np
 from preshrunk.checker.bounds import TINY, Records
 from preshrunk.checker.levels.combining import Claim, Cut, lowest_sums
 from preshrunk.checker.levels.kernels import ABOVE, BELOW
-from preshrunk.checker.levels.narrowing import Advice, Narrowing
+from preshrunk.checker.levels.narrowing import Advice, BoundsStep
 from preshrunk.checker.trees import Flaw, TreeWalk
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.certificate import BOUNDS, COMBINE, FOCUS, SLOPES, SPLIT_BELOW
@@ -27,7 +27,7 @@ class _Part:
     known: Floats
     is_open: Mask
     cuts: tuple[Cut, ...] = ()
-    lines: Narrowing | None = None
+    lines: BoundsStep | None = None
 
 
 class LevelCase(TreeWalk[_Part]):
@@ -41,7 +41,7 @@ class LevelCase(TreeWalk[_Part]):
         known[:, : self._inputs] = case.box.outer
         self._part, self._advice = _Part(known, np.ones(len(groups), np.bool_)), Advice.none(graph)
         self._owed: list[Claim] = []
-        self._owed_on: tuple[Narrowing, int] | None = None
+        self._owed_on: tuple[BoundsStep, int] | None = None
 
     @np.errstate(all="ignore")
     def is_certainly_unsafe(self) -> bool:
@@ -49,7 +49,7 @@ class LevelCase(TreeWalk[_Part]):
         graph, conditions, known = self._graph, self._graph.levels[-1].span, self._part.known
         advice = replace(Advice.none(graph), zonotope_end=len(graph.levels))
         try:
-            region = Narrowing(graph, known, np.full(known.shape, np.nan), 0, advice)
+            region = BoundsStep(graph, known, np.full(known.shape, np.nan), 0, advice)
         except OverflowError:
             return False
         if np.bincount(graph.groups, known[ABOVE, conditions] >= 0).all():
@@ -114,7 +114,7 @@ class LevelCase(TreeWalk[_Part]):
             else:
                 self._refute(number, self._part.lines, subject, entries)
 
-    def _refute(self, number: int, lines: Narrowing, group: int, entries: Records) -> None:
+    def _refute(self, number: int, lines: BoundsStep, group: int, entries: Records) -> None:
         """Only the group's own conditions are known to be at most 0."""
         first, last = self._graph.levels[-1].span.start, len(self._graph.levels) - 1
         aims = entries[(entries["variable"] >= first) & (entries["second"] > 0)]
@@ -126,7 +126,7 @@ class LevelCase(TreeWalk[_Part]):
         )
         self._part = replace(self._part, is_open=self._is_open & (np.arange(len(self._is_open)) != group))
 
-    def _tighten(self, number: int, lines: Narrowing, entries: Records) -> None:
+    def _tighten(self, number: int, lines: BoundsStep, entries: Records) -> None:
         """It is shown with no cuts, so it holds for every part that shares these lines. No sum of a level
         reads that level's bounds, so the claims that are owed with it do not lean on it."""
         variable, floor, sign = entries[0].tolist()
@@ -138,7 +138,7 @@ class LevelCase(TreeWalk[_Part]):
         side = BELOW if sign > 0 else ABOVE
         lines.in_use[side, variable] = np.clip(sign * floor, *lines.in_use[:, variable])
 
-    def _owe(self, lines: Narrowing, level: int, claim: Claim) -> None:
+    def _owe(self, lines: BoundsStep, level: int, claim: Claim) -> None:
         lanes = _FEW_LANES if self._graph.size > _MANY_VARIABLES else BLOCK
         if self._owed_on != (lines, level) or len(self._owed) == lanes:
             self._finish()
@@ -163,7 +163,7 @@ class LevelCase(TreeWalk[_Part]):
             return
         advice, self._advice = self._advice, Advice.none(self._graph)
         try:
-            lines = Narrowing(self._graph, known, goals, reach, advice)
+            lines = BoundsStep(self._graph, known, goals, reach, advice)
         except OverflowError:
             raise Flaw("the network's values cannot be bounded") from None
         is_refuted = np.bincount(self._graph.groups, known[BELOW, self._graph.levels[-1].span] > 0) > 0

@@ -19,7 +19,7 @@ Lines = tuple[Floats, Floats]
 """Slopes and offsets, [row, side]. Each value is between its two lines, in its row's weighted sum."""
 
 
-class Balls(NamedTuple):
+class ValueBalls(NamedTuple):
     """For every variable: a centre, a radius about it, and a limit on every number that stands for it."""
 
     centres: Floats
@@ -42,7 +42,7 @@ def pass_rounding(graph: LevelGraph) -> float:
     return 3 * (graph.size + 16) * UNIT_ROUNDOFF
 
 
-def step_forward(graph: LevelGraph, level: Level, values: Balls, is_live: Mask, wanted: Mask) -> Step:
+def step_forward(graph: LevelGraph, level: Level, values: ValueBalls, is_live: Mask, wanted: Mask) -> Step:
     """A value that is not live is 0. The step is exact only for a linear row or a ReLU that is 0 as well."""
     centres, inherited, size, error = np.zeros((4, level.size))
     _, rows, data = graph.times(level, [values.centres], is_live, wanted, "weight")

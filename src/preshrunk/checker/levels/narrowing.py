@@ -7,7 +7,7 @@ import numpy as np
 
 from preshrunk.checker.bounds import EVALUATION, TINY
 from preshrunk.checker.levels.kernels import ABOVE, BELOW, find_offsets, find_slopes
-from preshrunk.checker.levels.linear import Balls, Lines, pass_rounding, step_forward, walk_back
+from preshrunk.checker.levels.linear import Lines, ValueBalls, pass_rounding, step_forward, walk_back
 from preshrunk.checker.levels.symbols import Symbols
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.level_proofs import FULL_REACH, reaches_up_to
@@ -35,7 +35,7 @@ class Advice:
         return Advice(np.full((graph.size, 2), np.nan))
 
 
-class Narrowing:
+class BoundsStep:
     """`known` has the best bounds on each z, [side, variable], and is narrowed in place. The bounds in use
     are those of `goals` where they are not NaN, widened to the known ones. What is not needed is 0.
 
@@ -46,7 +46,7 @@ class Narrowing:
         self.graph, self.known, self.in_use = graph, known, goals
         self.slack, self.is_live = np.zeros(graph.size), np.zeros(graph.size, np.bool_)
         self._slopes, (self._offsets, self._ranges) = advice.slopes, np.zeros((2, graph.size, 2))
-        self._values = Balls(*np.zeros((3, graph.size)))
+        self._values = ValueBalls(*np.zeros((3, graph.size)))
         symbols = Symbols(graph, self.is_live) if advice.zonotope_end else None
         for number, level in enumerate(graph.levels):
             span, symbols = level.span, symbols if number < advice.zonotope_end else None

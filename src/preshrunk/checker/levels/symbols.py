@@ -4,7 +4,7 @@ import numpy as np
 
 from preshrunk.checker.bounds import EVALUATION, TINY
 from preshrunk.checker.levels.kernels import ABOVE, BELOW, find_offsets, find_slopes
-from preshrunk.checker.levels.linear import Balls, Lines, pass_rounding, step_forward, walk_back
+from preshrunk.checker.levels.linear import Lines, ValueBalls, pass_rounding, step_forward, walk_back
 from preshrunk.model.arrays import Floats, Indices
 from preshrunk.problem.levels.bundles import BLOCK, Bundle, Mask
 from preshrunk.problem.levels.graph import Level, LevelGraph
@@ -22,7 +22,7 @@ class Symbols:
     sum of earlier errors, give or take its own. So a walk back bounds it too, and better than its radius."""
 
     def __init__(self, graph: LevelGraph, is_live: Mask) -> None:
-        self._graph, self._is_live, self._values = graph, is_live, Balls(*np.zeros((3, graph.size)))
+        self._graph, self._is_live, self._values = graph, is_live, ValueBalls(*np.zeros((3, graph.size)))
         self._slopes, self._own = np.zeros((2, graph.size))
         self._generators: list[dict[int, Bundle]] = []
         self._reach = _FIRST_REACH

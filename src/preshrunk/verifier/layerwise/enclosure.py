@@ -15,7 +15,7 @@ from preshrunk.verifier.layerwise.kernels import HIGH_OFFSET, HIGH_SLOPE, LOW_OF
 _SQUEEZED = 256  # times the slack
 
 
-class Image(NamedTuple):
+class LevelImage(NamedTuple):
     """A level's z lies within `radius` of `centre`. `error` is what radii add."""
 
     centre: Floats
@@ -40,9 +40,9 @@ class LevelBounds:
         self.rounding = 6 * (graph.size + 16) * UNIT_ROUNDOFF
         """Bounds the relative error of any sum in a pass, twice over."""
 
-    def image(self, level: Level, centre: Floats, radius: Floats, extent: Floats, wanted: Mask) -> Image:
+    def image(self, level: Level, centre: Floats, radius: Floats, extent: Floats, wanted: Mask) -> LevelImage:
         """Of values within `radius` of `centre`. No number that goes into a row is larger than `extent`."""
-        found = Image(*np.zeros((5, level.size)))
+        found = LevelImage(*np.zeros((5, level.size)))
         product = self.graph.times(level, [centre], self.is_live, wanted, "weight")
         found.centre[product.rows] = product.data[:, 0]
         product = self.graph.times(level, [radius, extent], self.is_live, wanted, "magnitude")
@@ -53,7 +53,7 @@ class LevelBounds:
         bias, error = level.bias * wanted, found.error + level.error * wanted
         size = found.size + np.abs(bias) + error + TINY * ((bias != 0) | (level.kind > RELU))
         own = error + 1.5 * (level.fan_in + 16) * UNIT_ROUNDOFF * size
-        return Image(found.centre + bias, found.radius + own, error, size, own)
+        return LevelImage(found.centre + bias, found.radius + own, error, size, own)
 
     def narrow(self, level: Level, lower: Floats, upper: Floats) -> None:
         for own, new, best in ((self.lower, lower, np.fmax), (self.upper, upper, np.fmin)):

@@ -13,7 +13,7 @@ from preshrunk.verifier.layerwise.attack import attack
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.crown import BackSubstitution
 from preshrunk.verifier.layerwise.propagation import Thoroughness, ladder_for, propagate
-from preshrunk.verifier.witness import Candidate
+from preshrunk.verifier.witness import RealPoint
 
 _SYMBOLS_AT_A_POINT = 256
 
@@ -76,7 +76,7 @@ class LevelObligation:
             explorer.examiner.witness(self.case, point, lambda at: self._violates(at, crew))
         )
 
-    def _violates(self, candidate: Candidate, crew: Crew) -> bool:
+    def _violates(self, candidate: RealPoint, crew: Crew) -> bool:
         """Whether all conditions of some group are proved to hold there."""
         at_corner = Case(self.case.box, at_inputs(self.case.unsafe, candidate.as_stated()))
         point = self if at_corner.unsafe == self.case.unsafe else LevelObligation(self._builder, at_corner)

@@ -19,7 +19,7 @@ from preshrunk.problem.lowering import RELU
 from preshrunk.verifier.circuits.circuit import TINY
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.crown import BackSubstitution
-from preshrunk.verifier.layerwise.enclosure import Image, LevelBounds
+from preshrunk.verifier.layerwise.enclosure import LevelBounds, LevelImage
 from preshrunk.verifier.layerwise.kernels import HIGH_OFFSET, HIGH_SLOPE, LOW_OFFSET, LOW_SLOPE, draw_bands
 from preshrunk.verifier.layerwise.tuning import (
     LARGE_REMAINDER,
@@ -153,7 +153,7 @@ class Zonotope:
             self.blame[self._free] += shares.sum(axis=0)
 
 
-def _is_swamped(image: Image, wanted: Mask) -> bool:
+def _is_swamped(image: LevelImage, wanted: Mask) -> bool:
     radius, own, size = (each.sum(where=wanted) for each in (image.radius, image.own, np.abs(image.centre)))
     return bool(radius > max(LARGE_REMAINDER * size, _MOSTLY_INHERITED * own))
 
