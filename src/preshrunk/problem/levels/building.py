@@ -11,7 +11,7 @@ from preshrunk.model.linear import Convolution, Dense, LinearMap, Sparse
 from preshrunk.model.network import Network
 from preshrunk.model.query import And
 from preshrunk.problem.levels.graph import Level, LevelGraph, Terms
-from preshrunk.problem.levels.maps import Entries, Layout, LevelMap, Windows
+from preshrunk.problem.levels.maps import Entries, ImageRows, LevelMap, Windows
 from preshrunk.problem.lowering import (
     CONDITION,
     IDENTITY,
@@ -160,5 +160,5 @@ def _windows(linear: Dense | Convolution, rows: Indices, size: int, places: Indi
         return np.ascontiguousarray(kernel, np.float64)
 
     radius = None if linear.radius is None else laid_out(linear.radius)
-    reads, writes = Layout.of(rows, size, back[:-1]), Layout.of(places, len(places), taps)
+    reads, writes = ImageRows.of(rows, size, back[:-1]), ImageRows.of(places, len(places), taps)
     return Windows(laid_out(linear.weight), radius, reads, writes)

@@ -19,7 +19,7 @@ Part = Literal["weight", "magnitude", "radius"]
 """What to multiply by: the weights, their absolute values or their radii."""
 
 
-class Layout(NamedTuple):
+class ImageRows(NamedTuple):
     """One end of a convolution: where a level's rows lie in the image. -1 stands for none."""
 
     position: NDArray[np.int32]  # [row]
@@ -28,12 +28,12 @@ class Layout(NamedTuple):
     taps: NDArray[np.int32]  # [position, tap]: the position at the other end
 
     @staticmethod
-    def of(rows: Indices, size: int, taps: Indices) -> "Layout":
+    def of(rows: Indices, size: int, taps: Indices) -> "ImageRows":
         """`rows` has the level's row for each entry of a flat channels-first image."""
         position, channel, kept = np.full(size, -1, np.int32), np.zeros(size, np.int32), rows >= 0
         channel[rows[kept]], position[rows[kept]] = np.divmod(np.flatnonzero(kept), len(taps))
         table = np.ascontiguousarray(rows.reshape(-1, len(taps)).T, np.int32)
-        return Layout(position, channel, table, np.ascontiguousarray(taps, np.int32))
+        return ImageRows(position, channel, table, np.ascontiguousarray(taps, np.int32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +57,8 @@ class _Weighted:
 class Windows(_Weighted):
     """A convolution, with weights as [channel written, tap, channel read]. A dense map has one position."""
 
-    reads: Layout
-    writes: Layout
+    reads: ImageRows
+    writes: ImageRows
 
     @property
     def fan_in(self) -> int:
