@@ -13,7 +13,7 @@ from preshrunk.formats.vnnlib import parse_query
 from preshrunk.problem.closed_loop import Loop
 from preshrunk.problem.conditions import Nearness, hazards_of
 from preshrunk.problem.horizon import Horizon
-from preshrunk.shrinking.long_runs import LongRuns, simulate
+from preshrunk.shrinking.long_runs import LongRuns, Simulated, simulate
 
 
 def test_an_unsafe_controller_is_repaired_through_the_loop(tmp_path):
@@ -123,3 +123,11 @@ def test_a_student_that_fails_beyond_the_horizon_is_found_out(tmp_path, gains, b
     found = LongRuns.of(before, after, loop.state_names, 10)
     assert after.safe_steps.min() > 10
     assert flaw in found.flaw if flaw else found.flaw is None
+
+
+def test_a_student_that_fails_much_sooner_than_the_original_is_found_out():
+    def failing_from(step):
+        return Simulated(np.zeros((20, 101, 1)), np.tile(step - 0.5 - np.arange(100.0)[:, None], (20, 1, 1)))
+
+    assert "half as long" in LongRuns.of(failing_from(90), failing_from(30), ["x"], 10).flaw
+    assert LongRuns.of(failing_from(90), failing_from(70), ["x"], 10).flaw is None

@@ -67,6 +67,10 @@ class LongRuns:
     unsafe_before: int
     """The original's runs that break a property, at any time from the window's start, or that diverge."""
     unsafe_after: int
+    fails_sooner: int
+    """The runs that the new network keeps safe for under half as long as the original does."""
+    fails_later: int
+    """And the reverse."""
     settling: tuple[str, ...]
     """The states that settle in the original's runs, if those are safe."""
     astray: int
@@ -90,6 +94,8 @@ class LongRuns:
             steps=steps,
             unsafe_before=int((before.safe_steps < steps).sum()),
             unsafe_after=int((after.safe_steps < steps).sum()),
+            fails_sooner=int((2 * after.safe_steps < before.safe_steps).sum()),
+            fails_later=int((2 * before.safe_steps < after.safe_steps).sum()),
             settling=tuple(name for name, each in zip(names, settles, strict=True) if each),
             astray=int((offsets > allowed).any(axis=1).sum()),
             largest_offset=float(offsets.max(initial=0).clip(max=_LARGEST_STATE)),
@@ -102,6 +108,8 @@ class LongRuns:
         if self.unsafe_after > self.unsafe_before + 2 * np.sqrt(self.unsafe_before):
             before = self.unsafe_before or "none"
             return f"it is unsafe in {self.unsafe_after} {some}, and the original in {before}"
+        if self.fails_sooner > self.fails_later + 3 * np.sqrt(self.fails_sooner + self.fails_later):
+            return f"in {self.fails_sooner} {some} it is safe for under half as long as the original"
         return f"in {self.astray} {some} it does not end up where the original does" if self.astray else None
 
     @property
