@@ -74,9 +74,7 @@ TRUSTED = re.compile(
     r"(model|formats|problem|checker|flowpipes)(\..*)?|api(\.(check|notebook|options|paths|sources|specs))?"
     r"|cli(\.(check|main|options|start_up|terminal))?|training(\.recipe)?"  # the last only has options' names
 )
-OPTIONAL = re.compile(
-    r"closed_loop|flow|plants|equations|formats.requirements|pair_proofs|formats.c.(source|reader)"
-)
+OPTIONAL = re.compile(r"closed_loop|flow|plants|equations|formats.requirements|pair_proofs|formats.c.reader")
 
 
 def test_check_loads_only_what_the_manual_says_to_trust(tmp_path):
