@@ -41,7 +41,7 @@ def relative_error(got, wanted):
 def test_a_file_that_only_runs_is_shrunk_and_never_called_proved(tmp_path, batch):
     net = smooth(tmp_path, batch)
     wanted = outputs_of(net)
-    limits = [preshrunk.outputs_within(SQUARE, outputs=1, upper=float(wanted.max()) + d) for d in (1, -0.02)]
+    limits = [preshrunk.outputs_within(SQUARE, outputs=1, upper=float(wanted.max()) + d) for d in (1, -0.003)]
     result = preshrunk.shrink(
         net, limits, tmp_path / "out", domain=SQUARE, neurons=12, training_steps=2000, calls=30_000
     )
@@ -49,7 +49,7 @@ def test_a_file_that_only_runs_is_shrunk_and_never_called_proved(tmp_path, batch
     assert [item.before for item in result.properties] == ["no violation found", "violated"]
     assert (
         outputs_of(net, np.float32([result.properties[1].original.counterexample.inputs]))
-        > wanted.max() - 0.02
+        > wanted.max() - 0.003
     )
     assert relative_error(outputs_of(result.path), wanted) < 0.1
     assert preshrunk.check(result.path, limits[1], tmp_path / "out" / result.properties[1].certificate)
