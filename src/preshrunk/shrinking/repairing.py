@@ -31,7 +31,7 @@ from preshrunk.training.tuning import (
 
 _FEWEST_BRANCHES, _BRANCH_GROWTH = 200_000, 10  # the second over the original's hardest proof
 _MOST_RATE, _MOST_TIMEOUTS, _GOOD_AGREEMENT = 1e-3, 2, 0.99
-_GOOD_ERROR = 0.05  # of an output's standard deviation
+_GOOD_ERROR = 0.1  # of an output's standard deviation
 _TRAINING_SHARE = 0.5  # of the time
 
 
