@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from c_programs import NETWORKS, integers_of, run_program
+from c_programs import NETWORKS, compiled, integers_of, run_program
 from command_files import DIFFERENCE, cli, write_chain, write_property, write_standard
 
 import preshrunk
@@ -77,7 +77,7 @@ def test_any_other_change_is_rejected(proved, old, new, cause):
     [("float32", "pooled"), ("float32", "curves"), ("int8", "channels_last"), ("int8", "squashed")],
 )
 def test_no_changed_token_goes_unnoticed(tmp_path, arithmetic, name):
-    """It is refused, or else it is read as another network, whose own C has that change."""
+    """It is refused, or else it is read as the network that a compiler makes of it."""
     random = np.random.default_rng(0)
     network = NETWORKS[name](random)
     preshrunk.export(
@@ -94,9 +94,10 @@ def test_no_changed_token_goes_unnoticed(tmp_path, arithmetic, name):
             file = decode_network(changed.encode(), "m.c")
         except UnrecognisedCodeError:
             continue
-        points = random.normal(size=(20, network.input_size))
-        if file.network.input_size == network.input_size:
-            assert not np.array_equal(file.run(points), decode_network(text.encode(), "m.c").run(points))
+        points, source = random.normal(size=(20, file.network.input_size)), tmp_path / f"{token.start()}.c"
+        source.write_text(changed)
+        outputs = compiled(source)(points, file.network.output_size)
+        np.testing.assert_allclose(outputs, file.run(points), rtol=1e-4, atol=1e-4)
 
 
 def test_export_writes_only_what_it_proves_of_the_c(tmp_path):

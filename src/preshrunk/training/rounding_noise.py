@@ -62,13 +62,19 @@ class _Noisy(Differentiable):
         if isinstance(term.map, Sparse):
             return sums
         read = values[term.source].reshape(len(sums), weight.shape[1], -1)
-        spans = jnp.ptp(read, axis=(0, 2))
+        spans = _largest(read.swapaxes(0, 1)) + _largest(-read.swapaxes(0, 1))
         rows = weight.reshape(len(weight), len(spans), -1) * spans[:, None]
         shares = jax.lax.stop_gradient(read.var(axis=(0, 2)) / (spans**2 + _TINY))
-        variance = jnp.square(rows).max(axis=(1, 2)) * (shares.sum() * rows.shape[2] / _LARGEST_WEIGHT**2)
+        variance = _largest(jnp.square(rows)) * (shares.sum() * rows.shape[2] / _LARGEST_WEIGHT**2)
         if layer.activation == Relu():
-            tops = jax.nn.relu(sums).reshape(len(sums), len(weight), -1).max(axis=(0, 2))
-            variance += jnp.square(tops / _LARGEST_ACTIVATION)
+            tops = jax.nn.relu(sums).reshape(len(sums), len(weight), -1).swapaxes(0, 1)
+            variance += jnp.square(_largest(tops) / _LARGEST_ACTIVATION)
         spread = jnp.sqrt(variance / 12 + _TINY).repeat(sums.shape[1] // len(weight))
         first = sum(len(earlier.bias) for earlier in self.graph.layers[:index])
         return sums + spread * self.draws[:, (first + np.arange(sums.shape[1])) % _DRAWS]
+
+
+def _largest(values: jax.Array) -> jax.Array:
+    """For each entry of the first axis. The gradient of `max` is NaN where XLA recomputes its argument."""
+    rows = values.reshape(len(values), -1)
+    return jnp.take_along_axis(rows, rows.argmax(axis=1)[:, None], axis=1)[:, 0]
