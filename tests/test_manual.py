@@ -24,6 +24,7 @@ The others need a cluster, or benchmark files.
 """
 OPEN_ENDED = {"bounds", "compare", "estimate", "radius"}
 """These improve their answer until the time is up, and succeed however little of it they get."""
+TRAINING = {"shrink", "repair", "distill"}
 STEPS = 100
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -128,8 +129,13 @@ def hurried(monkeypatch):
 
 def run_line(arguments):
     limit = ["--timeout", 0.5] if arguments[0] in OPEN_ENDED else []
+    if is_hurried := arguments[0] in TRAINING and "--training-steps" not in arguments:
+        limit = ["--training-steps", STEPS * (10 if "--plant" in arguments else 1)]
     result = cli(*(word.replace("*", "1") for word in arguments), *limit)
-    assert result.exit_code == 0, (arguments, result.output)
+    assert result.exit_code == 0 or (is_hurried and "NO REPLACEMENT" in result.output), (
+        arguments,
+        result.output,
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_work_that_outlasts_its_deadline_is_stopped():
 
 
 def test_lack_of_memory_is_a_plain_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("preshrunk.verifier.solving.lower_network", lambda _: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("preshrunk.verifier.solving.Search", lambda *_: np.empty(2**60, np.uint8))
     net, spec = (
         write_chain(tmp_path / "n.onnx", *DIFFERENCE),
         write_property(tmp_path / "p.vnnlib", "(>= Y_0 2)"),

@@ -81,7 +81,7 @@ def test_boxes_are_saved_as_a_domain(tmp_path):
         (lambda: Network.dense([[[1, 2]]], [[0]])(np.ones((2, 3))), r"not \[batch, 2\]"),
         (
             lambda: verify(Network.dense([[[1]]], [[0]]), UNIT),
-            "or a Query such as outputs_within gives, not Box",
+            "or outputs_within gives, not Box",
         ),
         (lambda: robust_around([0], -0.1, 0, outputs=2), "negative"),
         (lambda: robust_around([255], 0.1, 0, outputs=2, valid_range=(0, 1)), "outside"),
