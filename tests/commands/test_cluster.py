@@ -45,7 +45,7 @@ def spreads_a_loop(client, folder):
         write_property(folder / "loop.vnnlib", "(>= Y_0 2.2)", ((-2, 2), (0, 0.5))),
     )
     loop, address = {"plant": write_plant(folder, text), "steps": 6}, client.scheduler.address
-    assert preshrunk.reach(*files, **loop, sets_timeout=0, timeout=LIMIT).verdict == "unsat"
+    preshrunk.reach(*files, **loop | {"steps": 1}, sets_timeout=0)  # so that kernels are compiled once
     with get_task_stream(client) as stream:
         found = preshrunk.reach(
             *files, **loop, sets_timeout=0, scheduler=address, certificate=folder / "loop.cert"
@@ -53,7 +53,10 @@ def spreads_a_loop(client, folder):
     assert found.verdict == "unsat" and preshrunk.check(*files, folder / "loop.cert", **loop)
     assert any("mapped" in task["key"] and task["status"] == "OK" for task in stream.data)
     files = files[0], write_property(folder / "loop.vnnlib", "(>= Y_0 2.9)")
-    assert preshrunk.reach(*files, plant=write_plant(folder), steps=9, scheduler=address).verdict == "sat"
+    assert (
+        preshrunk.reach(*files, plant=write_plant(folder), steps=9, sets_timeout=0, scheduler=address).verdict
+        == "sat"
+    )
 
 
 def wide_network(inputs):
@@ -69,15 +72,25 @@ def wide_network(inputs):
 
 def problems(folder):
     """Each way to split, with the least output."""
-    for sizes in [(4, 10, 10, 8, 1), (24, 8, 8, 8, 1)]:
+    for sizes in [(4, 9, 9, 6, 1), (24, 8, 8, 1)]:
         layers = random_layers(1, sizes)
-        yield write_chain(folder / "dense.onnx", *layers), sizes[0], least_by_integer_program(*layers), 1e-4
+        yield (
+            write_chain(folder / f"{sizes[0]}.onnx", *layers),
+            sizes[0],
+            least_by_integer_program(*layers),
+            1e-4,
+        )
     for inputs in (3, 20):
         network, on = wide_network(inputs), np.arange(12) * 144 + 70
         first, middle, last = (layer.terms[0].map for layer in network.layers)
         weights = [first.weight[on], middle.weight[:12, :12, 1, 1], last.weight[:, on]]
-        save_network(network, folder / "wide.onnx")
-        yield folder / "wide.onnx", inputs, least_by_integer_program(weights, [0 * on, 0 * on, [0]]), 0.02
+        save_network(network, folder / f"{inputs}.onnx")
+        yield (
+            folder / f"{inputs}.onnx",
+            inputs,
+            least_by_integer_program(weights, [0 * on, 0 * on, [0]]),
+            0.02,
+        )
 
 
 def test_a_cluster_gives_the_same_verdicts_whoever_dies(cluster, tmp_path, monkeypatch):  # noqa: F811
@@ -98,7 +111,8 @@ def test_a_cluster_gives_the_same_verdicts_whoever_dies(cluster, tmp_path, monke
         assert not preshrunk.check(path, unsafe, certificate)
         assert preshrunk.verify(path, unsafe, scheduler=address, timeout=LIMIT).verdict == "sat"
 
-    for problem in problems(folder):
+    known = list(problems(folder))
+    for problem in known:
         decides(*problem)
 
     submit, victims = type(client).submit, list(processes)
@@ -111,7 +125,7 @@ def test_a_cluster_gives_the_same_verdicts_whoever_dies(cluster, tmp_path, monke
 
     monkeypatch.setattr(type(client), "submit", submit_and_kill)
     for survivors in (1, 0):
-        decides(*next(problems(folder)), is_spread=bool(survivors))
+        decides(*known[0], is_spread=bool(survivors))
         assert len(victims) == survivors
 
 

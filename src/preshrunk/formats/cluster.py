@@ -1,6 +1,7 @@
 """Reaching a Dask cluster."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ def connect(scheduler: str) -> Any:
         raise InputError(
             "--scheduler needs Dask. Install it with: pip install 'preshrunk[cluster]'"
         ) from error
+    warnings.filterwarnings("ignore", "Sending large graph")  # the workers have no other way to get it
     try:
         return Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -31,7 +31,7 @@ from preshrunk.verifier.obligation import Obligation
 from preshrunk.verifier.recording.guide import Guide
 from preshrunk.verifier.witness import Examiner
 
-_LONGER_TURNS = 40
+_LONGER_TURNS = 20
 _NO_WORKERS = "The cluster has no workers, so the work is done here until one joins."
 
 

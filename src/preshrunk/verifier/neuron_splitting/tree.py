@@ -173,7 +173,9 @@ class Tree:
         exhausted = left.headers["split"] == EXHAUSTED
         regions = [self._region(left, number) for number in np.flatnonzero(exhausted).tolist()]
         rest = left.select(~exhausted) if regions else left
-        ways, fewest = (4, BATCH) if explorer.flags.others_wait[0] else (2, 3 * BATCH)
+        # An errand cannot be cut short for a worker that falls idle, so keep parts in hand for it.
+        is_shared = explorer.flags.others_wait[0] or explorer.turns_in_an_errand > 1
+        ways, fewest = (4, BATCH) if is_shared else (2, 3 * BATCH)
         return [*(rest.in_parts(max(len(rest) // ways + 1, fewest)) if rest else ()), *regions]
 
     def _region(self, left: Subproblems, number: int) -> Subdomain:
