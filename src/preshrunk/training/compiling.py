@@ -6,17 +6,11 @@ from typing import Any
 import jax
 
 
-def compiled(
-    function: Callable[..., Any], static_argnums: int | None = None, is_brief: bool = False
-) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], static_argnums: int | None = None) -> Callable[..., Any]:
     """`jax.jit` in full float32, with the same result every time.
 
     A GPU would otherwise multiply with 10-bit fractions, which hide a thin lead or an input that is far from
-    zero, and would add in whatever order its threads end. Code whose use `is_brief` compiles in half the
-    time, and runs at half the speed.
+    zero, and would add in whatever order its threads end.
     """
     exact = jax.default_matmul_precision("highest")(function)
-    options = {"xla_gpu_deterministic_ops": True} | (
-        {"xla_backend_optimization_level": 0} if is_brief else {}
-    )
-    return jax.jit(exact, static_argnums=static_argnums, compiler_options=options)
+    return jax.jit(exact, static_argnums=static_argnums, compiler_options={"xla_gpu_deterministic_ops": True})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -96,7 +96,7 @@ class Imitation:
 
     def __init__(self, transfer: TransferSet, loss: Loss, batch: int, favour_recall: bool = False) -> None:
         self.transfer, self.row_loss, self._batch, self._favour_recall = transfer, loss, batch, favour_recall
-        self._steepness = cache(partial(compiled, self._gradient_norms, None))
+        self._steepness = compiled(self._gradient_norms)
         self._emphasis = np.ones(max(transfer.logits.shape[1], 2))
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
@@ -109,7 +109,7 @@ class Imitation:
         logits = trainer.logits(inputs)
         if self._favour_recall and isinstance(self.row_loss, DecisionLoss):
             weights = weights * self._emphasise(*map(self.row_loss.decision.choices, (wanted, logits)))
-        steepness = np.asarray(self._steepness(trainer.is_brief)(logits, wanted), np.float64) * weights
+        steepness = np.asarray(self._steepness(logits, wanted), np.float64) * weights
         chance = steepness / (steepness.mean() or 1) + EASY_ROW_CHANCE
         chance /= chance.mean()
         picks = _lottery(random, chance, (steps, self._batch))

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from preshrunk.data.original import work_of
 from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.deadline import Hurry
 from preshrunk.model.errors import InputError
@@ -22,10 +21,6 @@ from preshrunk.training.trainable import Parameters, Trainable
 from preshrunk.training.tuning import COOL_DOWN, FEWEST_WARMING_STEPS, PGD_STRIDES, WARM_UP
 
 _BURST = 40  # steps in one compiled call; the optimizer's bases are refreshed after each
-_BRIEF_WORK, _LEAST_WORK = (
-    10**7,
-    2000,
-)  # steps times multiplications, below which compiling is most of the time
 _FEWEST_LESSONS = 25
 _LONGEST_LESSON = 25  # bursts
 _LESSON_INPUTS = 4096  # its bursts times the length of an input, at most, to save memory
@@ -70,14 +65,14 @@ class Trainer:
         self.steps_taken = 0
         self._objectives, self._optimizer_type = objectives, optimizer
         self._start_on(student)
-        self._is_compiled = False
-        self._compile(is_brief=False)
+        self._logits = compiled(lambda view, parameters, at: view(self._student.at(parameters), at), 0)
+        self._burst = compiled(self._take_steps)
+        self._probe = compiled(self._logit_gradients)
+        self._attack = compiled(self._descend_inputs, static_argnums=0)
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
         """Warm up to `rate` and cool down to zero, yielding the share of the schedule that is done."""
-        if not self._is_compiled and steps * max(work_of(self.network()), _LEAST_WORK) <= _BRIEF_WORK:
-            self._compile(is_brief=True)
-        bursts, self._is_compiled = math.ceil(steps / _BURST), True
+        bursts = math.ceil(steps / _BURST)
         longest = min(_LONGEST_LESSON, math.ceil(_LESSON_INPUTS / self._student.input_size))
         length = min(longest, math.ceil(bursts / _FEWEST_LESSONS))
         warm_up = np.clip(FEWEST_WARMING_STEPS / steps, WARM_UP, 1 - COOL_DOWN)
@@ -93,7 +88,6 @@ class Trainer:
 
     def epoch(self, steps: int, rate: float) -> None:
         """One lesson at a constant rate."""
-        self._is_compiled = True
         self._prepare_lessons(steps)
         self._advance([lesson.picks for lesson in self._lessons], np.full(steps, rate))
 
@@ -134,16 +128,6 @@ class Trainer:
     ) -> Floats:
         """Move each point, within its own bounds, so as to lower `direction · logits`."""
         return np.asarray(self._attack(view, self._parameters, points, directions, lower, upper))
-
-    def _compile(self, is_brief: bool) -> None:
-        """Each function is only compiled when it is first called."""
-        self.is_brief = is_brief
-        self._logits = compiled(
-            lambda view, parameters, at: view(self._student.at(parameters), at), 0, is_brief
-        )
-        self._burst = compiled(self._take_steps, None, is_brief)
-        self._probe = compiled(self._logit_gradients, None, is_brief)
-        self._attack = compiled(self._descend_inputs, 0, is_brief)
 
     def _start_on(self, student: Trainable) -> None:
         self._student, self._parameters = student, student.parameters()
