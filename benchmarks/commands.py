@@ -57,7 +57,7 @@ if name == "distill":
     options["recipe"] = preshrunk.Recipe(training_steps=options.pop("training_steps"))
 if name == "check":
     function(*arguments, **options)  # loads its kernels
-elif name not in ("inspect", "estimate", "distill", "abstract", "supports"):
+elif name not in ("inspect", "estimate", "distill", "abstract", "supports", "template"):
     from preshrunk.verifier.methods import load_verifier
     load_verifier(print)
 started = time.perf_counter()
@@ -82,7 +82,14 @@ def calls(size: Size) -> Iterator[Call]:
     yield Call("reach", [str(EXAMPLE / "controller.onnx"), str(EXAMPLE / "in_lane.vnnlib")], loop)
     yield Call("abstract", ["net.onnx"], {"output": "out/a.onnx", **shrinking, "distance_timeout": 0})
     yield Call("distill", ["net.onnx"], {"output": "out/a.onnx", **shrinking, **steps})
-    yield Call("shrink", ["net.onnx", "holds.vnnlib"], {"output": "out", **shrinking, **steps})
+    yield Call(
+        "shrink", ["net.onnx", "holds.vnnlib"], {"output": "out", "min_agreement": 0.01, **shrinking, **steps}
+    )
+    yield Call(
+        "repair", ["small.onnx", "holds.vnnlib"], {"output": "out", "domain": "domain.vnnlib", **steps}
+    )
+    yield Call("export", ["net.onnx"], {"output": "out/model.c"})
+    yield Call("template", ["net.onnx"], {"output": "out/start.toml", "inputs": "inputs.npy"})
     yield Call("study", ["study.toml"], {"output": "out"})
     yield Call("demo", [], {"output": "out"})
 

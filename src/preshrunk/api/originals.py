@@ -52,6 +52,7 @@ def open_model(
     threads: int | None,
     otherwise: Callable[[], Floats] | None = None,
     specs: Iterable[object] = (),
+    needs_layers: bool = False,
 ) -> Opened:
     """A black box is tried on a few typical inputs. With no domain and no inputs, `otherwise` gives those.
 
@@ -62,7 +63,7 @@ def open_model(
     if is_function(model):
         source = function_black_box(model, _first_input(domain, inputs, otherwise), threads)
     elif (path := path_of(model)) and not isinstance(model, NetworkFile):
-        source = decode_model(read_bytes(path), path, threads)
+        source = decode_model(read_bytes(path), path, threads, needs_layers)
     else:
         source = open_network(cast(NetworkSource, model))
     samples = None if inputs is None else open_samples(inputs, source, signals_of([*specs, domain], source))

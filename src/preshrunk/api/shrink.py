@@ -119,7 +119,7 @@ def shrink(
         return loop.observe(points) if loop else points
 
     source, boxes, samples = open_model(
-        network, ranges, robust_on if inputs is None else inputs, threads, starts, requirements
+        network, ranges, robust_on if inputs is None else inputs, threads, starts, requirements, keeps_shape
     )
     named = specs_of(specs, loop or source, opened)
     queries = [spec.query for spec in named]

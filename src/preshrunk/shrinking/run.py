@@ -184,9 +184,8 @@ def _notes(result: Shrunk, original: Original) -> Iterator[str]:
     """What a reader could miss in the tables."""
     if isinstance(box := original.source, BlackBox):
         yield (
-            f"The original was only run, on {box.meter.rows:,} inputs, so it is sampled and "
-            "attacked but never "
-            f"proved, and no abstraction of it was tried. Its layers cannot be read: {box.reason}"
+            f"The original was only run, on {box.meter.rows:,} inputs, so it is sampled and attacked but "
+            f"never proved, and no abstraction of it was tried. The reason: {box.reason}"
         )
     if repaired := [item.name for item in result.properties if item.repaired]:
         yield (
