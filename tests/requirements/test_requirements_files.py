@@ -224,3 +224,11 @@ def test_an_error_names_the_key_and_the_cause(files, old, new, cause):
     spec.write_text(VESSEL.replace(old, new))
     result = cli("verify", net, spec)
     assert result.exit_code == 2 and cause in result.stderr and "vessel.toml" in result.stderr
+
+
+def test_a_study_takes_requirements_as_its_property_and_its_domain(files, tmp_path):
+    files[1].write_text(VESSEL.partition("load")[0])
+    settings = 'network = "net.onnx"\nproperties = "vessel.toml"\ndomain = "vessel.toml"\nmethod = "exact"\n'
+    (tmp_path / "study.toml").write_text(settings)
+    result = preshrunk.study(tmp_path / "study.toml", tmp_path / "out", threads=1)
+    assert [row["verdict"] for row in result.rows] == ["unsat", "unsat"]

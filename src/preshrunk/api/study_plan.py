@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from preshrunk.api.data_sources import open_domain, open_samples
+from preshrunk.api.originals import decision_of
 from preshrunk.api.sources import open_query
+from preshrunk.api.specs import signals_of
 from preshrunk.data.original import Original, probed
 from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.files import read_bytes
@@ -60,8 +62,10 @@ class Planner:
         size, inputs = model_of(file).input_size, settings.pop("inputs", None)
         if "verifier" in settings and isinstance(file, NetworkFile):
             method_of(settings["verifier"]).check(file.network)
+        given = (*settings.get("properties", ()), settings.get("domain"))
+        naming = [self._path(each) for each in given if isinstance(each, str)]
         domain = self._domain(settings.pop("domain"), file) if "domain" in settings else ()
-        samples = None if inputs is None else open_samples(self._path(inputs), file)
+        samples = None if inputs is None else open_samples(self._path(inputs), file, signals_of(naming, file))
         file = probed(file, domain, samples)
         return StudySubject(
             name=name,
@@ -70,12 +74,12 @@ class Planner:
             properties={spec: self._property(spec, file) for spec in settings.pop("properties", ())},
             domain=domain,
             inputs=samples,
-            decision=Original(file).decision(settings.pop("decision", None)),
+            decision=decision_of(Original(file), settings.pop("decision", None), naming),
             **settings,
         )
 
     def _property(self, name: str, network: Runnable) -> Query:
-        query = open_query(path := self._path(name))
+        query = open_query(path := self._path(name), network)
         if not query.is_end_to_end:
             raise InputError("a study takes properties of one network's inputs and outputs.", path)
         bind(query, network, arithmetic="real", place=path)  # refuses one that does not fit
