@@ -166,8 +166,8 @@ def test_a_function_can_be_the_controller_of_a_loop(tmp_path):
     options = {
         "plant": write_plant(tmp_path),
         "steps": 4,
-        "hidden": [4],
-        "training_steps": 400,
+        "hidden": [6],
+        "training_steps": 1600,
         "calls": 40_000,
     }
     result = preshrunk.shrink(lambda state: -state[:, 1] / 2, spec, tmp_path / "out", **options)
