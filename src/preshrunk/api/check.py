@@ -155,9 +155,11 @@ def check(
 
 def _place_of(evidence: Certificate, specs: Sequence[Spec], path: PathLike) -> int:
     """Which requirement the certificate is about: the one that it names, or else that its file does."""
+    if len(specs) <= 1:
+        return 0
     names = [spec.requirement or "" for spec in specs]
     name = evidence.requirement or Path(path).stem
-    if len(specs) > 1 and name not in names:
+    if name not in names:
         cause = f"it is about {name!r}, which is not among the requirements."
         raise InputError(f"{cause} {suggestion(name, names)}", path)
-    return names.index(name) if len(specs) > 1 else 0
+    return names.index(name)

@@ -12,7 +12,7 @@ from preshrunk.api.options import checked
 from preshrunk.api.outputs import check_outputs, picture_format
 from preshrunk.api.sources import NetworkSource, QuerySource, WindowSource, open_loop, open_network
 from preshrunk.api.specs import specs_of
-from preshrunk.api.verify import each_requirement
+from preshrunk.api.verify import each_requirement, unless_folder
 from preshrunk.formats.cluster import connect
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
@@ -86,8 +86,7 @@ def reach(
     Raises InputError for a file or an option that cannot be used.
     """
     horizon, sources = Horizon.of(steps, window, forever), [controller, spec, plant]
-    is_folder = certificate is not None and Path(certificate).is_dir()
-    check_outputs([picture, None if is_folder else certificate], sources)
+    check_outputs([picture, unless_folder(certificate)], sources)
     kind, deadline = "" if picture is None else picture_format(picture), Deadline(timeout)
 
     def read() -> list[tuple[Spec, LoopProblem]]:

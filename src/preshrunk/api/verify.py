@@ -8,7 +8,7 @@ from typing import Any
 from preshrunk.api.deciding import Answer, answer_to_all, read_and_decide, save_certificate
 from preshrunk.api.options import checked
 from preshrunk.api.outputs import check_outputs
-from preshrunk.api.sources import NetworkSources, QuerySource, open_or_run, path_of
+from preshrunk.api.sources import NetworkSources, QuerySource, open_or_run
 from preshrunk.api.specs import requirements_in
 from preshrunk.formats.answers import competition_answer, serialised_assignments
 from preshrunk.formats.certificate import read_certificate
@@ -67,10 +67,7 @@ def verify(
     Raises InputError for a file or an option that cannot be used.
     """
     sources = [spec, reuse, *(network.values() if isinstance(network, Mapping) else [network])]
-    check_outputs(
-        [result_file, None if path_of(certificate) and Path(certificate or "").is_dir() else certificate],
-        sources,
-    )
+    check_outputs([result_file, unless_folder(certificate)], sources)
     if serialise_assignments is not None:
         check_writable(Path(serialise_assignments))
     if result_file is not None:
@@ -105,8 +102,8 @@ def verify(
     else:
         check_outputs([certificate], sources)
         problem, answer = decided(lambda: open_or_run(network, spec, arithmetic)[0][1], timeout)
-    if problem is None and not requirements and arithmetic:
-        answer = replace(answer, arithmetic=arithmetic)
+        if problem is None and arithmetic:
+            answer = replace(answer, arithmetic=arithmetic)
     if serialise_assignments is not None and answer.counterexample:
         for name, content in serialised_assignments(answer.counterexample, answer.declared).items():
             check_outputs([path := Path(serialise_assignments, name)], sources)
@@ -114,6 +111,11 @@ def verify(
     if result_file is not None:
         write_atomically(result_file, competition_answer(answer, answer.declared).encode())
     return answer if certificate is None else save_certificate(Path(certificate), problem, answer)
+
+
+def unless_folder(certificate: PathLike | None) -> PathLike | None:
+    """The certificate's path to check before reading. The files in a folder are named only later."""
+    return None if certificate is None or Path(certificate).is_dir() else certificate
 
 
 def each_requirement(
