@@ -17,7 +17,7 @@ from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.model.query import And, Box, Case, Constraint, Or, Query
 from preshrunk.model.window import Window
-from preshrunk.training.compiling import compiled
+from preshrunk.training.compiling import Compiled
 from preshrunk.training.drafts import fresh_draft
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.imitation import Imitation, TransferSet
@@ -54,9 +54,10 @@ def every_kind_of_layer(seed):
 INPUTS = np.random.default_rng(0).normal(size=(200, 32))
 
 
-def test_jax_computes_what_numpy_does():
+@pytest.mark.parametrize("briefly", [False, True])
+def test_jax_computes_what_numpy_does(briefly):
     network = every_kind_of_layer(1)
-    logits = compiled(Differentiable.of(network).logits)(INPUTS)
+    logits = Compiled(Differentiable.of(network).logits)(INPUTS, briefly=briefly)
     np.testing.assert_allclose(logits, network.logits(INPUTS), atol=1e-4)
 
 
@@ -68,7 +69,7 @@ def relu_chain(seed):
 @pytest.mark.parametrize(("make", "through_relus"), [(every_kind_of_layer, False), (relu_chain, True)])
 def test_bounds_lie_below_every_sample_and_are_exact_on_points(make, through_relus):
     network, random = make(2), np.random.default_rng(3)
-    lowest = compiled(partial(Differentiable.of(network).lowest, through_relus=through_relus))
+    lowest = Compiled(partial(Differentiable.of(network).lowest, through_relus=through_relus))
     directions = random.normal(size=(200, 3))
     bound = lowest(directions, INPUTS - 0.05, INPUTS + 0.05)
     for _ in range(20):

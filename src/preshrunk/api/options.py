@@ -182,7 +182,7 @@ OPTIONS = {
     "timeout_each": Option(SECONDS, "S", "Seconds for proving one input robust."),
     "original_timeout": Option(SECONDS, "S", "Seconds for verifying each property on the original."),
     "distance_timeout": Option(
-        AMOUNT, "S", "Time for proving the distance from the original. By default 1, or 0 for a large one."
+        AMOUNT, "S", "Time for proving the distance from the original. By default 1 at most."
     ),
     "sets_timeout": Option(
         AMOUNT,

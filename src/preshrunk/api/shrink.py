@@ -47,6 +47,7 @@ from preshrunk.verifier.methods import load_verifier
 
 _SECONDS_FOR_THE_ORIGINAL = 60
 _SECONDS_FOR_THE_REPORT = 2.0
+_STEPS_OF_A_LONG_JOB = 5000
 
 SAME_SHAPE: Sequence[int] = []
 """As `hidden`, this very list asks for the original's own shape and weights."""
@@ -145,6 +146,9 @@ def shrink(
 
     if not arithmetic and all(t.dtype == "float32" for t in teacher.inputs + teacher.outputs):
         arithmetic = "float32"
+    training_steps = training_steps or default_steps(original, timeout, loop, keeps_shape)
+    # A short job is wanted soon. But a repair, which is always short, is judged by its distance.
+    share = 1 if keeps_shape or distance_timeout or training_steps >= _STEPS_OF_A_LONG_JOB else 0.25
     settings = Settings(
         arithmetic=arithmetic or "real",
         decision=rule,
@@ -159,12 +163,12 @@ def shrink(
         max_error=max_error,
         within=within,
         calls=original.calls,
-        training_steps=training_steps or default_steps(original, timeout, loop, keeps_shape),
+        training_steps=training_steps,
         seed=seed,
         threads=threads or available_cores(),
         timeout=timeout,
         original_timeout=original_timeout or _SECONDS_FOR_THE_ORIGINAL / max(len(named), 6),
-        distance_timeout=seconds_for_distance(original.graph, distance_timeout),
+        distance_timeout=share * seconds_for_distance(original.graph, distance_timeout),
         steps=steps,
         window=loop.window if loop else None,
         forever=forever,

@@ -4,13 +4,14 @@ import numpy as np
 
 from preshrunk.data.sampling import Sampler, evenly, mixes
 from preshrunk.data.scales import own_scale
-from preshrunk.model.arrays import Floats, Indices, in_chunks
+from preshrunk.model.arrays import Floats, Indices
 
 _FEWEST_ENTRIES = 65  # of an image, a signal or an embedding
 _FEWEST_FOR_NEIGHBOURS = 10
 # Tuned on windows of sensor readings, and on the Adult and breast cancer tables.
 _NEAR_SHARE, _FEWEST_NEAR, _MOVES, _REACH, _NOISE = 0.03, 40, 3, 0.7, 0.08
 _MOST_KNOWN, _MOST_MOVERS = 3000, 50_000
+_MOVERS_AT_ONCE = 32  # so that their distances stay in the processor's cache
 _PROBED_ROWS = 1000
 _AXES = 2
 _LEAST_CORRELATION = 0.5
@@ -43,13 +44,14 @@ def among_neighbours(inputs: Floats) -> Sampler:
     places = ((inputs - inputs.mean(axis=0)) / own_scale(inputs)).astype(np.float32)
     known = np.arange(0, len(inputs), 1 + len(inputs) // _MOST_KNOWN)
     near = min(max(round(_NEAR_SHARE * len(known)), _FEWEST_NEAR), len(known))
-    squares = np.square(places[known]).sum(axis=1)
+    squares, doubled = np.square(places[known]).sum(axis=1), np.ascontiguousarray(-2 * places[known].T)
 
     def nearest(rows: np.ndarray) -> np.ndarray:
-        return known[np.argpartition(squares - 2 * rows @ places[known].T, near - 1, axis=1)[:, :near]]
+        return known[np.argpartition(rows @ doubled + squares, near - 1, axis=1)[:, :near]]
 
     movers = np.arange(0, len(inputs), 1 + len(inputs) // _MOST_MOVERS)
-    neighbours, limits = in_chunks(nearest, places[movers]), (inputs.min(axis=0), inputs.max(axis=0))
+    batches = np.array_split(places[movers], 1 + len(movers) // _MOVERS_AT_ONCE)
+    neighbours, limits = np.vstack(list(map(nearest, batches))), (inputs.min(axis=0), inputs.max(axis=0))
 
     def sample(random: np.random.Generator, count: int) -> Floats:
         rows = random.integers(len(movers), size=count)
@@ -58,7 +60,7 @@ def among_neighbours(inputs: Floats) -> Sampler:
             starts.shape, np.float32
         )
         for _ in range(_MOVES):
-            others = inputs[neighbours[rows, random.integers(near, size=count)].astype(int)]
+            others = inputs[neighbours[rows, random.integers(near, size=count)]]
             points += random.uniform(-_REACH, _REACH, (count, 1)) * (others - starts)
         return points.clip(*limits)
 

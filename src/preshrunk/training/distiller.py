@@ -18,7 +18,7 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.training.asking import transfer_set
-from preshrunk.training.compiling import compiled
+from preshrunk.training.compiling import Compiled
 from preshrunk.training.convolutional import Layout
 from preshrunk.training.curves import LearningCurve
 from preshrunk.training.drafts import Draft, ParameterBudget, Size, fresh_draft, glorot_student
@@ -61,7 +61,7 @@ class Distiller:
         )
         typical = self._labelled(usage.choosing[:_SCALING_ROWS]).logits.astype(float)
         self._loss = recipe_loss(recipe, teacher, typical, decision)
-        self._compiled_loss = compiled(self._loss)
+        self._compiled_loss = Compiled(self._loss)
         self._untrained: dict[tuple[int, ...], Trainer] = {}
 
     def train(self, seed: int, progress: Progress = quiet, clock: Clock | None = None) -> Student:

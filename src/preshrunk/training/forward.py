@@ -66,10 +66,10 @@ class Differentiable:
             low, high = centre - radius, centre + radius
             turns = _turning_points(self.graph.layers[index].activation, low)
             places = (low, high, *(jnp.clip(turn, low, high) for turn in turns))
-            ends = jnp.stack([self._activated(index, at) for at in places])
+            centre, radius = centre_and_radius([self._activated(index, at) for at in places])
             preactivations.append((low, high))
-            centres.append((ends.max(axis=0) + ends.min(axis=0)) / 2)
-            radii.append((ends.max(axis=0) - ends.min(axis=0)) / 2)
+            centres.append(centre)
+            radii.append(radius)
         return Intervals(preactivations, centres, radii)
 
     def lowest(
@@ -115,6 +115,18 @@ class Differentiable:
 
     def _terms(self, index: int) -> Iterator[tuple[Term, Any]]:
         return zip(self.graph.layers[index].terms, self.numbers[index][0], strict=True)
+
+
+def centre_and_radius(values: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """Of the least interval that holds the values, entry by entry.
+
+    The gradient of `max` divides by how many entries equal the maximum. XLA may compute an entry twice, once
+    with a fused multiply-add, so that none does, and the gradient is NaN. Selecting has no such trap.
+    """
+    least = most = values[0]
+    for value in values[1:]:
+        least, most = jnp.where(value < least, value, least), jnp.where(value > most, value, most)
+    return (most + least) / 2, (most - least) / 2
 
 
 def _turning_points(activation: Activation, low: jax.Array) -> list[Any]:

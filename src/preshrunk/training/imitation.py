@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from preshrunk.data.costs import BATCH
 from preshrunk.data.original import Original
 from preshrunk.data.sampling import Sampler
 from preshrunk.model.arrays import Floats, Indices, in_chunks
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
-from preshrunk.training.compiling import compiled
+from preshrunk.training.compiling import Compiled, is_brief
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.losses import DecisionLoss, Loss
@@ -55,10 +56,8 @@ class TransferSet:
         at_once = int(min(_rows(_DRAWN_AT_ONCE, teacher.signature.input_size), teacher.rows_at_once))
         label: Callable[[np.ndarray], Floats] = teacher.logits
         if teacher.graph and not teacher.calls:
-            label, rows = (
-                partial(in_chunks, compiled(Differentiable.of(teacher.graph).logits)),
-                -(-rows // at_once) * at_once,
-            )
+            rows, forward = -(-rows // at_once) * at_once, Compiled(Differentiable.of(teacher.graph).logits)
+            label = partial(in_chunks, partial(forward, briefly=is_brief(teacher.graph, rows // BATCH)))
         inputs, logits = np.empty((rows, teacher.signature.input_size), np.float32), []
         for start in range(0, rows, at_once):
             batch = inputs[start : start + at_once]
@@ -96,7 +95,7 @@ class Imitation:
 
     def __init__(self, transfer: TransferSet, loss: Loss, batch: int, favour_recall: bool = False) -> None:
         self.transfer, self.row_loss, self._batch, self._favour_recall = transfer, loss, batch, favour_recall
-        self._steepness = compiled(self._gradient_norms)
+        self._steepness = Compiled(self._gradient_norms)
         self._emphasis = np.ones(max(transfer.logits.shape[1], 2))
 
     def lesson(self, trainer: Trainer, steps: int) -> Lesson:
@@ -109,7 +108,7 @@ class Imitation:
         logits = trainer.logits(inputs)
         if self._favour_recall and isinstance(self.row_loss, DecisionLoss):
             weights = weights * self._emphasise(*map(self.row_loss.decision.choices, (wanted, logits)))
-        steepness = np.asarray(self._steepness(logits, wanted), np.float64) * weights
+        steepness = np.asarray(self._steepness(logits, wanted, briefly=trainer.is_brief), float) * weights
         chance = steepness / (steepness.mean() or 1) + EASY_ROW_CHANCE
         chance /= chance.mean()
         picks = _lottery(random, chance, (steps, self._batch))

@@ -14,7 +14,7 @@ from preshrunk.model.arrays import Floats, in_chunks
 from preshrunk.model.deadline import Hurry
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
-from preshrunk.training.compiling import compiled
+from preshrunk.training.compiling import Compiled, is_brief
 from preshrunk.training.forward import Differentiable
 from preshrunk.training.optimizer import Adam, Soap
 from preshrunk.training.trainable import Parameters, Trainable
@@ -62,16 +62,18 @@ class Trainer:
         optimizer: type[Soap | Adam] = Soap,
     ) -> None:
         self.random = np.random.default_rng(seed)
-        self.steps_taken = 0
+        self.steps_taken, self.is_brief = 0, False
         self._objectives, self._optimizer_type = objectives, optimizer
         self._start_on(student)
-        self._logits = compiled(lambda view, parameters, at: view(self._student.at(parameters), at), 0)
-        self._burst = compiled(self._take_steps)
-        self._probe = compiled(self._logit_gradients)
-        self._attack = compiled(self._descend_inputs, static_argnums=0)
+        self._logits = Compiled(lambda view, parameters, at: view(self._student.at(parameters), at), 0)
+        self._burst = Compiled(self._take_steps)
+        self._probe = Compiled(self._logit_gradients)
+        self._attack = Compiled(self._descend_inputs, static_argnums=0)
 
     def train(self, steps: int, rate: float, hurry: Hurry = no_hurry) -> Iterator[float]:
         """Warm up to `rate` and cool down to zero, yielding the share of the schedule that is done."""
+        was_long = self.steps_taken and not self.is_brief
+        self.is_brief = not was_long and is_brief(self.network(), self.steps_taken + steps)
         bursts = math.ceil(steps / _BURST)
         longest = min(_LONGEST_LESSON, math.ceil(_LESSON_INPUTS / self._student.input_size))
         length = min(longest, math.ceil(bursts / _FEWEST_LESSONS))
@@ -112,11 +114,11 @@ class Trainer:
     def loss_gradients(self, steps: int) -> tuple[Floats, Floats]:
         """The inputs of some of the latest steps, and the loss's gradient with respect to their logits."""
         picks = [lesson.picks[:steps].ravel() for lesson in self._lessons]
-        inputs, gradients = self._probe(self._parameters, self._tables, picks)
+        inputs, gradients = self._probe(self._parameters, self._tables, picks, briefly=self.is_brief)
         return np.asarray(inputs, np.float64), np.asarray(gradients, np.float64)
 
     def logits(self, inputs: Floats, view: View = Differentiable.logits) -> Floats:
-        return in_chunks(partial(self._logits, view, self._parameters), inputs)
+        return in_chunks(partial(self._logits, view, self._parameters, briefly=self.is_brief), inputs)
 
     def attack(
         self,
@@ -127,7 +129,8 @@ class Trainer:
         view: View = Differentiable.logits,
     ) -> Floats:
         """Move each point, within its own bounds, so as to lower `direction · logits`."""
-        return np.asarray(self._attack(view, self._parameters, points, directions, lower, upper))
+        moved = self._attack(view, self._parameters, points, directions, lower, upper, briefly=self.is_brief)
+        return np.asarray(moved)
 
     def _start_on(self, student: Trainable) -> None:
         self._student, self._parameters = student, student.parameters()
@@ -138,7 +141,9 @@ class Trainer:
         self._tables = jax.device_put([(lesson.inputs, lesson.targets) for lesson in self._lessons])
 
     def _advance(self, picks: list[np.ndarray], rates: Floats) -> None:
-        *state, finite = self._burst(self._parameters, self._optimizer, self._tables, picks, rates)
+        *state, finite = self._burst(
+            self._parameters, self._optimizer, self._tables, picks, rates, briefly=self.is_brief
+        )
         if not finite:
             raise InputError("training diverged: the network's values are too large for float32.")
         self._parameters, self._optimizer = state

@@ -15,7 +15,7 @@ from preshrunk.model.linear import Convolution, Dense
 from preshrunk.model.network import Network, Signature
 from preshrunk.model.query import Coefficients
 from preshrunk.problem.pairs import Rise
-from preshrunk.training.forward import Differentiable
+from preshrunk.training.forward import Differentiable, centre_and_radius
 from preshrunk.training.loop import Lesson, Trainer
 from preshrunk.training.tuning import (
     HARDNESS,
@@ -188,6 +188,7 @@ def _differences(
             slopes = 1.0 * (low >= 0), 1.0 * (high > 0)
         elif isinstance(layer.activation, Clip):
             slopes = 1.0, 1.0
-        ends = jnp.stack([slope * (middle + side * reach) for slope in slopes for side in (-1, 1)])
-        values.append(((ends.max(axis=0) + ends.min(axis=0)) / 2, (ends.max(axis=0) - ends.min(axis=0)) / 2))
+        values.append(
+            centre_and_radius([slope * (middle + side * reach) for slope in slopes for side in (-1, 1)])
+        )
     return values[-1]

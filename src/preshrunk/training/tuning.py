@@ -32,6 +32,11 @@ EASY_ROW_CHANCE = 0.4
 TOLERATED_MISSES, MOST_EMPHASIS = 0.16, 4
 """A decision that is missed more often than this counts up to that many times."""
 
+# Compiling: dense students of 40 to 190 neurons.
+
+BRIEF_WORK, WORK_OF_ANY_STEP = 2 * 10**7, 2000
+"""Optimised code pays from so many steps times multiplications. Each step counts for that many more."""
+
 # Meeting properties: ACAS Xu's ten.
 
 USUAL_MARGIN = 0.1
