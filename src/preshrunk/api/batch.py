@@ -30,7 +30,7 @@ from preshrunk.model.errors import InputError, cause_of
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.verification import Verdict
-from preshrunk.verifier.methods import DEFAULT_METHOD, VerifyingMethod, load_verifier, method_of
+from preshrunk.verifier.methods import DEFAULT_METHOD, VerifyingMethod, method_of
 
 _Hasher = Callable[[Path], str | None]
 
@@ -121,7 +121,6 @@ def batch(
             finished = rows_from_cluster(client, left, settle)
         else:
             if left:
-                load_verifier(announce, method)
                 import_module("scipy.sparse")  # or the first row that needs it would pay
             finished = ((index, settle(instance, announce=announce)) for index, instance in left.items())
         while len(rows) < len(jobs):

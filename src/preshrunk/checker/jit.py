@@ -14,4 +14,4 @@ def uncounted(function: Kernel) -> Kernel:
     return cached_kernel(function, "checker", _nrt=False)
 
 
-inlined = njit(forceinline=True, error_model="numpy", _nrt=False)
+inlined = njit(forceinline=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)

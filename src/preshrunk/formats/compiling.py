@@ -21,5 +21,5 @@ class _Once(event.Listener):
 
 def announcing_compilation(announce: Callable[[str], None], what: str) -> AbstractContextManager:
     """Within it, `announce` is told once if a kernel has to be compiled."""
-    message = f"Compiling {what} for this processor. This happens once, and takes up to a minute."
+    message = f"Compiling {what} for this processor. This happens once, and takes about 20 s."
     return event.install_listener("numba:compile", _Once(announce, message))

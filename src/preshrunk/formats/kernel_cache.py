@@ -22,13 +22,18 @@ _CONSTANTS = ("model/arrays.py", "model/certificate.py", "problem/lowering.py", 
 
 
 def cached_kernel(function: Kernel, *sources: str, **options: Any) -> Kernel:
-    """`numba.njit` with a cache that notices edits to any kernel in `sources`, which are packages or files.
+    """A compiled function that releases the GIL, and is kept on disk."""
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return with_cache(numba.njit(**options)(function), sources)
+
+
+def with_cache(dispatcher: Any, sources: tuple[str, ...]) -> Any:
+    """Give it a cache that notices edits to any kernel in `sources`, which are packages or files.
 
     Numba's own notices only those to the function's file, and fails on a damaged entry.
     """
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no folder is writable
-        dispatcher._cache = _Cache(function, _fingerprint(sources))
+        dispatcher._cache = _Cache(dispatcher.py_func, _fingerprint(sources))
     return dispatcher
 
 

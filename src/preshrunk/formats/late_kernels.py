@@ -1,6 +1,6 @@
 """Kernels that are compiled or loaded only when first called, from whichever kernel calls them.
 
-Numba copies a callee into every caller and optimises it there again. For the code of the smooth functions
+Each entry point has its own copy of the kernels that it calls. For the code of the smooth functions
 that would double the time to compile, even for a network that has none. So calls use a pointer.
 """
 
@@ -24,6 +24,7 @@ _IN_LLVM = ir.FunctionType(ir.DoubleType(), [ir.IntType(64)] * 2 + [ir.DoubleTyp
 def late(dispatcher: Any) -> Question:
     """For a cached kernel of two integers and four floats. If it cannot be compiled, a call gives -inf."""
     symbol, pointer = f"{dispatcher.__module__}.{dispatcher.__name__}.pointer", ctypes.c_void_p()
+    dispatcher.targetoptions["no_cfunc_wrapper"] = False
 
     def call(what: int, kind: int, a: float, b: float, c: float, d: float) -> float:
         if _SIGNATURE.args not in dispatcher.overloads:

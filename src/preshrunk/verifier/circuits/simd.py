@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
 from preshrunk.verifier.jit import inlined
@@ -206,16 +206,16 @@ def all_zero(typing: Any, a: Any) -> Any:
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:
-    @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, *vectors: getattr(builder, instruction)(*vectors), a, b)
+    @type_callable(python_operator)
+    def result(_: Any) -> Any:
+        return lambda a, b: next((each for each in (a, b) if isinstance(each, _VectorType)), None)
 
-    def implementation(a: Any, b: Any) -> Any:
-        return apply(a, b)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        build = _lanewise(lambda _, *vectors: getattr(builder, instruction)(*vectors), *signature.args)[1]
+        return build(context, builder, signature, values)
 
-    @overload(python_operator, jit_options={"forceinline": True})
-    def choose(a: Any, b: Any) -> Any:
-        return implementation if isinstance(a, _VectorType) or isinstance(b, _VectorType) else None
+    for operands in (_VectorType, _VectorType), (_VectorType, types.Any), (types.Any, _VectorType):
+        lower_builtin(python_operator, *operands)(generate)
 
 
 _define_operator(operator.add, "fadd")

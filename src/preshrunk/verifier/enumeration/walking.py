@@ -174,9 +174,6 @@ def walk(
     the property on each, and is stuck on one that may be unsafe. At depth 0 the open regions are exported.
     """
     tally, stars = stack.tally[0], 0
-    effort = (
-        UNSTABLE_ROWS + 0 * depth
-    )  # not a literal, for which Numba would compile `propagate_bounds` again
     if depth == 0:
         tally.branches, tally.work, tally.stuck = 0, 0.0, False
         if _forget_property(full):
@@ -193,7 +190,7 @@ def walk(
         tally.work += len(child.columns) * (len(child.blocks) + 8) + _WORK_FOR_PROGRAMS
         if not _box_in(child, stack.relaxation, work):
             continue
-        if propagate_bounds(child, child.weights[:0], work, effort) == OVERFLOW:
+        if propagate_bounds(child, child.weights[:0], work, UNSTABLE_ROWS) == OVERFLOW:
             raise OverflowError
         if not _forget_property(child):
             continue

@@ -38,10 +38,7 @@ def _copy_split(circuit: Circuit, guide: Guide, hint: int, frame: Record, work: 
 
 @inlined
 def _bound(child: Circuit, work: Workspace) -> int:
-    effort = (
-        UNSTABLE_ROWS + 0 * child.inputs
-    )  # not a literal, for which Numba would compile `propagate_bounds` again
-    status = propagate_bounds(child, child.weights[:0], work, effort)
+    status = propagate_bounds(child, child.weights[:0], work, UNSTABLE_ROWS)
     if status == OVERFLOW:
         raise OverflowError
     note_bounds(child, work.journal)
