@@ -10,7 +10,8 @@ from preshrunk import InputError, Network, box, compare, load_network, save_netw
 from preshrunk.analysis.comparison.agreement import agreement
 from preshrunk.analysis.comparison.difference import NeuronLinks, difference
 from preshrunk.analysis.comparison.distance import distance
-from preshrunk.analysis.extremes import RangeTightening, extremes
+from preshrunk.analysis.extremes import extremes
+from preshrunk.analysis.tightening import RangeTightening
 from preshrunk.data.regions import Balls, ValidRange
 from preshrunk.model.activations import Relu, Sigmoid, Tanh
 from preshrunk.model.decision import ARGMAX

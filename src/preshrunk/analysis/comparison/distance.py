@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from preshrunk.analysis.comparison.difference import choose_links, difference
-from preshrunk.analysis.extremes import RangeTightening
+from preshrunk.analysis.sweeping import tighten
+from preshrunk.analysis.tightening import RangeTightening
 from preshrunk.data.climbing import peaks
 from preshrunk.data.original import work_of
 from preshrunk.data.regions import Balls, Region, samples_of, spread_over
@@ -72,8 +73,8 @@ def distance(
         if known is not None:
             pair.observe(known, region)
         search = pair.search(region)
-        while search.can_improve and not allowance.is_spent:
-            pair.step(search)
+        for _ in tighten(search, allowance):
+            pair.take_in(search)
         proved, converged = float(search.proved.max()), search.has_converged
     if first.softmax or not converged:
         pair.climb()
@@ -133,13 +134,13 @@ class _Pair:
         return float(self._started([hull]).proved.max())
 
     def search(self, boxes: Sequence[Box]) -> RangeTightening:
-        self._take_in(search := self._started(boxes))
+        self.take_in(search := self._started(boxes))
         return search
 
-    def step(self, search: RangeTightening) -> None:
+    def take_in(self, search: RangeTightening) -> None:
+        self.observe(search.inputs, search.boxes)
+        search.floor = self.floor = max(self.floor, float(search.attained.max()))
         self._allowance.report(f"logits differ by {self.floor:.3g} to {search.proved.max():.3g}")
-        search.step(self._allowance)
-        self._take_in(search)
 
     def observe(self, points: Floats, boxes: Sequence[Box]) -> None:
         gaps = self.gaps(points)
@@ -160,10 +161,6 @@ class _Pair:
         search.start(self._allowance)
         return search
 
-    def _take_in(self, search: RangeTightening) -> None:
-        self.observe(search.inputs, search.boxes)
-        search.floor = self.floor = max(self.floor, float(search.attained.max()))
-
 
 def _around_inputs(pair: _Pair, balls: Balls, allowance: Allowance) -> tuple[float, bool]:
     """Always tighten the ball with the loosest bound. Each starts with the bound of their hull."""
@@ -177,7 +174,8 @@ def _around_inputs(pair: _Pair, balls: Balls, allowance: Allowance) -> tuple[flo
         if search := searches.pop(index, None):
             search.floor = pair.floor
             if search.can_improve:
-                pair.step(search)
+                search.step(allowance)
+                pair.take_in(search)
         else:
             search = pair.search([balls[index]])
         bound = min(float(search.proved.max()), ceiling)
