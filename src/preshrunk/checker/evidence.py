@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from preshrunk.formats.loop_certificate import LoopCertificate
+from preshrunk.model.bulk import BulkProof
 from preshrunk.model.certificate import Certificate, Proof
 from preshrunk.model.cuts import DiscreteProof, PairProof
 from preshrunk.model.loop_evidence import LoopEvidence
@@ -59,7 +60,9 @@ def flaw_in(certificate: Certificate, problem: Problem, progress: Progress = qui
     return _flaw_in_steps(certificate.proof, problem, progress)
 
 
-def _flaw_in_steps(proof: Proof | DiscreteProof, problem: Problem, progress: Progress) -> str | None:
+def _flaw_in_steps(
+    proof: Proof | DiscreteProof | BulkProof, problem: Problem, progress: Progress
+) -> str | None:
     from preshrunk.checker.checking import Flaw, check_proof
 
     if problem.posed.may_overflow:
@@ -68,9 +71,13 @@ def _flaw_in_steps(proof: Proof | DiscreteProof, problem: Problem, progress: Pro
     if not query:
         return "its cuts are not between the values of this property's discrete inputs"
     try:
-        check_proof(
-            problem.network, query, proof.parts if isinstance(proof, DiscreteProof) else proof, progress
-        )
+        if isinstance(proof, BulkProof):
+            from preshrunk.checker.bulk import check_bulk_proof
+
+            check_bulk_proof(problem, proof, progress)
+        else:
+            steps = proof.parts if isinstance(proof, DiscreteProof) else proof
+            check_proof(problem.network, query, steps, progress)
     except Flaw as flaw:
         return str(flaw)
     return None

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from preshrunk.checker.integer_signs import slack_by_signs
 from preshrunk.checker.pair_regions import take_last
 from preshrunk.checker.rises import RiseChecker
-from preshrunk.checker.slopes import has_slopes
 from preshrunk.checker.zonotopes import Zonotopes
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.runnable import model_of, network_of
@@ -30,6 +29,7 @@ from preshrunk.model.query import Query
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.pair_outputs import without_softmax
 from preshrunk.problem.pairs import Rise, Violation, violations_of, widened
+from preshrunk.problem.slopes import has_slopes
 
 _SLACK_BOXES, _SLACK_WORK = 256, 2**24
 

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from preshrunk.checker.exact_rises import ExactRise
 from preshrunk.checker.pair_regions import PairRegion
-from preshrunk.checker.slopes import secant_range
 from preshrunk.checker.zonotopes import EVALUATION, TINY, AffineForm, Ends, Weights, Zonotopes
 from preshrunk.model.activations import Identity
 from preshrunk.model.arrays import Floats, round_up
 from preshrunk.model.linear import Dense
 from preshrunk.model.network import Layer, Network, Tensor, Term
 from preshrunk.problem.pairs import Rise
+from preshrunk.problem.slopes import secant_range
 
 _SECANT_SPLITS, _MOST_LINES = 3, 2
 """Trying both ends of a secant pays only where so few lines give anything away.

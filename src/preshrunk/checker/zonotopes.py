@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from preshrunk.checker.slopes import slope_range, value_range
 from preshrunk.model.activations import Activation, Identity, Relu
 from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats, Indices, sum_error
 from preshrunk.model.linear import Dense, Sparse
 from preshrunk.model.network import Layer, Network, Term
+from preshrunk.problem.slopes import line_through, slope_range, value_range
 
 TINY = 1e-200
 """It covers underflow, among values below 1e100."""
@@ -159,21 +159,7 @@ def _activated(activation: Activation, z: AffineForm) -> AffineForm:
     if isinstance(activation, Identity):
         return z
     lower, upper = value_range(activation, z.lower, z.upper)
-    if activation == Relu():
-        slope = upper / (upper - np.minimum(z.lower, 0))
-        offset = gap = np.maximum(-slope * z.lower, 0) / 2 * (z.lower < 0)
-    else:
-        least, most = slope_range(activation, z.lower, z.upper)
-        slope, middle = (least + most) / 2, (z.lower + z.upper) / 2
-        low, high = value_range(activation, middle, middle)
-        offset = (low + high) / 2 - slope * middle
-        gap = (high - low) / 2 + (most - least) * (z.upper - z.lower) / 4
-        if (is_flat := ~(gap < (upper - lower) / 2)).any():  # the range alone says more
-            slope = np.where(is_flat, 0, slope)
-            offset, gap = (
-                np.where(is_flat, (lower + upper) / 2, offset),
-                np.where(is_flat, (upper - lower) / 2, gap),
-            )
+    slope, offset, gap = line_through(activation, (z.lower, z.upper), (lower, upper))
     steepness = np.abs(slope)
     size = steepness * z.size + np.abs(offset) + gap
     error = EVALUATION * (size if activation != Relu() else z.size)

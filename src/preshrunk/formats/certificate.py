@@ -18,6 +18,7 @@ from preshrunk.formats.loop_certificate import (
     encode_loop_certificate,
 )
 from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.bulk import BulkProof, Selection
 from preshrunk.model.certificate import (
     COMBINE,
     ENTRY,
@@ -38,8 +39,11 @@ VERSION_WITH_CUTS = 3
 """Only a proof with cuts has it, so that earlier releases read all others."""
 VERSION_WITH_LEVELS = 4
 """Only a proof that takes some case by levels, or has lemmas, has it. It may have cuts too."""
+VERSION_IN_BULK = 5
+"""Only a proof about the networks that enclose its cases has it."""
 
 _FIRST_LINE = b"preshrunk certificate"
+_NAME = np.dtype("<u4")
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
 
 
@@ -63,17 +67,27 @@ def encode_certificate(certificate: Certificate) -> bytes:
     elif isinstance(proof, DiscreteProof):
         header |= {"format_version": VERSION_WITH_CUTS, "cuts": [len(proof.cuts)]}
         tables, proof = [proof.cuts], proof.parts
+    elif isinstance(proof, BulkProof):
+        counts = []
+        for selection, part in zip(proof.selections, proof.parts, strict=True):
+            counts.append([*map(len, selection), len(part.steps), len(part.entries)])
+            tables += [*(names.astype(_NAME) for names in selection), *_tables_of(part)]
+        header |= {"format_version": VERSION_IN_BULK, "enclosures": counts}
     if isinstance(proof, Proof):
         header |= {"steps": len(proof.steps), "entries": len(proof.entries)}
         has_lemmas = proof.steps["count"][proof.steps["kind"] == EXACT].any()
         header |= {"format_version": VERSION_WITH_LEVELS} if has_levels(proof) or has_lemmas else {}
-        entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
-        tables += [proof.steps, entries[in_outline], entries[~in_outline]]
+        tables += _tables_of(proof)
     if proof:
         body = _compressed(tables)
     elif certificate.counterexample is not None:
         header["inputs"] = certificate.counterexample
     return b"\n".join([_FIRST_LINE, json.dumps(header).encode(), body])
+
+
+def _tables_of(proof: Proof) -> list[NDArray[Any]]:
+    entries, in_outline = proof.entries.view(_WHOLE_ENTRY), _in_outline(proof.steps)
+    return [proof.steps, entries[in_outline], entries[~in_outline]]
 
 
 def read_certificate(path: PathLike, outline: bool = False) -> Certificate:
@@ -92,13 +106,13 @@ def decode_certificate(content: bytes, path: PathLike | None = None, outline: bo
         raise InputError("this is not a certificate. Write one with `verify --certificate FILE`.", path)
     try:
         fields = json.loads(header)
-        if (version := fields["format_version"]) in (FORMAT_VERSION, VERSION_WITH_CUTS, VERSION_WITH_LEVELS):
+        if (version := fields["format_version"]) in range(FORMAT_VERSION, VERSION_IN_BULK + 1):
             return _certificate(fields, body, outline)
     except KeyError as error:
         raise InputError(f"the certificate is damaged: its header has no {error}.", path) from error
     except (ValueError, TypeError, OverflowError, RecursionError, zlib.error) as error:
         raise InputError(f"the certificate is damaged: {error}.", path) from error
-    known = f"{FORMAT_VERSION} to {VERSION_WITH_LEVELS}"
+    known = f"{FORMAT_VERSION} to {VERSION_IN_BULK}"
     mismatch = f"its format version is {version!r:.20}, but this program reads {known}."
     raise InputError(f"{mismatch} Write it again with `verify --certificate FILE`.", path)
 
@@ -109,7 +123,10 @@ def _certificate(fields: dict[str, Any], body: bytes, outline: bool) -> Certific
         raise ValueError("its claim or its arithmetic is unknown")
     name = str(fields["requirement"]) if "requirement" in fields else None
     if claim == "unsat":
-        return Certificate(arithmetic, _any_proof(fields, _Tables(body), outline), None, hashes, name)
+        proof = _any_proof(fields, tables := _Tables(body), outline)
+        if not (outline or tables.are_all_taken()):
+            raise ValueError("its length is not what its header says")
+        return Certificate(arithmetic, proof, None, hashes, name)
     inputs = tuple(map(float, fields["inputs"])) if claim == "sat" else None
     if not all(map(math.isfinite, inputs or ())):
         raise ValueError("an input is not a finite number")
@@ -118,6 +135,8 @@ def _certificate(fields: dict[str, Any], body: bytes, outline: bool) -> Certific
 
 def _any_proof(fields: dict[str, Any], tables: "_Tables", outline: bool) -> AnyProof:
     version = fields["format_version"]
+    if version == VERSION_IN_BULK:
+        return _bulk_proof([list(map(operator.index, each)) for each in fields["enclosures"]], tables)
     if version == FORMAT_VERSION or (version == VERSION_WITH_LEVELS and "cuts" not in fields):
         return _proof(fields["steps"], fields["entries"], tables, outline)
     counts = list(map(operator.index, fields["cuts"]))
@@ -130,9 +149,17 @@ def _any_proof(fields: dict[str, Any], tables: "_Tables", outline: bool) -> AnyP
         return DiscreteProof(
             np.concatenate(cuts), _proof(fields["steps"], fields["entries"], tables, outline)
         )
-    if not tables.are_all_taken():
-        raise ValueError("its length is not what its header says")
     return PairProof(tuple(map(operator.index, fields["arguments"])), cuts)
+
+
+def _bulk_proof(counts: list[list[int]], tables: "_Tables") -> BulkProof:
+    if any(len(each) != 5 or min(each) < 0 for each in counts) or sum(map(sum, counts)) > MOST_ENTRIES:
+        raise ValueError(f"each enclosure has five counts, and all have at most {MOST_ENTRIES:,} records")
+    selections, parts = [], []
+    for *lengths, steps, entries in counts:
+        selections.append(Selection(*(tables.take(length, _NAME).astype(np.int64) for length in lengths)))
+        parts.append(_proof(steps, entries, tables, outline=False))
+    return BulkProof(tuple(selections), tuple(parts))
 
 
 def _compressed(tables: Sequence[NDArray[Any]]) -> bytes:
@@ -153,8 +180,6 @@ def _proof(step_count: int, entry_count: int, tables: "_Tables", outline: bool) 
     entries = np.empty(len(in_outline), ENTRY)
     for share in (in_outline, ~in_outline):
         entries.view(_WHOLE_ENTRY)[share] = tables.take(int(np.count_nonzero(share)), _WHOLE_ENTRY)
-    if not (outline or tables.are_all_taken()):
-        raise ValueError("its length is not what its header says")
     if not all(np.isfinite(each).all() for each in (steps["point"], entries["first"], entries["second"])):
         raise ValueError("a number is not finite")
     return Proof(steps, entries)

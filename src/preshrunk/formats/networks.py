@@ -25,7 +25,7 @@ from preshrunk.formats.nnet import format_nnet, input_limits, parse_nnet
 from preshrunk.formats.onnx.balancing import probes_of
 from preshrunk.formats.onnx.container import Container, external_locations, open_container, open_whole
 from preshrunk.formats.onnx.derived import derived_outputs
-from preshrunk.formats.onnx.importer import import_float32, import_network
+from preshrunk.formats.onnx.importer import import_float32, import_in_bulk, import_network
 from preshrunk.formats.onnx.integer_reader import read_integer_onnx
 from preshrunk.formats.onnx.integer_writer import write_integer_onnx
 from preshrunk.formats.onnx.outline import Outline
@@ -34,6 +34,7 @@ from preshrunk.formats.onnx.writer import write_onnx
 from preshrunk.model.activations import Clip, Square
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
+from preshrunk.model.bulk import BulkLayer
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.integers import IntegerNetwork
 from preshrunk.model.network import Network
@@ -83,6 +84,15 @@ class NetworkFile(Readable):
         if not (boxes and self._container and _has_squares(self.network)):
             return self
         return self._read_again(probes=probes_of(boxes)[:, first : first + self.network.input_size])
+
+    def in_bulk(self, boxes: Sequence[Box]) -> tuple[BulkLayer, ...] | None:
+        """The same logits with attention left whole, fitted to this region. None if it has no products."""
+        if not (boxes and self._container and _has_squares(self.network)):
+            return None
+        try:
+            return import_in_bulk(self._container, probes=probes_of(boxes))
+        except InputError:  # as where a mask's infinities pass through a sum, which here ends a layer
+            return None
 
     def as_first_released(self) -> "NetworkFile":
         """The same function, in the layers that the certificates of 0.1.0 are about."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from preshrunk.model.bulk import BulkProof
 from preshrunk.model.certificate import Proof
 
 CUT = np.dtype([("input", "<i4"), ("point", "<f8"), ("first_part", "<u4")])
@@ -33,4 +34,4 @@ class PairProof:
     cuts: tuple[NDArray[Any], ...]
 
 
-AnyProof = Proof | DiscreteProof | PairProof
+AnyProof = Proof | DiscreteProof | PairProof | BulkProof

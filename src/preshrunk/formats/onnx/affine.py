@@ -12,6 +12,7 @@ from preshrunk.formats.onnx.rounding import Rounding
 from preshrunk.model.activations import Activation, Clip, Curve, Identity, MaxPool, Relu, Square
 from preshrunk.model.arithmetic import LIBRARY_ERROR, NEAREST_TO_A_POLE, SMALLEST_NORMAL
 from preshrunk.model.arrays import Floats, Indices
+from preshrunk.model.bulk import BulkLayer, Joint
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import LinearMap
 from preshrunk.model.network import Layer, Term
@@ -30,11 +31,13 @@ class Source:
     size: int
     depth: int = 0
     argument: "Affine | None" = None
-    activation: Activation = Identity()  # noqa: RUF009
+    activation: Activation | Joint = Identity()  # noqa: RUF009
     in_float32: bool = False
     probes: Floats | None = None
     repeats_rows: bool = False
     """Whether a broadcast copies the rows of a large matrix, as the certificates of 0.1.0 expect."""
+    in_bulk: bool = False
+    """Whether a product of matrices and a Softmax are one layer each, and every sum ends a layer."""
 
     @property
     def is_nonnegative(self) -> bool:
@@ -96,6 +99,15 @@ class Affine:
     @property
     def size(self) -> int:
         return len(self.bias.mid)
+
+    @property
+    def in_bulk(self) -> bool:
+        return any(source.in_bulk for source, _ in self.terms)
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether a row may read more than one value."""
+        return len(self.terms) > 1 or not all(isinstance(linear, Pick) for _, linear in self.terms)
 
     @property
     def is_finite(self) -> bool:
@@ -176,7 +188,7 @@ class Affine:
         terms = tuple((source, replace(linear, weight=widen(linear.weight))) for source, linear in self.terms)
         return Affine(terms, widen(self.bias, is_bias=True), None)
 
-    def activated(self, activation: Activation) -> "Affine":
+    def activated(self, activation: Activation | Joint) -> "Affine":
         """End a layer here."""
         inner = self.plain_source if isinstance(activation, Clip) else None
         if inner and inner.argument and (limits := _limits(inner.activation)):
@@ -184,7 +196,7 @@ class Affine:
             return inner.argument.activated(Clip(lower, upper))
         if not self.is_finite:
             raise InputError("the weights overflow when they are multiplied out.")
-        size = self.size
+        size = activation.outputs if isinstance(activation, Joint) else self.size
         if isinstance(activation, MaxPool):
             size = size // activation.window.input_positions * activation.window.output_positions
         depth = 1 + max((source.depth for source, _ in self.terms), default=0)
@@ -197,7 +209,8 @@ class Affine:
             argument = replace(self, bias=self.bias.widened(np.full(size, room)))
         probes = None if (probed := self.probed()) is None else activation.apply(probed)
         repeats = any(source.repeats_rows for source, _ in self.terms)
-        return Source(size, depth, argument, activation, self.rounding is not None, probes, repeats).read()
+        in_float32 = self.rounding is not None
+        return Source(size, depth, argument, activation, in_float32, probes, repeats, self.in_bulk).read()
 
     def _folded(
         self,
@@ -232,6 +245,14 @@ def arguments_of(output: Affine, network_input: Source) -> dict[Source, Affine]:
 
 def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
     """The layers of `arguments_of`, as a Network holds them."""
+    layers = []
+    for terms, bias, activation, radius in bulk_layers_of(output, network_input):
+        assert not isinstance(activation, Joint)
+        layers.append(Layer(terms, bias, activation, radius))
+    return tuple(layers)
+
+
+def bulk_layers_of(output: Affine, network_input: Source) -> tuple[BulkLayer, ...]:
     arguments = arguments_of(output, network_input)
     if network_input.in_float32:
         arguments = {source: argument.as_run() for source, argument in arguments.items()}
@@ -246,11 +267,11 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
         # A dense network stays all dense, the form that every engine is fastest on.
         return (linear if has_wiring else linear.as_matrix() or linear).finished()
 
-    def layer(argument: Affine, activation: Activation) -> Layer:
+    def layer(argument: Affine, activation: Activation | Joint) -> BulkLayer:
         nothing = Pick(Ball(np.zeros(argument.size)), np.zeros(argument.size, np.int64), network_input.size)
         reads = argument.terms or [(network_input, nothing)]
         terms = tuple(Term(numbers[source], finished(linear)) for source, linear in reads)
-        return Layer(terms, argument.bias.mid, activation, argument.bias.radius)
+        return BulkLayer(terms, argument.bias.mid, activation, argument.bias.radius)
 
     return tuple(layer(argument, source.activation) for source, argument in arguments.items())
 
@@ -270,7 +291,7 @@ def _merged(terms: Iterable[tuple[Source, Map]]) -> tuple[tuple[Source, Map], ..
     return tuple((source, linear) for source, maps in by_source.items() for linear in maps)
 
 
-def _limits(activation: Activation) -> tuple[Floats | float, Floats | float] | None:
+def _limits(activation: Activation | Joint) -> tuple[Floats | float, Floats | float] | None:
     """The limits of an activation that only clips."""
     if isinstance(activation, Clip):
         return activation.lower, activation.upper

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from preshrunk.formats.ball import Ball
-from preshrunk.formats.onnx.affine import Affine, Source, arguments_of, layers_of
+from preshrunk.formats.onnx.affine import Affine, Source, arguments_of, bulk_layers_of, layers_of
 from preshrunk.formats.onnx.container import Container
 from preshrunk.formats.onnx.limits import MAX_AXES, MAX_ELEMENTS_IN_ALL, MAX_WIDTH
 from preshrunk.formats.onnx.node import Node, constant_value
 from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_QUANTISING, AFTER_SOFTMAX, OPERATORS
 from preshrunk.formats.onnx.operators.logic import ONLY_TO_REPLACE, NanMask
 from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
-from preshrunk.formats.onnx.softmaxes import Softmaxes
+from preshrunk.formats.onnx.softmaxes import Groups, Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
-from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped
+from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped, settled
 from preshrunk.model.arithmetic import SAFELY_FINITE, Float32Network
+from preshrunk.model.bulk import BulkLayer
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
 
@@ -36,16 +37,29 @@ def import_float32(container: Container, **reading: Any) -> Float32Network:
     return Float32Network(network, tuple(float(rounding.gain.max()) for rounding in roundings if rounding))
 
 
+def import_in_bulk(container: Container, **reading: Any) -> tuple[BulkLayer, ...]:
+    """Layers that give the logits of `import_network`, over the reals."""
+    with np.errstate(all="ignore"):
+        walk = _walked(container, False, reading | {"in_bulk": True})
+        return bulk_layers_of(walk.outputs(container.outputs)[0], walk.source)
+
+
 def _import(
     container: Container, in_float32: bool, reading: dict[str, Any]
 ) -> tuple[Network, Affine, Source]:
+    with np.errstate(all="ignore"):  # overflow is caught where a layer ends
+        walk = _walked(container, in_float32, reading)
+        flat, tensors, final = walk.outputs(container.outputs)
+        return Network(layers_of(flat, walk.source), walk.inputs, tensors, *final), flat, walk.source
+
+
+def _walked(container: Container, in_float32: bool, reading: dict[str, Any]) -> "_Walk":
     graph = container.model.graph
     _refuse_unsupported(graph)
-    with np.errstate(all="ignore"):  # overflow is caught where a layer ends
-        walk = _Walk(graph, container.opset, in_float32, reading)
-        for node in graph.node:
-            walk.evaluate(node)
-        return *walk.network(container.outputs), walk.source
+    walk = _Walk(graph, container.opset, in_float32, reading)
+    for node in graph.node:
+        walk.evaluate(node)
+    return walk
 
 
 class _Walk:
@@ -116,6 +130,8 @@ class _Walk:
             return value
         if not value.affine.terms:
             return _rounded_constant(value, dtype) if in_float32 else value.flat().bias.reshape(*value.shape)
+        if self.source.in_bulk and value.affine.is_sum:
+            return settled(value)
         return Variable.of(value.flat().settled, value.shape) if ends_layer and not in_float32 else value
 
     def _value(self, name: str) -> Value:
@@ -137,7 +153,10 @@ class _Walk:
             raise InputError(f"it computes in {self.dtypes[name]}, which is not supported.")
         return value if operator in AFTER_SOFTMAX else self.softmaxes.computed(value)
 
-    def network(self, declared: tuple[proto.ValueInfoProto, ...]) -> tuple[Network, Affine]:
+    def outputs(
+        self, declared: tuple[proto.ValueInfoProto, ...]
+    ) -> tuple[Affine, tuple[Tensor, ...], tuple[Groups, bool]]:
+        """The flat logits, the tensors that they make, and any final Softmax."""
         parts, tensors = [], []
         for output in declared:
             value = self._value(output.name)
@@ -150,8 +169,7 @@ class _Walk:
         joined = parts[0] if len(parts) == 1 else as_variable(concatenate(parts, 0))
         if not (final := self.softmaxes.groups_among(joined)):
             joined, final = as_variable(self.softmaxes.computed(joined)), ((), False)
-        flat = joined.flat()
-        return Network(layers_of(flat, self.source), self.inputs, tuple(tensors), *final), flat
+        return joined.flat(), tuple(tensors), final
 
 
 def _rounded_constant(result: Real, dtype: str) -> Ball:

@@ -11,10 +11,12 @@ import numpy as np
 from preshrunk.data.regions import storable
 from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.deadline import Deadline
-from preshrunk.model.query import And, Box, Case, Formula, at_inputs, rewritten
+from preshrunk.model.query import And, Box, Case, Formula, at_inputs, constraints_of, rewritten
 from preshrunk.model.verification import NO_GRAPH_REASON, ROUNDING_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
+from preshrunk.problem.bulk.reading import layers_in_bulk
 from preshrunk.problem.wording import in_words
+from preshrunk.verifier.bulk.suiting import suits_bulk
 from preshrunk.verifier.verdicts.blind_attack import corner_suspects
 from preshrunk.verifier.verdicts.discrete import solve_discrete
 from preshrunk.verifier.verdicts.equations import has_equations, on_equations
@@ -54,6 +56,9 @@ def decide(
         return as_run(problem, _attacked(problem, deadline, seed, attack_seconds), seed)
     with_equations = has_equations(problem.stated)
     found = _on_equations(problem, None, solve, deadline, seed) if with_equations else None
+    in_bulk = None if with_equations else _in_bulk(problem, solve, deadline, seed, settings)
+    if in_bulk and in_bulk.verdict is not Verdict.UNKNOWN:
+        return as_run(problem, in_bulk, seed)
     if not (found and (found.counterexample or found.runtime_violation)):
         reason = found and found.reason
         found = solve_discrete(
@@ -66,6 +71,11 @@ def decide(
             replay_suffices=problem.replay_suffices,
             **settings,
         )
+        if in_bulk:
+            closest = None if found.verdict in (Verdict.SAT, Verdict.UNSAT) else in_bulk.closest
+            found = replace(
+                found, branches=found.branches + in_bulk.branches, closest=found.closest or closest
+            )
         if with_equations and found.verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
             later = _on_equations(problem, _suspect(found), solve, deadline, seed)
             if later and (later.counterexample or later.runtime_violation):
@@ -104,6 +114,32 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
         closest=rerun(found.closest),
         runtime_violation=rerun(found.runtime_violation),
     )
+
+
+def _in_bulk(
+    problem: Problem, solve: Solver, deadline: Deadline, seed: int, settings: dict[str, Any]
+) -> Verification | None:
+    """The first try, for a network with products that is too large to search whole with ease."""
+    if not suits_bulk(problem.network, problem.query) or not (
+        layers := deadline.run(lambda: layers_in_bulk(problem))
+    ):
+        return None
+    from preshrunk.verifier.bulk.proving import prove_in_bulk
+
+    found = prove_in_bulk(problem, layers, solve, deadline, seed, settings)
+    if found.verdict is Verdict.UNKNOWN and (suspect := _suspect(found)) is not None:
+        box = min((case.box for case in problem.stated.cases), key=lambda box: _outside(box, suspect))
+        point = storable(box.snapped(suspect), *box.closed(), problem.network.dtype)
+        point = point.astype(problem.network.dtype).astype(np.float64)
+        if problem.replay(point) and _is_counterexample(problem, point, solve):
+            return replace(found, verdict=Verdict.SAT, counterexample=_at(point))
+        is_plain = all(each.outputs for case in problem.query.cases for each in constraints_of(case.unsafe))
+        return replace(found, closest=_at(point) if is_plain else None)
+    return found
+
+
+def _outside(box: Box, inputs: Floats) -> float:
+    return float(np.maximum(box.outer[0] - inputs, inputs - box.outer[1]).max())
 
 
 def _attacked(problem: Problem, deadline: Deadline, seed: int, seconds: float) -> Verification:
@@ -161,7 +197,7 @@ def _within_stated_bounds(problem: Problem, found: Verification) -> Verification
     assert found.counterexample
     inputs = np.array(found.counterexample.inputs)
     boxes = [case.box for case in problem.stated.cases]
-    gaps = [np.maximum(box.outer[0] - inputs, inputs - box.outer[1]).max() for box in boxes]
+    gaps = [_outside(box, inputs) for box in boxes]
     nearest, exact = boxes[int(np.argmin(gaps))], list(map(Fraction, inputs.tolist()))
     if min(gaps) < 0 or any(box.contains(exact) for box, gap in zip(boxes, gaps, strict=True) if gap <= 0):
         return found

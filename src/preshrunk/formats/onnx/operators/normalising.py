@@ -30,6 +30,7 @@ from preshrunk.model.arithmetic import (
     relative_error,
     softmax_error,
 )
+from preshrunk.model.bulk import SoftmaxRows
 from preshrunk.model.errors import InputError
 
 _FAR_BEHIND = -1000  # a constant as low as this is a mask
@@ -43,7 +44,9 @@ def _unmasked(logits: Variable) -> tuple[Variable, np.ndarray]:
     if not kept.all():
         rounding = affine.rounding and affine.rounding.take(np.where(kept, np.arange(len(kept)), -1))
         affine = replace(affine, bias=affine.bias.moved(lambda a: np.where(kept, a, 0)), rounding=rounding)
-    return Variable(affine.settled, logits.rows), offsets
+    if np.isneginf(offsets).all(axis=-1).any():
+        raise InputError("a mask hides every entry of a row.")
+    return Variable(affine if affine.in_bulk else affine.settled, logits.rows), offsets
 
 
 def _log_sum_exp(logits: Variable, offsets: np.ndarray) -> Real:
@@ -52,8 +55,6 @@ def _log_sum_exp(logits: Variable, offsets: np.ndarray) -> Real:
     That cannot overflow, and its tangents are those of the whole function. A masked logit is always the b.
     """
     is_present = ~np.isneginf(offsets)
-    if not is_present.any(axis=-1).all():
-        raise InputError("a mask hides every entry of a row.")
     order = np.argsort(1 * (offsets < _FAR_BEHIND) + ~is_present, axis=-1, kind="stable")
     level: Real = logits.moved(lambda array: np.take_along_axis(array, order, -1))
     is_present = np.take_along_axis(is_present, order, -1)
@@ -82,8 +83,11 @@ def _placed(values: Real, is_filled: np.ndarray) -> Real:
 def softmax_of(value: Variable, axis: int, logarithmic: bool) -> Real:
     """A Softmax or a LogSoftmax, spelled out in layers."""
     logits, offsets = _unmasked(value.moved(lambda array: np.moveaxis(array, axis, -1)))
-    result, is_present = subtract(logits, _log_sum_exp(logits, offsets)), ~np.isneginf(offsets)
-    error = softmax_error(value.shape[axis])
+    is_present = ~np.isneginf(offsets)
+    if logits.affine.in_bulk and not logarithmic:
+        rows = logits.flat().activated(SoftmaxRows(is_present.reshape(-1, logits.shape[-1])))
+        return Variable.of(rows, logits.shape).moved(lambda array: np.moveaxis(array, -1, axis))
+    result, error = subtract(logits, _log_sum_exp(logits, offsets)), softmax_error(value.shape[axis])
     if logarithmic and not is_present.all():
         raise InputError("its result is infinite where a mask hides an entry.")
     if logarithmic:

@@ -20,6 +20,7 @@ from preshrunk.formats.onnx.values import (
     activate,
     add,
     as_variable,
+    concatenate,
     divide,
     is_in_float32,
     moved,
@@ -30,6 +31,7 @@ from preshrunk.formats.onnx.values import (
     subtract,
 )
 from preshrunk.model.activations import Relu
+from preshrunk.model.bulk import MatrixProducts
 from preshrunk.model.errors import InputError
 from preshrunk.model.window import Window
 
@@ -51,12 +53,26 @@ def matrix_product(left: Real, right: Real) -> Real:
     check_size(shape)
     if isinstance(left, Ball) and isinstance(right, Ball):
         return left @ right
+    if isinstance(left, Variable) and isinstance(right, Variable) and left.affine.in_bulk and all(shape):
+        return _in_bulk(left, right, stack, shape)
     if not any(isinstance(each, Ball) and math.prod(each.shape[:-2]) == 1 for each in (left, right)):
         return reshaped(_term_by_term(left, right), shape)
     if isinstance(right, Ball):
         return _times_weights(left, _transposed(right), shape)
     flipped = _times_weights(_transposed(right), left, (*stack, *columns, *rows))
     return _transposed(flipped) if rows and columns else flipped
+
+
+def _in_bulk(left: Variable, right: Variable, stack: tuple[int, ...], shape: tuple[int, ...]) -> Variable:
+    if len(right.shape) == 1:
+        right = reshaped(right, (-1, 1))
+    rows, (inner, columns) = math.prod(left.shape[-2:-1]), right.shape[-2:]
+    factors = [
+        left.moved(lambda array: np.broadcast_to(array, (*stack, rows, inner)).ravel()),
+        right.moved(lambda array: np.broadcast_to(array, (*stack, inner, columns)).ravel()),
+    ]
+    products = MatrixProducts(math.prod(stack), rows, inner, columns)
+    return Variable.of(as_variable(concatenate(factors, 0)).flat().activated(products), shape)
 
 
 def _term_by_term(left: Real, right: Real) -> Real:
@@ -69,6 +85,7 @@ def _term_by_term(left: Real, right: Real) -> Real:
 def _matmul(node: Node) -> Real:
     left, right = node.softmaxes.computed(node.real(0)), node.softmaxes.computed(node.real(1))
     is_attention = node.softmaxes.sums_to_one(node.real(0)) and isinstance(right, Variable)
+    is_attention &= not as_variable(left).affine.in_bulk  # there the Softmax's own rule uses the sum
     if not is_attention or min(len(left.shape), len(right.shape)) < 2 or is_in_float32(left):
         return matrix_product(left, right)
     # The weights sum to 1, so the values' mean can pass them by. Their slack then meets only the deviations.

@@ -58,6 +58,32 @@ def slope_range(activation: Activation, lower: Floats, upper: Floats) -> tuple[F
     raise TypeError(f"there is no rule for the slopes of {activation}")
 
 
+def line_through(
+    activation: Activation, ends: tuple[Floats, Floats], values: tuple[Floats, Floats]
+) -> tuple[Floats, Floats, Floats]:
+    """A line's slope and offset, and how far the function strays from it, given its `value_range`.
+
+    The caller pays for the rounding of a few operations.
+    """
+    (first, last), (lower, upper) = ends, values
+    if activation == Relu():
+        slope = upper / (upper - np.minimum(first, 0))
+        gap = np.maximum(-slope * first, 0) / 2 * (first < 0)
+        return slope, gap, gap
+    least, most = slope_range(activation, first, last)
+    slope, middle = (least + most) / 2, (first + last) / 2
+    low, high = value_range(activation, middle, middle)
+    offset = (low + high) / 2 - slope * middle
+    gap = (high - low) / 2 + (most - least) * (last - first) / 4
+    if (is_flat := ~(gap < (upper - lower) / 2)).any():  # the range alone says more
+        slope = np.where(is_flat, 0, slope)
+        offset, gap = (
+            np.where(is_flat, (lower + upper) / 2, offset),
+            np.where(is_flat, (upper - lower) / 2, gap),
+        )
+    return slope, offset, gap
+
+
 def secant_range(
     activation: Activation, first: tuple[Floats, Floats], second: tuple[Floats, Floats]
 ) -> tuple[Floats, Floats]:
