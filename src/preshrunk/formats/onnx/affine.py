@@ -134,10 +134,15 @@ class Affine:
         source, linear = self.terms[0]
         return source if isinstance(linear, Pick) and linear.is_identity and self.bias.is_zero else None
 
-    @cached_property
+    @property
     def settled(self) -> "Affine":
         """The same vector as the output of a layer, on which every fold succeeds."""
-        return self if self.plain_source else self.activated(Identity())
+        return self if self.plain_source else self._as_layer
+
+    @cached_property
+    def _as_layer(self) -> "Affine":
+        """It holds a copy, and not `self`: that cycle would keep all the weights until the collector runs."""
+        return replace(self).activated(Identity())
 
     def take(self, rows: Indices) -> "Affine":
         """These rows, where -1 stands for zero."""
