@@ -49,7 +49,10 @@ class Opening:
         start = explorer.findings.starts[id(self.case)] = explorer.journal.start()
         explorer.branches += 1
         # Bounds and attacks take turns, the cheapest first.
-        ladder = [(UNSTABLE_ROWS, PGD_STEPS)]
+        # Among very few inputs the splitting meets most counterexamples itself, and it pays for more attacks.
+        ladder = [
+            (UNSTABLE_ROWS, PGD_STEPS // (4 if obligation.free_inputs <= MOST_INPUTS_FOR_HALVING else 1))
+        ]
         if many_inputs:
             ladder.insert(0, (CONDITION_ROWS, QUICK_PGD_STEPS))
         for effort, steps in ladder:
