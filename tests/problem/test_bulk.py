@@ -111,6 +111,16 @@ def test_a_function_of_one_variable_gets_its_own_range(tmp_path):
     )
 
 
+def test_rounding_does_not_grow_through_a_deep_network_in_a_small_region(tmp_path):
+    g, value = Graph(x=[1, 32]), "x"
+    for _ in range(30):
+        value = g.Tanh(g.MatMul(value, np.linalg.qr(normal(32, 32))[0]))
+    form = ConeZonotope(
+        cone_for(load_network(g.save(tmp_path, value))), *np.outer([-1, 1], [1e-7] * 32)
+    ).conditions
+    assert (form.upper - form.lower).max() < 2e-6
+
+
 @pytest.mark.parametrize("operator", ["Reciprocal", "Log", "Tan"])
 def test_a_pole_gives_no_zonotope(operator, tmp_path):
     g = Graph(x=[1, 1])

@@ -102,6 +102,10 @@ class Cone(NamedTuple):
     def has_attention(self) -> bool:
         return any(isinstance(layer.activation, Joint) for layer in self.layers)
 
+    @property
+    def neurons(self) -> int:
+        return sum(layer.size for layer in self.layers if layer.activation != Identity())
+
     def as_layers(self) -> list[Layer]:
         """Those of an ordinary network, given that it has no attention."""
         layers = []

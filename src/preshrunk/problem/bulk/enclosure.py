@@ -55,32 +55,33 @@ class _Writer:
         self._symbols: list[tuple[Indices, BulkForm]] = []  # of each layer: its columns, and their symbols
 
     def add(self, form: BulkForm, activation: Activation) -> BulkForm:
-        """Gives the form in the new columns. Its bounds are not kept up."""
+        """Gives the form in the new columns, with only the remainder that this adds, and stale bounds."""
         old, weights = np.zeros((2, len(form.centre), len(self._magnitudes)))
         old[:, : form.generators.shape[1]] = form.generators
         weights += old
         for columns, _ in self._symbols:
             weights[:, columns] = 0
-        centre, remainder, size = form.centre, form.remainder, form.size
+        centre, remainder, size = form.centre, 0 * form.remainder, form.size
         for columns, symbols in self._symbols:
             part = old[:, columns]
             weights += part @ symbols.generators
             centre, remainder = centre + part @ symbols.centre, remainder + np.abs(part) @ symbols.remainder
             size = size + np.abs(part) @ symbols.size
         remainder = remainder + self._rounding * size + TINY
-        spare = (remainder + np.abs(weights[:, self._is_left_out]).sum(axis=1)) * (1 + self._rounding)
+        left_out = np.abs(weights[:, self._is_left_out]).sum(axis=1)
+        spare = (form.remainder + remainder + left_out) * (1 + self._rounding)
         if not (size + spare < LARGEST).all():
             raise OverflowError
         on_inputs, rows = np.zeros((len(centre), self._inputs)), np.arange(len(centre))
-        on_inputs[:, : len(self._kept)], on_inputs[rows, self._own_input + rows] = (
-            weights[:, self._kept],
-            spare,
-        )
+        on_inputs[:, : len(self._kept)] = weights[:, self._kept]
+        on_inputs[rows, self._own_input + rows] = spare
         matrices = [on_inputs, *(np.ascontiguousarray(weights[:, columns]) for columns, _ in self._symbols)]
         terms = tuple(Term(source, Dense(matrix)) for source, matrix in enumerate(matrices))
         self.layers.append(Layer(terms, centre, activation))
         self._own_input += len(centre)
-        size = (np.abs(centre) + np.abs(weights) @ self._magnitudes + remainder) * (1 + self._rounding)
+        size = (form.size + np.abs(centre) + np.abs(weights) @ self._magnitudes + remainder) * (
+            1 + self._rounding
+        )
         return form._replace(centre=centre, generators=weights, remainder=remainder, size=size)
 
     def define(self, columns: Indices, argument: BulkForm, band: Band) -> None:

@@ -15,11 +15,16 @@ from preshrunk.problem.bulk.forms import FEW_ROUNDINGS, Band, BulkForm, summed
 # These are part of the certificate format.
 _MOST_COEFFICIENTS = 2**25  # in one form. Past it a gap joins the remainder
 _MOST_KEPT_COEFFICIENTS = 2**24  # in the arguments of all bends
-_SMALLEST_GAP = 2.0**-32  # of a value's size
+# A gap gets a symbol above the first share of its value's size. Above the second it gets one if it is over
+# the third share of the value's range, as where rounding has grown through many layers in a small region.
+_SMALLEST_GAP, _ROUNDING, _OF_THE_RANGE = 2.0**-32, 2.0**-44, 2.0**-18
 
 
 class Bend(NamedTuple):
-    """Neurons of one layer whose symbols say exactly where in its band each value lies."""
+    """Neurons of one layer. Each is `slope * argument + offset + gap * symbol`, but for a few roundings.
+
+    The argument is taken without its remainder there, which the gap holds.
+    """
 
     activation: Activation
     argument: BulkForm
@@ -45,7 +50,7 @@ class ConeZonotope:
         inputs = BulkForm.between(lower[cone.inputs], upper[cone.inputs]).checked()
         if np.count_nonzero(inputs.remainder > _SMALLEST_GAP * inputs.size) > self._most_symbols:
             raise OverflowError
-        values = {0: self._absorbed(0, inputs, 0 * inputs.remainder)}
+        values = {0: self._with_symbols(0, inputs, 0 * inputs.remainder)}
         last_readers = {
             source: number
             for number, chain in chains.items()
@@ -54,11 +59,8 @@ class ConeZonotope:
             )
         }
         for number, chain in chains.items():
-            found = (
-                self._chain(number, chain, values)
-                if chain
-                else self._layer(number, cone.layers[number - 1], values)
-            )
+            layer = cone.layers[number - 1]
+            found = self._chain(number, chain, values) if chain else self._layer(number, layer, values)
             values = {source: form for source, form in values.items() if last_readers.get(source, 0) > number}
             values[number] = found.checked()
         self.conditions = self._widened(found.tightened().checked())
@@ -66,40 +68,37 @@ class ConeZonotope:
     def _chain(self, number: int, chain: Chain, values: dict[int, BulkForm]) -> BulkForm:
         values |= {source: values[source].tightened() for source in chain.sources}
         band, roots = chain.band(values)
-        return self._absorbed(number, band.of(roots), band.gap)
+        return self._with_symbols(number, band.of(roots), band.gap)
 
     def _layer(self, number: int, layer: ConeLayer, values: dict[int, BulkForm]) -> BulkForm:
         z, activation = summed(layer, values).checked(), layer.activation
         if isinstance(activation, MatrixProducts):
-            return self._absorbed(number, *multiplied(activation, z))
+            return self._with_symbols(number, *multiplied(activation, z))
         if isinstance(activation, SoftmaxRows):
-            return summing_to_one(activation, self._absorbed(number, *probabilities(activation, z)))
+            return summing_to_one(activation, self._with_symbols(number, *probabilities(activation, z)))
         if activation == Identity():
             return z
         z, first = z.tightened().checked(), len(self.names)
         band = band_of(activation, z.lower, z.upper)
-        form, rows = self._with_symbols(number, band.of(z), band.gap)
+        form = self._with_symbols(number, band.of(z), band.gap)
+        rows, columns = self.names[first:] - self._firsts[number], np.arange(first, len(self.names))
         if 0 < (cost := len(rows) * max(first, 1)) <= self._room:
-            own = Band(*(part[rows] for part in band))
-            self.bends.append(Bend(on_rows(activation, rows), z.on(rows), own, first + np.arange(len(rows))))
+            own = Band(*(part[rows] for part in band))._replace(gap=form.generators[rows, columns])
+            self.bends.append(Bend(on_rows(activation, rows), z.on(rows), own, columns))
             self._room -= cost
         return form
 
-    def _absorbed(self, number: int, form: BulkForm, gap: Floats) -> BulkForm:
-        """The new symbols take the remainder too, which would grow from layer to layer."""
-        gap = (gap + form.remainder) * (1 + FEW_ROUNDINGS)
-        form = form._replace(remainder=0 * gap, size=form.size + 2 * FEW_ROUNDINGS * gap)
-        return self._with_symbols(number, form, gap)[0]
-
-    def _with_symbols(self, number: int, form: BulkForm, gap: Floats) -> tuple[BulkForm, Indices]:
-        """The form with its gap, whose size already counts that, and the rows that got a symbol for it."""
-        first = len(self.names)
-        rows = np.flatnonzero(gap > _SMALLEST_GAP * form.size + 1e-100)[: self._most_symbols - first]
+    def _with_symbols(self, number: int, form: BulkForm, gap: Floats) -> BulkForm:
+        """With a gap that its size already counts. A symbol takes the remainder too, or that would grow."""
+        gap, first = (gap + form.remainder) * (1 + FEW_ROUNDINGS), len(self.names)
+        least = np.clip(
+            _OF_THE_RANGE * (form.upper - form.lower), _ROUNDING * form.size, _SMALLEST_GAP * form.size
+        )
+        rows = np.flatnonzero(gap > least + 1e-100)[: self._most_symbols - first]
         self.names = np.append(self.names, self._firsts[number] + rows)
-        form, remainder = self._widened(form), (form.remainder + gap) * (1 + FEW_ROUNDINGS)
-        form.generators[rows, first + np.arange(len(rows))] = gap[rows]
-        remainder[rows] = form.remainder[rows]
-        return form._replace(remainder=remainder, size=form.size * (1 + 2 * FEW_ROUNDINGS)), rows
+        form = self._widened(form)
+        form.generators[rows, first + np.arange(len(rows))], gap[rows] = gap[rows], 0
+        return form._replace(remainder=gap, size=form.size * (1 + 4 * FEW_ROUNDINGS))
 
     def _widened(self, form: BulkForm) -> BulkForm:
         """With a column for every symbol so far."""

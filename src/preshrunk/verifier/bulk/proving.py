@@ -15,6 +15,7 @@ from preshrunk.model.query import Query
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.problem.binding import Problem
 from preshrunk.problem.bulk.cases import NOWHERE_UNSAFE, BulkCase
+from preshrunk.problem.bulk.cone import Cone
 from preshrunk.verifier.bulk.attack import attack_cone
 from preshrunk.verifier.bulk.selecting import selection_for
 from preshrunk.verifier.forms import suits_circuits
@@ -24,6 +25,7 @@ _NO_STEPS = Proof(np.zeros(0, STEP), np.zeros(0, ENTRY))
 # What an enclosure gets where the whole network could be searched too. A cone loses nothing, and gets all.
 _SHARE_OF_TIME, _MOST_BRANCHES = 0.7, 2**20
 _LARGEST_CONE = 0.5  # of the network's neurons. A larger one is no easier than the whole
+_FEW_CONDITIONS = 2  # with more, the zonotope may refute some and leave a small cone
 
 
 class _Reduction(NamedTuple):
@@ -45,6 +47,10 @@ def prove_in_bulk(
     """`unsat`, or else `unknown`, which says nothing. Its `suspect` came nearest to being unsafe."""
     query, random = problem.query, np.random.default_rng(seed)
     cases = deadline.run(lambda: [BulkCase(layers, query, case) for case in query.cases]) or []
+    if all(
+        len(case.conditions) <= _FEW_CONDITIONS and not _gains(case.cone, problem.network) for case in cases
+    ):
+        return Verification(verdict=Verdict.UNKNOWN)
     if not (attacks := deadline.run(lambda: [attack_cone(case, random) for case in cases])):
         return Verification(verdict=Verdict.UNKNOWN)
     point, margin = min(attacks, key=lambda attack: attack[1])
@@ -85,9 +91,10 @@ def _reduced(bulk: BulkCase, whole: Network) -> _Reduction | None:
         return None
     if bulk.unsafe(selection.conditions) == NOWHERE_UNSAFE:
         return _Reduction(selection)
-    if not (small := bulk.reduced(selection)):
-        return None
-    if (cone := bulk.cone_of(selection.conditions)).has_attention:
-        return _Reduction(selection, small)
-    is_small = small[0].hidden_neurons <= _LARGEST_CONE * whole.hidden_neurons
-    return _Reduction(selection, small, cone.inputs) if is_small else None
+    cone = bulk.cone_of(selection.conditions)
+    small = bulk.reduced(selection) if _gains(cone, whole) else None
+    return small and _Reduction(selection, small, None if cone.has_attention else cone.inputs)
+
+
+def _gains(cone: Cone, whole: Network) -> bool:
+    return cone.has_attention or cone.neurons <= _LARGEST_CONE * whole.hidden_neurons
