@@ -3,18 +3,18 @@
 FOLDER holds benchmarks/acasxu, data/mnist and data/two_networks. It takes about two minutes, on one thread.
 """
 
-import argparse
 import math
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from tables import chosen, parser_for
 
 import preshrunk
 from preshrunk import Network
 from preshrunk.data.regions import ValidRange
-from preshrunk.formats.vnnlib import read_domain
+from preshrunk.formats.vnnlib.reader import read_domain
 from preshrunk.model.query import Box
 
 Rows = Iterator[tuple[object, ...]]
@@ -180,12 +180,9 @@ def text(cell: object) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    arguments = parser.parse_args()
-    files = Files(arguments.folder)
-    for name in arguments.tables or TABLES:
+    options = chosen(parser_for(__doc__, "the folder with benchmarks/ and data/", keeps_runs=False), TABLES)
+    files = Files(options.folder)
+    for name in options.tables:
         header, *rows = TABLES[name](files)
         print(f"| {' | '.join(map(str, header))} |\n|---|{'---:|' * (len(header) - 1)}")
         for row in rows:

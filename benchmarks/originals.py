@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from tables import parser_for, print_tables
 
 import preshrunk
 
@@ -37,7 +38,7 @@ def report(name: str, result: object, figure: str, started: float) -> None:
 
 
 def networks(options: argparse.Namespace) -> None:
-    folder = options.data / "originals"
+    folder = options.folder / "originals"
     rows, region = np.load(folder / "eval.npz")["x"], preshrunk.box([-1.1] * 24, 1.1)
     in_range = preshrunk.outputs_within(region, outputs=1, lower=-0.2, upper=1.2)
     for path in sorted(folder.glob("*.onnx")):
@@ -55,7 +56,7 @@ def forest(options: argparse.Namespace) -> None:
     from skl2onnx import to_onnx
     from sklearn.ensemble import GradientBoostingClassifier
 
-    folder, path = options.data / "adult", options.output / "forest.onnx"
+    folder, path = options.folder / "adult", options.output / "forest.onnx"
     fit, held = (
         np.loadtxt(folder / name, np.float32, delimiter=",", skiprows=1) for name in ("fit.csv", "eval.csv")
     )
@@ -95,14 +96,7 @@ def slow(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (networks, forest, slow)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder with originals/ and adult/")
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("-o", "--output", type=Path, required=True, help="where the runs are kept")
-    options = parser.parse_args()
-    for name in options.tables:
-        tables[name](options)
+    print_tables(parser_for(__doc__, "the folder with originals/ and adult/"), networks, forest, slow)
 
 
 if __name__ == "__main__":

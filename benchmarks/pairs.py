@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from tables import parser_for, print_tables
 
 import preshrunk
 
@@ -20,10 +21,10 @@ INPUTS, WIDTH = 6, 32
 
 def verdicts(options: argparse.Namespace) -> None:
     for case in CASES:
-        folder = options.shared / "cases" / case
+        folder = options.folder / "cases" / case
         answer = preshrunk.verify(folder / "net.onnx", folder / "prop.vnnlib", threads=1)
         print(f"{case}: {answer.verdict} in {answer.seconds:.3f} s")
-    folder, started = options.shared / "data/adult", time.perf_counter()
+    folder, started = options.folder / "data/adult", time.perf_counter()
     for name in ADULT:
         print(
             f"{name}: {preshrunk.verify(folder / f'{name}.onnx', folder / 'adult.toml', threads=1).summary}"
@@ -32,7 +33,7 @@ def verdicts(options: argparse.Namespace) -> None:
 
 
 def shrunk(options: argparse.Namespace) -> None:
-    folder = options.shared / "data/adult"
+    folder = options.folder / "data/adult"
     table = np.loadtxt(folder / "eval.csv", delimiter=",", skiprows=1)
     for name, neurons in ADULT.items():
         files = folder / f"{name}.onnx", folder / "adult.toml", options.output / name
@@ -129,16 +130,10 @@ def monotone(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (verdicts, monotone, shrunk)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("shared", type=Path, help="the folder with cases/ and data/adult/")
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("-o", "--output", type=Path, required=True, help="where the runs are kept")
+    parser = parser_for(__doc__, "the folder with cases/ and data/adult/")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--timeout", type=float, default=60, help="for each network of `monotone`")
-    options = parser.parse_args()
-    for name in options.tables:
-        tables[name](options)
+    print_tables(parser, verdicts, monotone, shrunk)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tables import parser_for, print_tables
+
 import preshrunk
 
 HEADLINE = "ACASXU_run2a_1_1_batch_2000.onnx"
@@ -136,18 +138,11 @@ def proofs(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (seeds, networks, repairs, proofs)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path, help="the networks, the properties and domain.vnnlib")
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("-o", "--output", type=Path, required=True, help="where the runs are kept")
+    parser = parser_for(__doc__, "the networks, the properties and domain.vnnlib")
     parser.add_argument("--neurons", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--timeout", type=float, default=116, help="for each query of `proofs`")
-    options = parser.parse_args()
-    for name in options.tables:
-        tables[name](options)
-        print()
+    print_tables(parser, seeds, networks, repairs, proofs)
 
 
 if __name__ == "__main__":
