@@ -41,11 +41,17 @@ from preshrunk.flowpipes.pipes import (
     make_room,
     part_in,
 )
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 
 _HALVINGS_TO_ENCLOSE, _HALVINGS_TO_DECIDE = 4, 5
 _DOUBTS_IN_A_PERIOD = 48  # of a run that is to be shown unsafe
 _HALVINGS_TO_CONFIRM = 12
+
+
+@uncounted
+def _side_kept(edge: Indices, field: VectorField) -> int:
+    """The comparison's value, if the last step too moved the state away from the number. Otherwise -1."""
+    return edge[3] if field.findings[edge[1], DIRECTION] == edge[2] else -1
 
 
 @uncounted
@@ -75,7 +81,7 @@ def flow(
             outcome = UNBOUNDED
         elif counts:
             for edge in pipe.edges:
-                tape.assumed[edge[0]] = edge[3] if field.findings[edge[1], DIRECTION] == edge[2] else -1
+                tape.assumed[edge[0]] = _side_kept(edge, field)
             outcome = look(r, tape, loop, blame)
         most = errand.level + (_HALVINGS_TO_ENCLOSE if outcome == UNBOUNDED else _HALVINGS_TO_DECIDE)
         if errand.slices and outcome == MAY_BE_UNSAFE:  # a run may graze the unsafe set, and be in it later
@@ -92,7 +98,7 @@ def flow(
             level, streak = level + 1, 0
             continue
         for edge in pipe.edges:
-            edge[3] = tape.assumed[edge[0]] = edge[3] if field.findings[edge[1], DIRECTION] == edge[2] else -1
+            edge[3] = tape.assumed[edge[0]] = _side_kept(edge, field)
         for index, row in enumerate(field.states):
             assign(pipe.rows[row], field.paths[index, ORDER + 2])
             found = field.findings[index]
