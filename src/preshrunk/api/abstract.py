@@ -3,27 +3,25 @@
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from preshrunk.abstraction import Abstraction, ExactRemoval, Method
-from preshrunk.abstraction.exact import StableNeurons
+from preshrunk.abstraction import ExactRemoval, Method
 from preshrunk.abstraction.holdout import FOLDS, Holdout
 from preshrunk.abstraction.names import METHODS, STRATEGIES, look_up
-from preshrunk.abstraction.refinement import Strategy, refine_until, restore
+from preshrunk.abstraction.refinement import Strategy, restore
 from preshrunk.abstraction.refinement_goals import RefinementTargets
 from preshrunk.abstraction.sizing import Sizer
-from preshrunk.abstraction.theorem import SampledErrorBound, sampled_error_bound
-from preshrunk.analysis.comparison import RegionDistance, distance_from, seconds_for_distance
+from preshrunk.analysis.comparison import distance_from, seconds_for_distance
+from preshrunk.api.abstracted import Abstracted, described, distilled, measured, notes_on, reduced
 from preshrunk.api.data_sources import DomainSource, SampleSource, open_domain, open_samples
 from preshrunk.api.options import checked
 from preshrunk.api.originals import decision_of
 from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import NetworkSource, QuerySource, open_network, open_problems
 from preshrunk.api.specs import signals_of
-from preshrunk.data.fidelity import Fidelity
 from preshrunk.data.original import Original
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import as_file, check_network_name, save_network
@@ -32,51 +30,12 @@ from preshrunk.formats.samples import FRESH
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.clock import HIT_NOTE, Clock
 from preshrunk.model.errors import InputError
-from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.query import Query
-from preshrunk.model.readable import Readable
 from preshrunk.model.requirements import Requirements
-from preshrunk.model.verification import Verification
 from preshrunk.verifier.methods import load_verifier
 
 _SHARE_FOR_PROOFS = 0.7  # of a time limit. Measuring and writing need the rest
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Abstracted(Readable):
-    """A network with fewer neurons, and how close it is to the original."""
-
-    network: Network = field(repr=False)
-    original: Network = field(repr=False)
-    method: Method | ExactRemoval
-    measurements: Mapping[str, Fidelity]
-    """By what they were measured on. No network is measured on inputs that it was fitted to."""
-    kept: tuple[tuple[int, ...], ...] | None = None
-    """For each layer that can shrink, which of the original's neurons or channels remain."""
-    sampled_error_bound: SampledErrorBound | None = None
-    """For the methods that leave kept neurons as they are. It covers the sampled inputs only."""
-    distance: RegionDistance | None = None
-    """Observed and proved over a whole region, for the file if one was written."""
-    stable: StableNeurons | None = None
-    """After exact removal."""
-    distilled: bool | None = None
-    """Whether the distillation was kept, if one was asked for."""
-    restored: int = 0
-    """Hidden neurons that refinement brought back."""
-    properties: tuple[tuple[str, Verification], ...] = ()
-    failure: str | None = None
-    """Why refinement did not reach its goal. No file is then written."""
-    path: Path | None = None
-    notes: tuple[str, ...] = ()
-    seconds: float = 0.0
-    _job: Sizer = field(repr=False)
-    _abstraction: Abstraction | None = field(default=None, repr=False)
-
-    @property
-    def fidelity(self) -> Fidelity | None:
-        """The first measurement: on real inputs if there are any, and else on the domain."""
-        return next(iter(self.measurements.values()), None)
 
 
 @checked
@@ -163,7 +122,7 @@ def abstract(
         small, stable = chosen.apply(
             original, boxes, timeout=clock.part(_SHARE_FOR_PROOFS).timeout, seed=seed, progress=progress
         )
-        result = replace(_measured(job, small, lambda fold: small), stable=stable)
+        result = replace(measured(job, small, lambda fold: small), stable=stable)
     else:
         progress("Abstracting", None)
         size = clock.run(partial(_size, job, reduce, neurons, min_agreement, progress))
@@ -179,13 +138,13 @@ def abstract(
                 _job=job,
             )
         twins = 1 if min_agreement is None else FOLDS  # as many as the size was chosen with
-        result = _reduced(job, size, goals if refines else None, strategy, twins)
+        result = reduced(job, size, goals if refines else None, strategy, twins)
         if distill:
-            result = _distilled(result, size, clock, progress)
+            result = distilled(result, size, clock, progress)
     path = None if output is None or result.failure else Path(output)
     if path:
         save_network(result.network, path)
-    notes = notes_of(source) + _notes(result, min_agreement) + (HIT_NOTE,) * clock.hit
+    notes = notes_of(source) + notes_on(result, min_agreement) + (HIT_NOTE,) * clock.hit
     result = replace(result, path=path, notes=notes, seconds=clock.seconds)
     seconds = min(seconds_for_distance(original, distance_timeout), clock.left)
     if result.failure or not seconds or not (boxes or given):
@@ -217,7 +176,7 @@ def refine(
     points = open_samples(counterexamples, job.original).inputs
     refined = restore(abstracted._abstraction, points, neurons, look_up(by, STRATEGIES))
     restored = abstracted.restored + refined.network.hidden_neurons - abstracted.network.hidden_neurons
-    return replace(_described(job, refined), restored=restored, seconds=time.monotonic() - started)
+    return replace(described(job, refined), restored=restored, seconds=time.monotonic() - started)
 
 
 def _check_size(
@@ -263,60 +222,3 @@ def _size(
         return math.floor(round(job.original.hidden_neurons * (1 - reduce), 6))
     assert neurons is not None
     return neurons
-
-
-def _reduced(
-    job: Sizer, size: int, goals: RefinementTargets | None, strategy: Strategy, folds: int
-) -> Abstracted:
-    first = job.abstraction(size)
-    if goals is None:
-        return _described(job, first, folds)
-    refined = refine_until(first, goals.counterexamples, strategy)
-    return replace(
-        _described(job, refined, folds),
-        restored=refined.network.hidden_neurons - first.network.hidden_neurons,
-        properties=tuple(goals.answers),
-        failure=goals.failure,
-    )
-
-
-def _distilled(result: Abstracted, size: int, clock: Clock, progress: Progress) -> Abstracted:
-    job = result._job
-    tuned = job.distilled(job.of_size(size), clock, progress)
-    if tuned is None:
-        return replace(result, distilled=False)
-    return replace(_measured(job, tuned(None), tuned), kept=result.kept, distilled=True)
-
-
-def _described(job: Sizer, abstraction: Abstraction, folds: int = 1) -> Abstracted:
-    small = abstraction.network
-    return replace(
-        _measured(job, small, job.of_size(small.hidden_neurons), folds),
-        kept=tuple(tuple(kept.tolist()) for kept in abstraction.kept),
-        sampled_error_bound=sampled_error_bound(abstraction),
-        _abstraction=abstraction,
-    )
-
-
-def _measured(job: Sizer, small: Network, twins: Callable[[int], Network], folds: int = 1) -> Abstracted:
-    measurements = job.measure(
-        lambda fold: small if fold is None else twins(fold), job.holdout.measuring, folds
-    )
-    return Abstracted(
-        network=small, original=job.original, method=job.method, measurements=measurements, _job=job
-    )
-
-
-def _notes(result: Abstracted, min_agreement: float | None) -> tuple[str, ...]:
-    notes, fidelity = [], result.fidelity
-    if fidelity is None:
-        notes.append(
-            f"Nothing was measured. That needs --domain, --test-inputs, or {FOLDS} different --inputs."
-        )
-    elif fidelity.agreement is None and result.original.output_size > 1:
-        notes.append("The outputs were read as values. For agreement and accuracy, give --decision.")
-    elif fidelity.agreement and min_agreement is not None and fidelity.agreement.low < min_agreement:
-        notes.append(
-            f"These {fidelity.samples:,} samples do not establish an agreement of {min_agreement:g}."
-        )
-    return tuple(notes)

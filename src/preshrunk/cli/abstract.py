@@ -9,7 +9,8 @@ import click
 
 from preshrunk.abstraction.names import name_of
 from preshrunk.abstraction.theorem import SampledErrorBound
-from preshrunk.api.abstract import Abstracted, abstract
+from preshrunk.api.abstract import abstract
+from preshrunk.api.abstracted import Abstracted
 from preshrunk.cli import options
 from preshrunk.cli.terminal import aligned, notice, progress, show
 from preshrunk.formats.answers import answer_record

@@ -1,17 +1,24 @@
-"""What each expression of a requirement stands for: a linear sum in pieces, a formula, or a claim on two
-runs.
-"""
+"""What each expression of a requirement stands for: a sum, a formula, a decision or a claim on two runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from itertools import accumulate, islice, pairwise, product, starmap
+from itertools import accumulate, islice, pairwise, starmap
 from typing import Any, NamedTuple
 
 from preshrunk.formats.equations.expressions import Extra
 from preshrunk.formats.equations.program import LOGIC, Call, Function
-from preshrunk.formats.vnnlib.numbers import in_range
-from preshrunk.formats.vnnlib.syntax import Malformed
+from preshrunk.formats.requirements.sums import (
+    ONE,
+    Linear,
+    PiecewiseSum,
+    added,
+    arithmetic,
+    at_most_zero,
+    both,
+    logic,
+    scaled,
+)
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.nonlinear import NonlinearTerms
@@ -20,11 +27,7 @@ from preshrunk.model.query import (
     Constraint,
     Formula,
     Or,
-    all_of,
-    any_of,
-    conjuncts,
     constraints_of,
-    disjuncts,
     negation,
     rewritten,
 )
@@ -37,32 +40,6 @@ TWO_RUN_FUNCTIONS = {
     "ignores": Extra(2, True),
     "lipschitz": Extra(2, False),
 }
-TRUE, FALSE = And(()), Or(())
-ONE = None
-"""The key of a sum's constant. Input i has the key i, and output j the key ~j."""
-
-Linear = Mapping[int | None, Fraction]
-
-
-class PiecewiseSum(NamedTuple):
-    """A number: the sum of whichever piece's formula holds."""
-
-    parts: tuple[tuple[Formula, Linear], ...]
-
-    @staticmethod
-    def of(total: Linear) -> "PiecewiseSum":
-        return PiecewiseSum(((TRUE, total),))
-
-    @property
-    def constant(self) -> Fraction | None:
-        (_, total), *others = self.parts
-        return None if others or total.keys() - {ONE} else total.get(ONE, Fraction(0))
-
-    @property
-    def variable(self) -> int | None:
-        """Its key, if it is just one input or output."""
-        (_, total), *others = self.parts
-        return next(iter(total)) if not others and list(total.values()) == [1] else None
 
 
 class InputGroup(NamedTuple):
@@ -85,7 +62,7 @@ class Winner(NamedTuple):
     def beats(self, output: int, rival: int) -> Formula:
         """A tie goes to the first, as in a runtime."""
         sign = Fraction(self.rule.sign)
-        return _at_most_zero({~rival: sign, ~output: -sign}, strict=rival < output)
+        return at_most_zero({~rival: sign, ~output: -sign}, strict=rival < output)
 
     def is_won_by(self, output: int) -> Formula:
         return both(*(self.beats(output, rival) for rival in self.rivals(output)))
@@ -156,9 +133,7 @@ class Interpreter:
                 return OfTwoRuns(tuple((moving, both(guard, unsafe)) for moving, unsafe in breaches))
         for operand in operands:
             _check_plain(operand)
-        return (
-            _logic(name, *operands) if name in LOGIC else _arithmetic(name, *operands, terms=self.nonlinear)
-        )
+        return logic(name, *operands) if name in LOGIC else arithmetic(name, *operands, terms=self.nonlinear)
 
     def _of_two_runs(self, name: str, subject: Meaning, moving: Meaning) -> Meaning:
         index = moving.variable if isinstance(moving, PiecewiseSum) else None
@@ -173,7 +148,7 @@ class Interpreter:
         ):
             if name == "lipschitz":
                 return Steepness(total, inputs)
-            falls = [_at_most_zero(_scaled(self._rise(total), way), strict=True) for way in directions]
+            falls = [at_most_zero(scaled(self._rise(total), way), strict=True) for way in directions]
         elif isinstance(subject, Formula) and name != "lipschitz":
             before = {1: subject, -1: negation(subject)}
             falls = [both(before[way], self._second(before[-way])) for way in directions]
@@ -195,7 +170,7 @@ class Interpreter:
             tuple(
                 (
                     index,
-                    _at_most_zero(self._rise(_added(_scaled(slope.total, way), {index: limit})), strict=True),
+                    at_most_zero(self._rise(added(scaled(slope.total, way), {index: limit})), strict=True),
                 )
                 for index in slope.inputs
                 for way in (1, -1)
@@ -206,7 +181,7 @@ class Interpreter:
         """The sum in the second run, less that in the first."""
         shifts = self._inputs, -self._outputs
         second = {key if key is ONE else key + shifts[key < 0]: c for key, c in total.items()}
-        return _added(second, _scaled(total, -1))
+        return added(second, scaled(total, -1))
 
     def _second(self, formula: Formula) -> Formula:
         return rewritten(
@@ -217,16 +192,6 @@ class Interpreter:
                 outputs=tuple((j + self._outputs, c) for j, c in each.outputs),
             ),
         )
-
-
-def both(*parts: Formula) -> Formula:
-    flat = conjuncts(And(parts))
-    return FALSE if FALSE in flat else all_of(flat)
-
-
-def either(*parts: Formula) -> Formula:
-    flat = disjuncts(Or(parts))
-    return TRUE if TRUE in flat else any_of(flat)
 
 
 def _check_plain(operand: Meaning) -> None:
@@ -253,89 +218,5 @@ def _check_size(meaning: Meaning) -> None:
         raise InputError(f"written out, this passes the limit of {limits}. Split the requirement.")
 
 
-def _logic(name: str, *operands: Any) -> Meaning:
-    call: list[Any] = [name, *operands]
-    match call:
-        case ["true" | "false"]:
-            return TRUE if name == "true" else FALSE
-        case "not", formula:
-            return negation(formula)
-        case "and" | "or", *parts:
-            return both(*parts) if name == "and" else either(*parts)
-        case "implies", premise, conclusion:
-            return either(negation(premise), conclusion)
-        case "if", condition, PiecewiseSum(ours), PiecewiseSum(theirs):
-            ways = ((condition, ours), (negation(condition), theirs))
-            return PiecewiseSum(
-                tuple((both(way, guard), total) for way, parts in ways for guard, total in parts)
-            )
-        case "if", condition, ours, theirs:
-            return both(either(negation(condition), ours), either(condition, theirs))
-        case "!=", left, right:
-            return negation(_compared("==", left, right))
-    return _compared(name, *operands)
-
-
-def _compared(name: str, left: Any, right: Any) -> Formula:
-    if not isinstance(left, PiecewiseSum):
-        return both(either(negation(left), right), either(left, negation(right)))
-    signs = {"==": (1, -1), "<=": (1,), "<": (1,)}.get(name, (-1,))
-    return both(
-        *(
-            either(negation(guard), _at_most_zero(_scaled(total, sign), strict=len(name) == 1))
-            for guard, total in _arithmetic("-", left, right).parts
-            for sign in signs
-        )
-    )
-
-
-def _arithmetic(name: str, *operands: PiecewiseSum, terms: NonlinearTerms | None = None) -> PiecewiseSum:
-    if name == "abs":
-        return _arithmetic("max", operands[0], _arithmetic("-", PiecewiseSum.of({}), operands[0]))
-    if name == "clip":
-        return _arithmetic("min", _arithmetic("max", *operands[:2]), operands[2])
-    if name not in ("+", "-", "*", "/", "min", "max"):
-        raise InputError(f"a requirement cannot use {name}, whose value is not exact. Write the number out.")
-    parts = []
-    for (ours, left), (theirs, right) in product(*(operand.parts for operand in operands)):
-        guard, factors = both(ours, theirs), [PiecewiseSum.of(each).constant for each in (left, right)]
-        if name in ("min", "max"):
-            order = _at_most_zero(
-                _scaled(_added(left, _scaled(right, -1)), 1 if name == "min" else -1), False
-            )
-            parts += [(both(guard, order), left), (both(guard, negation(order)), right)]
-        elif name in ("+", "-"):
-            parts.append((guard, _added(left, _scaled(right, 1 if name == "+" else -1))))
-        elif name == "/" and not factors[1]:
-            raise InputError("the divisor must be a number other than 0. Multiply both sides by it instead.")
-        elif factors[1] is not None:
-            parts.append((guard, _scaled(left, factors[1] if name == "*" else 1 / factors[1])))
-        elif factors[0] is not None:
-            parts.append((guard, _scaled(right, factors[0])))
-        else:
-            assert terms
-            parts.append((guard, terms.product(left, right)))
-    return PiecewiseSum(tuple(part for part in parts if part[0] != FALSE))
-
-
 def _reads_outputs(total: Linear) -> bool:
     return any(key is not ONE and key < 0 for key in total)
-
-
-def _added(first: Linear, second: Linear) -> Linear:
-    sums = {key: first.get(key, Fraction(0)) + second.get(key, 0) for key in {**first, **second}}
-    return {key: c for key, c in sums.items() if c}
-
-
-def _scaled(total: Linear, factor: Fraction | int) -> Linear:
-    try:
-        return {key: in_range(c * factor) for key, c in total.items() if c * factor}
-    except Malformed as error:
-        raise InputError(error.cause) from None
-
-
-def _at_most_zero(total: Linear, strict: bool) -> Formula:
-    terms = sorted((key, c) for key, c in total.items() if key is not ONE)
-    inputs, outputs = [(i, c) for i, c in terms if i >= 0], [(~j, c) for j, c in reversed(terms) if j < 0]
-    constraint = Constraint(tuple(inputs), tuple(outputs), -total.get(ONE, Fraction(0)), strict)
-    return constraint if terms else TRUE if constraint.holds((), ()) else FALSE

@@ -16,10 +16,9 @@ from preshrunk.formats.requirements.conditions import (
     Interpreter,
     Meaning,
     OfTwoRuns,
-    PiecewiseSum,
     Winner,
-    both,
 )
+from preshrunk.formats.requirements.sums import PiecewiseSum, both
 from preshrunk.formats.vnnlib.cases import split_into_cases
 from preshrunk.formats.vnnlib.conjunction import Conjunction
 from preshrunk.formats.vnnlib.syntax import Malformed
