@@ -34,13 +34,13 @@ _EXPORTS = {
     "outputs_within": "model.properties",
     "radius": "api.radius",
     "reach": "api.reach",
-    "read_query": "formats.vnnlib",
+    "read_query": "formats.vnnlib.reader",
     "refine": "api.abstract",
     "repair": "api.shrink",
     "requirements": "formats.requirements.document",
     "robust_around": "model.properties",
     "save_network": "formats.networks",
-    "save_query": "formats.vnnlib",
+    "save_query": "formats.vnnlib.writer",
     "shrink": "api.shrink",
     "study": "api.study",
     "supports": "api.supports",
@@ -74,8 +74,8 @@ if TYPE_CHECKING:
     from preshrunk.formats.networks import load_network as load_network
     from preshrunk.formats.networks import save_network as save_network
     from preshrunk.formats.requirements.document import requirements as requirements
-    from preshrunk.formats.vnnlib import read_query as read_query
-    from preshrunk.formats.vnnlib import save_query as save_query
+    from preshrunk.formats.vnnlib.reader import read_query as read_query
+    from preshrunk.formats.vnnlib.writer import save_query as save_query
     from preshrunk.model.errors import InputError as InputError
     from preshrunk.model.network import Network as Network
     from preshrunk.model.properties import always_decides as always_decides

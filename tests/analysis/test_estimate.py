@@ -9,7 +9,7 @@ from scipy.stats import binom
 
 from preshrunk import InputError, Network, box, estimate, outputs_within
 from preshrunk.analysis import estimation
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 
 
 def corner(inputs, side):

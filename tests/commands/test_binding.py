@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preshrunk import InputError, Network, load_network, verify
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 from preshrunk.model.query import Box, Case, Constraint, Query
 from preshrunk.problem.binding import bind
 from preshrunk.problem.side_by_side import side_by_side

@@ -6,7 +6,8 @@ import re
 import pytest
 from vnnlib_oracle import as_file, declare, random_assertions
 
-from preshrunk.formats.vnnlib import format_query, parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
+from preshrunk.formats.vnnlib.writer import format_query
 from preshrunk.model.errors import InputError
 from preshrunk.problem.vacuity import why_vacuous
 from preshrunk.problem.wording import describe

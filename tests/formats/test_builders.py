@@ -18,7 +18,7 @@ from preshrunk import (
     save_query,
     verify,
 )
-from preshrunk.formats.vnnlib import read_domain
+from preshrunk.formats.vnnlib.reader import read_domain
 
 UNIT = box([0], [1])
 

@@ -7,7 +7,7 @@ from vnnlib_oracle import declare
 
 from preshrunk import Network, box, inspect, never_decides, robust_around, save_network, save_query
 from preshrunk.cli.main import main
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 from preshrunk.problem.wording import describe
 
 NETWORK = Network.dense([np.ones((4, 2)), np.ones((4, 4)), np.ones((3, 4))], [np.ones(n) for n in (4, 4, 3)])

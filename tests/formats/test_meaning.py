@@ -16,7 +16,9 @@ from vnnlib_oracle import (
     random_values,
 )
 
-from preshrunk.formats.vnnlib import cases, format_query, parse_query, read_domain, read_query
+from preshrunk.formats.vnnlib import cases
+from preshrunk.formats.vnnlib.reader import parse_query, read_domain, read_query
+from preshrunk.formats.vnnlib.writer import format_query
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box, Constraint, Or, constraints_of
 

@@ -16,7 +16,7 @@ from preshrunk import Network
 from preshrunk.flowpipes.following import Follower
 from preshrunk.flowpipes.programs import chains_of
 from preshrunk.formats.plants import load_plant
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 from preshrunk.model.activations import Clip, Curve, Relu, Sigmoid, Sin, Square, Tanh
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Layer, Term

@@ -12,7 +12,7 @@ from loop_files import DRIFT, write_controller, write_plant
 from onnx_graphs import Graph
 
 from preshrunk import InputError, Network, Verdict, check, reach
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lane_keeping"
 

@@ -9,7 +9,7 @@ from loop_files import DRIFT, write_controller, write_plant
 
 import preshrunk
 from preshrunk.formats.plants import load_plant
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 from preshrunk.problem.closed_loop import Loop
 from preshrunk.problem.conditions import Nearness, hazards_of
 from preshrunk.problem.horizon import Horizon

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import linprog
 from vnnlib_oracle import as_file, declare, evaluate, random_assertions, random_values
 
-from preshrunk.formats.vnnlib import parse_query, read_query
+from preshrunk.formats.vnnlib.reader import parse_query, read_query
 from preshrunk.problem.vacuity import why_vacuous
 
 SQUARE = "(assert (<= 0 X_0 1)) (assert (<= 0 X_1 1))"

@@ -13,7 +13,7 @@ from onnx_graphs import Graph, session
 
 import preshrunk
 from preshrunk.formats.networks import load_network, save_network
-from preshrunk.formats.vnnlib import parse_query
+from preshrunk.formats.vnnlib.reader import parse_query
 from preshrunk.model.network import Network, Tensor
 from preshrunk.model.query import And, Box, Case, Query
 from preshrunk.problem.float32 import with_float32_inputs

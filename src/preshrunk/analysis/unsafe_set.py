@@ -15,8 +15,8 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.margins import margins_of
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Point
-from preshrunk.problem.binding import Problem, check_units
-from preshrunk.problem.fit import check_fit
+from preshrunk.problem.binding import Problem
+from preshrunk.problem.fit import check_fit, check_units
 from preshrunk.problem.side_by_side import side_by_side
 from preshrunk.problem.softmax import on_logits
 from preshrunk.problem.ties import merge_tied_inputs, merged_query, tied_inputs

@@ -17,22 +17,21 @@ from preshrunk.api.sources import (
 )
 from preshrunk.api.specs import specs_of
 from preshrunk.checker.evidence import as_pairs, judge
-from preshrunk.formats.c.tokens import UnrecognisedCodeError
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.loop_certificate import LoopCertificate
 from preshrunk.formats.runnable import notes_of
-from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arithmetic import Arithmetic, IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.certificate import Certificate
 from preshrunk.model.cuts import PairProof
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.errors import InputError, suggestion
-from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.readable import Readable
 from preshrunk.model.specs import Spec
 from preshrunk.model.verification import EulerClaim, Verdict, slack_in_words
-from preshrunk.problem.binding import claim, integers_in
+from preshrunk.problem.binding import claim
+from preshrunk.problem.fit import integers_in
 
 _SMALLER = (
     "The proof covers the float32 values between the bounds, but not the nearest float32 of a bound where "
@@ -119,7 +118,11 @@ def check(
             _, query, place, _ = about_it = specs[_place_of(evidence, specs, certificate)]
             covered = covered or (None if query.networks else "real")
             problem = loop.bind(query, open_network(network), arithmetic=covered, place=place)
-    except UnrecognisedCodeError as error:
+    except InputError as error:
+        from preshrunk.formats.c.tokens import UnrecognisedCodeError
+
+        if not isinstance(error, UnrecognisedCodeError):
+            raise
         return Check(
             claim=claimed,
             arithmetic=evidence.arithmetic,

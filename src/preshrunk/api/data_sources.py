@@ -12,13 +12,13 @@ from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.runnable import Runnable, model_of
 from preshrunk.formats.samples import Samples, checked_samples, read_samples
-from preshrunk.formats.vnnlib import read_domain
+from preshrunk.formats.vnnlib.reader import read_domain
 from preshrunk.model.errors import InputError, about
 from preshrunk.model.network import Signature
 from preshrunk.model.query import Box
 from preshrunk.model.requirements import Requirements
 from preshrunk.model.signals import Signals
-from preshrunk.problem.binding import check_units
+from preshrunk.problem.fit import check_units
 
 SampleSource = PathLike | Samples | np.ndarray | Sequence[float] | Sequence[Sequence[float]]
 DomainSource = PathLike | Box | Sequence[Box] | Requirements

@@ -114,8 +114,8 @@ def read_and_decide(
 
     def read() -> tuple[AnyProblem, VerifyingMethod]:
         problem, method = open_it()
-        if problem.violations or not isinstance(problem.sources[0], BlackBox):
-            method.check(problem.network if not problem.violations else network_of(problem.sources[0]))
+        if problem.has_graph:
+            method.check(problem.network if problem.is_posed else network_of(problem.sources[0]))
         _ = problem.vacuous  # worked out here, where the time limit can stop it
         return problem, method
 
@@ -124,14 +124,8 @@ def read_and_decide(
     if opened is None:
         return None, Answer(verdict=Verdict.TIMED_OUT, notes=(STILL_READING,), seconds=deadline.seconds)
     problem, method = opened
-    if isinstance(box := problem.sources[0], BlackBox):
-        found = decide(problem, method.solve, deadline, settings["seed"], timeout or _SECONDS_TO_ATTACK)
-        note = f"The file was only run, because its layers cannot be read: {box.reason}"
-        return problem, answer_from(
-            problem, replace(found, notes=(*found.notes, note), seconds=deadline.seconds)
-        )
-    with deadline.paused():  # only now, so that a bad file is refused without that wait
-        if not problem.violations:  # those seldom need the kernels
+    if problem.is_posed:  # the others seldom need the kernels
+        with deadline.paused():  # only now, so that a bad file is refused without that wait
             method.prepare(announce, problem.network)
     found = _solve(problem, method, deadline, **settings)
     return problem, answer_from(problem, replace(found, seconds=deadline.seconds))
@@ -155,7 +149,12 @@ def _solve(
     via_abstraction: bool = False,
     **settings: Any,
 ) -> Verification:
-    if not via_abstraction or problem.vacuous or problem.violations:
+    if isinstance(box := problem.sources[0], BlackBox):
+        seconds = deadline.timeout or _SECONDS_TO_ATTACK
+        attacked = decide_any(problem, method.solve, deadline, settings["seed"], attack_seconds=seconds)
+        note = f"The file was only run, because its layers cannot be read: {box.reason}"
+        return replace(attacked, notes=(*attacked.notes, note))
+    if not via_abstraction or problem.vacuous or not problem.is_posed:
         return decide_any(problem, method.solve, deadline, **settings)
     from preshrunk.analysis.via_abstraction import settle_via_abstraction
 

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args
 
 from preshrunk.api.notebook import is_in_a_notebook, notebook_progress
-from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arithmetic import INTEGER_ARITHMETICS, Arithmetic
 from preshrunk.model.errors import InputError
-from preshrunk.model.integers import INTEGER_ARITHMETICS
 from preshrunk.model.widths import parse_widths
 from preshrunk.training.recipe import LOSSES, PRESETS, TRANSFERS
 

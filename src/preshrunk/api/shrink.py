@@ -31,11 +31,10 @@ from preshrunk.formats.json_lines import json_line
 from preshrunk.formats.networks import encode_network
 from preshrunk.formats.requirements.document import ranges_table
 from preshrunk.formats.runnable import network_of
-from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arithmetic import Arithmetic, IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock
 from preshrunk.model.errors import InputError
-from preshrunk.model.integers import IntegerArithmetic, integers_of, proved_in
 from preshrunk.model.progress import Progress, log_warning, quiet
 from preshrunk.model.requirements import Requirements
 from preshrunk.model.threads import available_cores

@@ -8,7 +8,6 @@ from preshrunk.api.paths import files_of as files_of
 from preshrunk.api.paths import path_of
 from preshrunk.api.specs import QuerySource, open_spec, specs_of
 from preshrunk.api.specs import open_query as open_query
-from preshrunk.formats.black_box import onnx_black_box
 from preshrunk.formats.files import PathLike, read_bytes
 from preshrunk.formats.networks import NetworkFile, load_network
 from preshrunk.formats.runnable import Runnable
@@ -93,6 +92,8 @@ def open_or_run(
             or not (path := path_of(networks))
         ):
             raise
+        from preshrunk.formats.onnx.unread import onnx_black_box
+
         try:
             box = onnx_black_box(read_bytes(path), path, unread.cause, threads=1)
         except InputError:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from preshrunk.formats.onnx.operators import CLAIMED
+from preshrunk.formats.onnx.operators import claimed_operators
 from preshrunk.formats.onnx.schema import OPSETS
 from preshrunk.model.errors import InputError
 
@@ -15,7 +15,7 @@ class Capability(NamedTuple):
 CAPABILITIES = {
     "onnx-opset-versions": Capability("The oldest and the newest ONNX opset.", tuple(map(str, OPSETS))),
     "onnx-element-types": Capability("The types that proofs can be about.", ("real", "float32")),
-    "onnx-operators": Capability("Operators. More load in their usual roles.", CLAIMED),
+    "onnx-operators": Capability("Operators. More load in their usual roles.", claimed_operators()),
     "vnnlib-versions": Capability("The oldest and the newest VNN-LIB.", ("1.0", "2.1")),
     "hidden-node-theories": Capability("H: conditions on hidden nodes.", ("NH", "H")),
     "multiple-input-output-theories": Capability("MIO: several inputs or outputs.", ("SIO", "MIO")),

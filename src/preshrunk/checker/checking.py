@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from preshrunk.checker.bounds import VARIABLE, Records
-from preshrunk.checker.exact import is_possible
-from preshrunk.checker.lemmas import Lemmas
 from preshrunk.checker.rules import combine, narrow_bounds
 from preshrunk.checker.system import System, SystemBuilder
 from preshrunk.checker.trees import Flaw, NumberedStep, TreeWalk
@@ -35,6 +33,7 @@ from preshrunk.problem.lowering import CONDITION, add_network, groups_of
 from preshrunk.problem.ties import merge_tied_inputs
 
 if TYPE_CHECKING:
+    from preshrunk.checker.lemmas import Lemmas
     from preshrunk.checker.levels.following import LevelCase
     from preshrunk.problem.levels.building import LevelBuilder
 
@@ -106,6 +105,8 @@ class _Lowered:
         return LevelCase(self._levels, case)
 
     def is_possible(self, box: Box, formula: Formula) -> bool | None:
+        from preshrunk.checker.exact import is_possible
+
         return is_possible(self.rows[0].joined(), self.rows[1], box, formula)
 
 
@@ -164,6 +165,8 @@ class _Case(TreeWalk[tuple[Records, Records]]):
         elif kind == COMBINE:
             combine(self.system, self.region, self.is_open, subject, entries)
         elif len(entries):
+            from preshrunk.checker.lemmas import Lemmas
+
             lemmas = self._lemmas.setdefault(subject, Lemmas(self.system, subject))
             if not lemmas.learn(self.region, entries):
                 raise Flaw("a lemma does not follow")

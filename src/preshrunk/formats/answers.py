@@ -45,7 +45,7 @@ def standard_answer(answer: Verification, declared: Sequence[DeclaredNetwork]) -
     lines = [answer.verdict.value]
     if answer.counterexample:
         for tensor, values in _assignments(answer.counterexample, declared):
-            lines += [f"{tensor.name} {tensor.dtype} {tensor_shape(tensor)}", *map(_decimal, values)]
+            lines += [f"{tensor.name} {tensor.dtype} {tensor.shape_in_words}", *map(_decimal, values)]
     return "\n".join(lines) + "\n"
 
 
@@ -73,11 +73,6 @@ def serialised_assignments(point: Point, declared: Sequence[DeclaredNetwork]) ->
         proto = encode_tensor(tensor.name, array.reshape(tensor.fixed_shape))
         files[f"{tensor.name}.pb"] = proto.SerializeToString()
     return files
-
-
-def tensor_shape(tensor: Tensor) -> str:
-    """A tensor's shape as VNN-LIB writes it."""
-    return f"[{','.join(map(str, tensor.shape))}]"
 
 
 def _assignments(

@@ -8,15 +8,9 @@ import numpy as np
 from preshrunk.formats.c.source import finite_limits, limits_from
 from preshrunk.formats.c.spelling import Table
 from preshrunk.formats.c.windows import window_of
+from preshrunk.model.arithmetic import IntegerArithmetic
 from preshrunk.model.arrays import Floats
-from preshrunk.model.integers import (
-    Conversion,
-    IntegerArithmetic,
-    IntegerLayer,
-    IntegerNetwork,
-    Rescaling,
-    sigmoid_ending,
-)
+from preshrunk.model.integers import Conversion, IntegerLayer, IntegerNetwork, Rescaling, sigmoid_ending
 from preshrunk.model.linear import Convolution, Dense
 from preshrunk.model.network import Signature
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
-from preshrunk.formats.black_box import BlackBox, onnx_black_box
+from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.networks import NetworkFile, as_file, decode_network, is_onnx
 from preshrunk.model.activations import Curve
@@ -71,6 +71,8 @@ def decode_model(
 
     So is a file with curves or steps, unless its layers are needed. A student learns faster from its runs.
     """
+    from preshrunk.formats.onnx.unread import onnx_black_box
+
     try:
         file = decode_network(content, path)
     except InputError as error:

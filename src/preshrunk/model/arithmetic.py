@@ -1,7 +1,7 @@
 """The numbers that a proof is about, and what is assumed of a runtime that computes in float32."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 
 Arithmetic = Literal["real", "float32"]
+IntegerArithmetic = Literal["int16", "int8"]
+INTEGER_ARITHMETICS = get_args(IntegerArithmetic)
 
 FLOAT32_ROUNDOFF = 2.0**-24
 SMALLEST_NORMAL = 2.0**-126
@@ -95,3 +97,12 @@ def relative_error(roundings: Floats | float) -> Floats:
         )
     # The last factor pays for the float64 rounding of the magnitudes that this is multiplied by.
     return first_order / (1 - first_order) * (1 + 2.0**-20)
+
+
+def integers_of(arithmetic: str | None) -> IntegerArithmetic | None:
+    return next((kind for kind in INTEGER_ARITHMETICS if kind == arithmetic), None)
+
+
+def proved_in(arithmetic: Arithmetic | IntegerArithmetic | None) -> Arithmetic | None:
+    """An integer network's inputs and outputs are float32, so its proofs are about every run of its file."""
+    return arithmetic if arithmetic is None or arithmetic == "real" else "float32"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, get_args
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from preshrunk.model.arithmetic import (
     FLOAT32_ROUNDOFF,
     LIBRARY_ERROR,
     SMALLEST_NORMAL,
-    Arithmetic,
     Float32Network,
+    IntegerArithmetic,
     relative_error,
 )
 from preshrunk.model.arrays import Floats, Indices
@@ -21,8 +20,6 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.linear import Convolution, Dense, Sparse
 from preshrunk.model.network import DerivedOutput, Layer, Saturation, Signature, Tensor, Term
 
-IntegerArithmetic = Literal["int16", "int8"]
-INTEGER_ARITHMETICS = get_args(IntegerArithmetic)
 BITS = {"int16": 16, "int8": 8}
 """Of a weight and of a hidden activation. Inputs have up to 16 bits, and sums 32."""
 
@@ -34,15 +31,6 @@ FACTOR_RANGE = 2.0**-90, 2.0**90
 
 # Rounding down moves a value by -1 to 0. Two float32 roundings move one of 16 bits by under 2^-6.
 _CONVERSION_RADIUS = 0.5 + 2.0**-6
-
-
-def integers_of(arithmetic: str | None) -> IntegerArithmetic | None:
-    return next((kind for kind in INTEGER_ARITHMETICS if kind == arithmetic), None)
-
-
-def proved_in(arithmetic: Arithmetic | IntegerArithmetic | None) -> Arithmetic | None:
-    """An integer network's inputs and outputs are float32, so its proofs are about every run of its file."""
-    return arithmetic if arithmetic is None or arithmetic == "real" else "float32"
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ class Tensor:
         return long_axes(self.fixed_shape)
 
     @property
+    def shape_in_words(self) -> str:
+        """As VNN-LIB writes it."""
+        return f"[{','.join(map(str, self.shape))}]"
+
+    @property
     def is_batched(self) -> bool:
         return bool(self.shape) and isinstance(self.shape[0], str)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,24 +22,23 @@ from preshrunk.formats.runnable import (
     notes_of,
     run_on,
 )
-from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arithmetic import Arithmetic, integers_of
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError, about
-from preshrunk.model.integers import IntegerArithmetic, integers_of
 from preshrunk.model.margins import margins_of
-from preshrunk.model.network import Network, Signature, Tensor
+from preshrunk.model.network import Network, Tensor
 from preshrunk.model.nonlinear import with_terms
 from preshrunk.model.query import And, Box, Constraint, Formula, Or, Query
 from preshrunk.model.verification import Point
-from preshrunk.problem.fit import check_fit
+from preshrunk.problem.fit import check_arithmetic, check_fit, check_units, declared_arithmetic, integers_in
 from preshrunk.problem.float32 import largest_inputs, with_float32_inputs, with_flushed_outputs
-from preshrunk.problem.pairs import Violation, violations_of
 from preshrunk.problem.saturation import without_saturated
 from preshrunk.problem.side_by_side import side_by_side
 from preshrunk.problem.softmax import on_logits
-from preshrunk.problem.tail import with_softmax_layers, with_term_layers
 from preshrunk.problem.vacuity import why_vacuous
-from preshrunk.problem.wording import in_words
+
+if TYPE_CHECKING:  # rarer kinds of property load their modules late, so that no other has to trust them
+    from preshrunk.problem.pairs import Violation
 
 
 class Posed(NamedTuple):
@@ -100,6 +99,10 @@ class Problem:
 
     def _with_tail(self, joined: Network) -> tuple[Network, Query]:
         """With layers for whatever the property needs that is not linear in the logits."""
+        if not self.has_tail:
+            return replace(joined, softmax=()), self._on_logits or self.as_read
+        from preshrunk.problem.tail import with_softmax_layers, with_term_layers
+
         spelled = with_softmax_layers(joined, self.arithmetic) if self._on_logits is None else joined
         return with_term_layers(
             replace(spelled, softmax=()), self._on_logits or self.as_read, self.arithmetic
@@ -118,11 +121,18 @@ class Problem:
         return fitted(self.sources, [case.box for case in self.stated.cases])
 
     @cached_property
-    def violations(self) -> tuple[Violation, ...] | None:
+    def violations(self) -> "tuple[Violation, ...] | None":
         """The ways to violate it, if it compares two runs of one network."""
-        return (
-            violations_of(self.as_read) if self.stated.is_of_two_runs and not self.stated.nonlinear else None
-        )
+        if not self.stated.is_of_two_runs or self.stated.nonlinear:
+            return None
+        from preshrunk.problem.pairs import violations_of
+
+        return violations_of(self.as_read)
+
+    @property
+    def is_posed(self) -> bool:
+        """Whether the verifier gets it as one network and one query."""
+        return self.has_graph and not self.violations
 
     @property
     def has_graph(self) -> bool:
@@ -176,9 +186,7 @@ class Problem:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return notes_of(*self.sources) + (
-            self.posed.remarks if self.has_graph and not self.violations else ()
-        )
+        return notes_of(*self.sources) + (self.posed.remarks if self.is_posed else ())
 
     @cached_property
     def vacuous(self) -> str | None:
@@ -220,6 +228,8 @@ class Problem:
 
     def violation_at(self, point: Point) -> str | None:
         """In words, the conditions on the outputs that make this point unsafe."""
+        from preshrunk.problem.wording import in_words
+
         met = self._conditions_met(self.as_read, np.array(point.inputs), np.array(point.outputs))
         on_outputs = tuple(constraint for constraint in met or () if constraint.outputs)
         return in_words(And(on_outputs), self.stated) if on_outputs else None
@@ -268,7 +278,7 @@ def bind(
     """
     problem = claim(query, *sources, arithmetic=arithmetic, place=place)
     with about(place):
-        _ = problem.posed if problem.has_graph and not problem.violations else None
+        _ = problem.posed if problem.is_posed else None
     return problem
 
 
@@ -285,51 +295,7 @@ def claim(
         check_fit(query, networks, names_of(*sources))
         if len(sources) == 1:
             check_units(sources[0], [case.box for case in query.cases])
-        if arithmetic != "real" and _declared_arithmetic(query, networks, arithmetic) == "float32":
+        if arithmetic != "real" and declared_arithmetic(query, networks, arithmetic) == "float32":
             return Problem(query, tuple(map(file_of, sources)), "float32", covers_runs=True)
         declares_reals = query.networks and not query.statement
         return Problem(query.over_the_reals, sources, covers_runs=not (arithmetic or declares_reals))
-
-
-def integers_in(*sources: Runnable) -> IntegerArithmetic | None:
-    """The arithmetic of the first source, which in a closed loop is the controller, if it has integers."""
-    first = sources[0]
-    return first.integers.arithmetic if isinstance(first, NetworkFile) and first.integers else None
-
-
-def check_arithmetic(arithmetic: Arithmetic | None) -> None:
-    if arithmetic not in (None, *get_args(Arithmetic)):
-        raise InputError(f"arithmetic must be real or float32, not {arithmetic!r}.")
-
-
-def check_units(source: Runnable, boxes: Sequence[Box]) -> None:
-    if isinstance(source, NetworkFile) and source.clips_inputs and boxes:
-        lower, upper = np.array([box.outer for box in boxes]).swapaxes(0, 1)
-        source.check_units(lower.min(axis=0), upper.max(axis=0))
-
-
-def _declared_arithmetic(query: Query, networks: Sequence[Signature], asked: Arithmetic | None) -> Arithmetic:
-    """A declared type demands a proof about that type, so it must be the network's own."""
-    advice = "Give --arithmetic real for a proof about the reals."
-    typed = [
-        (ours, theirs)
-        for declared, network in zip(query.networks, networks, strict=False)
-        for ours, theirs in zip(
-            declared.inputs + declared.hidden + declared.outputs,
-            network.inputs + network.outputs,
-            strict=True,
-        )
-        if ours.dtype != "real"
-    ]
-    for ours, theirs in typed:
-        if ours.dtype != theirs.dtype:
-            cause = f"but the network's {theirs.name!r} is {theirs.dtype}"
-            raise InputError(f"{ours.name} is declared {ours.dtype}, {cause}. {advice}")
-    if asked == "float32" or any(ours.dtype == "float32" for ours, _ in typed):
-        return "float32"
-    if typed:
-        ours = typed[0][0]
-        raise InputError(
-            f"{ours.name} is declared {ours.dtype}, which demands a proof about that type. {advice}"
-        )
-    return "real"

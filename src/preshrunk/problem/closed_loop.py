@@ -19,9 +19,9 @@ from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network
 from preshrunk.model.query import Query
 from preshrunk.model.signals import Signal, Signals
-from preshrunk.problem.binding import check_arithmetic
 from preshrunk.problem.conditions import NonlinearQuery
 from preshrunk.problem.dynamics import Dynamics
+from preshrunk.problem.fit import check_arithmetic
 from preshrunk.problem.flow import FlowProblem
 from preshrunk.problem.horizon import Horizon
 from preshrunk.problem.loop_problem import LoopProblem

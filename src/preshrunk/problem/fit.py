@@ -1,11 +1,18 @@
-"""Whether a property's declarations fit the networks that are given for it."""
+"""Whether a property's declarations, units and arithmetic fit the networks that are given for it."""
 
 from collections.abc import Sequence
+from typing import get_args
 
-from preshrunk.formats.answers import tensor_shape
+import numpy as np
+
+from preshrunk.formats.networks import NetworkFile
+from preshrunk.formats.runnable import (
+    Runnable,
+)
+from preshrunk.model.arithmetic import Arithmetic, IntegerArithmetic
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Signature, Tensor
-from preshrunk.model.query import DeclaredNetwork, Query
+from preshrunk.model.query import Box, DeclaredNetwork, Query
 from preshrunk.model.signals import plain_name
 
 
@@ -23,6 +30,50 @@ def check_fit(query: Query, networks: Sequence[Signature], names: Sequence[str])
         hidden = len(declared.hidden)
         _check_tensors(declared, "hidden node", declared.hidden, network.outputs[:hidden], name)
         _check_tensors(declared, "output", declared.outputs, network.outputs[hidden:], name)
+
+
+def integers_in(*sources: Runnable) -> IntegerArithmetic | None:
+    """The arithmetic of the first source, which in a closed loop is the controller, if it has integers."""
+    first = sources[0]
+    return first.integers.arithmetic if isinstance(first, NetworkFile) and first.integers else None
+
+
+def check_arithmetic(arithmetic: Arithmetic | None) -> None:
+    if arithmetic not in (None, *get_args(Arithmetic)):
+        raise InputError(f"arithmetic must be real or float32, not {arithmetic!r}.")
+
+
+def check_units(source: Runnable, boxes: Sequence[Box]) -> None:
+    if isinstance(source, NetworkFile) and source.clips_inputs and boxes:
+        lower, upper = np.array([box.outer for box in boxes]).swapaxes(0, 1)
+        source.check_units(lower.min(axis=0), upper.max(axis=0))
+
+
+def declared_arithmetic(query: Query, networks: Sequence[Signature], asked: Arithmetic | None) -> Arithmetic:
+    """A declared type demands a proof about that type, so it must be the network's own."""
+    advice = "Give --arithmetic real for a proof about the reals."
+    typed = [
+        (ours, theirs)
+        for declared, network in zip(query.networks, networks, strict=False)
+        for ours, theirs in zip(
+            declared.inputs + declared.hidden + declared.outputs,
+            network.inputs + network.outputs,
+            strict=True,
+        )
+        if ours.dtype != "real"
+    ]
+    for ours, theirs in typed:
+        if ours.dtype != theirs.dtype:
+            cause = f"but the network's {theirs.name!r} is {theirs.dtype}"
+            raise InputError(f"{ours.name} is declared {ours.dtype}, {cause}. {advice}")
+    if asked == "float32" or any(ours.dtype == "float32" for ours, _ in typed):
+        return "float32"
+    if typed:
+        ours = typed[0][0]
+        raise InputError(
+            f"{ours.name} is declared {ours.dtype}, which demands a proof about that type. {advice}"
+        )
+    return "real"
 
 
 def _check_sizes(query: Query, network: Signature, name: str) -> None:
@@ -43,7 +94,7 @@ def _check_tensors(
     network: DeclaredNetwork, role: str, declared: Sequence[Tensor], actual: Sequence[Tensor], name: str
 ) -> None:
     if len(declared) != len(actual):
-        listed = ", ".join(f"{tensor.name} {tensor_shape(tensor)}" for tensor in actual)
+        listed = ", ".join(f"{tensor.name} {tensor.shape_in_words}" for tensor in actual)
         raise InputError(
             f"network {network.name} declares {len(declared)} {role} tensor(s), but {name} has "
             f"{len(actual)}: {listed}. Declare each of them, in that order."
@@ -64,6 +115,6 @@ def _check_tensors(
         if ours.long_axes != theirs.long_axes:
             dynamic = any(isinstance(length, str) for length in theirs.shape)
             raise InputError(
-                f"{ours.name} is declared with shape {tensor_shape(ours)}, but {counterpart} has "
-                f"{tensor_shape(theirs)}.{' Declare a dynamic dimension as 1.' if dynamic else ''}"
+                f"{ours.name} is declared with shape {ours.shape_in_words}, but {counterpart} has "
+                f"{theirs.shape_in_words}.{' Declare a dynamic dimension as 1.' if dynamic else ''}"
             )

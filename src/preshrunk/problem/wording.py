@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
+from preshrunk.model.naming import input_name, named_terms, output_name
 from preshrunk.model.query import And, Box, Constraint, Formula, Query, conjuncts, disjuncts
 
 _MAX_LISTED = 6
@@ -73,7 +74,7 @@ def _ranking(parts: Sequence[Formula], query: Query) -> tuple[str, bool, bool] |
     one, others = sorted((larger_ones, smaller_ones), key=len)
     if len(one) > 1 or len(others) < len(parts) or len(strictness) > 1:
         return None
-    return query.output_name(min(one)), one is larger_ones, strictness.pop()
+    return output_name(query, min(one)), one is larger_ones, strictness.pop()
 
 
 def _box(box: Box, query: Query) -> str:
@@ -90,7 +91,7 @@ def _box(box: Box, query: Query) -> str:
 
 
 def _interval(box: Box, index: int, query: Query) -> str:
-    name, low, high = query.input_name(index), box.lower[index], box.upper[index]
+    name, low, high = input_name(query, index), box.lower[index], box.upper[index]
     for grid in (grid for grid in box.discrete if grid.index == index and low < high):
         kind = "a whole number" if grid.values is None else "one of its values"
         return f"{name} is {kind} from {_number(low)} to {_number(high)}"
@@ -132,7 +133,7 @@ def _make_an_equality(first: Formula | None, second: Formula) -> bool:
 
 
 def _comparison(constraint: Constraint, query: Query) -> str:
-    terms, bound = query.named_terms(constraint), constraint.bound
+    terms, bound = named_terms(query, constraint), constraint.bound
     flipped = all(c < 0 for _, c in terms)
     if flipped:
         terms, bound = [(name, -c) for name, c in terms], -bound

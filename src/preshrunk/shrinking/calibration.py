@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from preshrunk.data.usage import Usage
-from preshrunk.model.integers import IntegerArithmetic
+from preshrunk.model.arithmetic import IntegerArithmetic
 from preshrunk.shrinking.goals.goal import Goal
 from preshrunk.shrinking.goals.safety import OutputSafety
 from preshrunk.training.imitation import TransferSet

@@ -13,10 +13,10 @@ from preshrunk.data.original import Original
 from preshrunk.data.usage import Usage
 from preshrunk.formats.networks import encode_network
 from preshrunk.formats.runnable import Runnable, file_of
+from preshrunk.model.arithmetic import IntegerArithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.clock import Clock
 from preshrunk.model.decision import Decision
-from preshrunk.model.integers import IntegerArithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.progress import Progress, quiet
 from preshrunk.model.signals import Signals

@@ -7,9 +7,8 @@ from pathlib import Path
 from preshrunk.analysis.changes import Change
 from preshrunk.analysis.comparison import RegionDistance
 from preshrunk.data.fidelity import Fidelity
-from preshrunk.model.arithmetic import Arithmetic
+from preshrunk.model.arithmetic import Arithmetic, IntegerArithmetic
 from preshrunk.model.footprint import Footprint
-from preshrunk.model.integers import IntegerArithmetic
 from preshrunk.model.network import Network
 from preshrunk.model.readable import Readable
 from preshrunk.model.signals import Signals

@@ -15,8 +15,8 @@ from preshrunk.formats.black_box import BlackBox
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.runnable import notes_of
 from preshrunk.formats.samples import FRESH
+from preshrunk.model.arithmetic import integers_of
 from preshrunk.model.clock import HIT_NOTE
-from preshrunk.model.integers import integers_of
 from preshrunk.model.verification import Verification
 from preshrunk.problem.wording import describe
 from preshrunk.shrinking.bars import Bars

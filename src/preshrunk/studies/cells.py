@@ -9,7 +9,7 @@ from typing import Any
 
 from preshrunk.abstraction.names import METHODS
 from preshrunk.formats.samples import Samples
-from preshrunk.formats.vnnlib import format_query
+from preshrunk.formats.vnnlib.writer import format_query
 from preshrunk.model.decision import Decision
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import Box, Query

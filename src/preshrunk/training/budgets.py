@@ -10,7 +10,8 @@ from preshrunk.data.original import Original
 from preshrunk.formats.c.floats import float_source, padded
 from preshrunk.formats.c.source import SERIES
 from preshrunk.formats.c.spelling import DEFAULT_NAME
-from preshrunk.model.integers import BITS, IntegerArithmetic
+from preshrunk.model.arithmetic import IntegerArithmetic
+from preshrunk.model.integers import BITS
 from preshrunk.model.network import Network
 from preshrunk.model.size import ModelSize
 from preshrunk.training.convolutional import Layout

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from preshrunk.model.arithmetic import IntegerArithmetic
 from preshrunk.model.arrays import Floats
 from preshrunk.model.errors import InputError
 from preshrunk.model.integers import (
@@ -18,7 +19,6 @@ from preshrunk.model.integers import (
     LARGEST_SHIFT,
     LARGEST_SUM,
     Conversion,
-    IntegerArithmetic,
     IntegerLayer,
     IntegerNetwork,
     Rescaling,

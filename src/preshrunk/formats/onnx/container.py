@@ -13,6 +13,9 @@ from preshrunk.formats.onnx.tensors import read_external_data
 from preshrunk.model.errors import InputError
 from preshrunk.model.query import DeclaredNetwork
 
+INTEGER_PREFIX = "integer."
+"""Of the names of an integer network's constants."""
+
 # Later versions add nothing that is read here, and onnxruntime refuses those that are newer than itself.
 _IR_VERSION_CAP = 10
 
@@ -28,6 +31,11 @@ class Container:
     notes: tuple[str, ...]
     declared_outputs: int = 0
     """For a whole model, how many of its outputs the file has. The tensors within its maps follow."""
+
+    @property
+    def claims_integers(self) -> bool:
+        """Whether it has the constants of one of preshrunk's integer networks."""
+        return any(tensor.name == f"{INTEGER_PREFIX}input_top" for tensor in self.model.graph.initializer)
 
 
 def open_container(content: bytes, folder: Path, declared: DeclaredNetwork | None = None) -> Container:

@@ -55,6 +55,15 @@ Value = Real | NDArray[Any]
 AnyValue = TypeVar("AnyValue", bound=Value)
 
 
+ONLY_TO_REPLACE = "IsNaN is supported only to replace values, as in Where(IsNaN(y), 0, y)."
+
+
+class NanMask(np.ndarray):
+    """What IsNaN gives. It is false in where(isnan(y), ..., y), because a proof about y shows it defined."""
+
+    of: Value
+
+
 def moved(value: AnyValue, move: Move) -> AnyValue:
     """The result of a function that only copies, drops and reorders elements, or fills in zeros."""
     return np.asarray(move(value)) if isinstance(value, np.ndarray) else value.moved(move)  # type: ignore[return-value]

@@ -12,6 +12,7 @@ from preshrunk.formats.vnnlib.declarations import Declarations
 from preshrunk.formats.vnnlib.syntax import Form, Malformed, SourceText, show
 from preshrunk.model.errors import InputError
 from preshrunk.model.grid import Grid
+from preshrunk.model.naming import input_name
 from preshrunk.model.query import Box, Query, on_grids
 
 MAX_TEXT_BYTES = 2**27
@@ -64,7 +65,7 @@ def parse_query(text: str, name: PathLike = "<text>", exactly: bool = False) -> 
     except Malformed as error:
         raise InputError(error.cause, name) from None
     except Unbounded as error:
-        variable = query.input_name(error.index)
+        variable = input_name(query, error.index)
         side, example = ("upper", f"<= {variable} 1.0") if error.upper else ("lower", f">= {variable} -1.0")
         where = " in one alternative of an `or`" if asserted.choices else ""
         advice = f"Every input needs both bounds, e.g. (assert ({example}))."

@@ -8,6 +8,7 @@ from fractions import Fraction
 from preshrunk.formats.files import PathLike, write_atomically
 from preshrunk.formats.vnnlib.numbers import format_number, recurring_factor
 from preshrunk.model.grid import Grid
+from preshrunk.model.naming import input_name, output_name
 from preshrunk.model.network import Tensor
 from preshrunk.model.properties import Boxes, domain_query
 from preshrunk.model.query import (
@@ -58,8 +59,8 @@ def _remarks(query: Query) -> Iterator[str]:
     lines = [f"The unsafe case of: {query.statement}"] * bool(query.statement)
     if query.signals:
         plain = replace(query, signals=None)
-        lines += [f"{plain.input_name(i)} is {each.label}" for i, each in enumerate(query.signals.inputs)]
-        lines += [f"{plain.output_name(j)} is {each.label}" for j, each in enumerate(query.signals.outputs)]
+        lines += [f"{input_name(plain, i)} is {each.label}" for i, each in enumerate(query.signals.inputs)]
+        lines += [f"{output_name(plain, j)} is {each.label}" for j, each in enumerate(query.signals.outputs)]
     lines += ["Whole numbers are taken for real ones here, so a counterexample may be none."] * is_relaxed(
         query
     )
@@ -118,7 +119,7 @@ def _formula(formula: Formula, query: Query) -> str:
     if isinstance(formula, Constraint):
         return _comparison(formula, query)
     # The standard has no `true` or `false`, so an input is compared with itself.
-    itself = f"{query.input_name(0)} {query.input_name(0)}"
+    itself = f"{input_name(query, 0)} {input_name(query, 0)}"
     if isinstance(formula, And):
         parts = [_formula(part, query) for part in conjuncts(formula)]
         return f"(and {' '.join(parts)})" if parts else f"(<= {itself})"
@@ -144,7 +145,7 @@ def _comparison(constraint: Constraint, query: Query) -> str:
 def _variable(key: int | None, query: Query) -> str:
     """An input, an output or a nonlinear term, or with None the number 1."""
     if key is None or ~key < query.output_size:
-        return "1.0" if key is None else query.input_name(key) if key >= 0 else query.output_name(~key)
+        return "1.0" if key is None else input_name(query, key) if key >= 0 else output_name(query, ~key)
 
     def summand(inner: int | None, c: Fraction) -> str:
         factor = recurring_factor(c.denominator)

@@ -12,10 +12,17 @@ from preshrunk.formats.onnx.operators.curves import ONE, curve, product
 from preshrunk.formats.onnx.operators.products import sum_along
 from preshrunk.formats.onnx.operators.shapes import choose
 from preshrunk.formats.onnx.operators.windows import plain_window, window_maxima
-from preshrunk.formats.onnx.values import Real, Value, add, common_shape, negate, subtract
+from preshrunk.formats.onnx.values import (
+    ONLY_TO_REPLACE,
+    NanMask,
+    Real,
+    Value,
+    add,
+    common_shape,
+    negate,
+    subtract,
+)
 from preshrunk.model.errors import InputError
-
-ONLY_TO_REPLACE = "IsNaN is supported only to replace values, as in Where(IsNaN(y), 0, y)."
 
 
 def _number(value: Value) -> Real:
@@ -55,12 +62,6 @@ def _condition(on_reals: Callable[[Real, Real], Real], on_constants: np.ufunc, n
 def _negation(node: Node) -> Value:
     value = node.value(0)
     return np.asarray(np.logical_not(value)) if isinstance(value, np.ndarray) else _not(value)
-
-
-class NanMask(np.ndarray):
-    """What IsNaN gives. It is false in where(isnan(y), ..., y), because a proof about y shows it defined."""
-
-    of: Value
 
 
 def _is_nan(node: Node) -> Value:
