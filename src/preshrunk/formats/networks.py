@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,26 +21,22 @@ from preshrunk.formats.files import (
     suffix_of,
     write_atomically,
 )
-from preshrunk.formats.nnet import format_nnet, input_limits, parse_nnet
 from preshrunk.formats.onnx.balancing import probes_of
 from preshrunk.formats.onnx.container import Container, external_locations, open_container, open_whole
-from preshrunk.formats.onnx.derived import derived_outputs
 from preshrunk.formats.onnx.importer import import_float32, import_in_bulk, import_network
-from preshrunk.formats.onnx.integer_reader import read_integer_onnx
-from preshrunk.formats.onnx.integer_writer import write_integer_onnx
-from preshrunk.formats.onnx.outline import Outline
 from preshrunk.formats.onnx.runtime import checked_runner
-from preshrunk.formats.onnx.writer import write_onnx
 from preshrunk.model.activations import Clip, Square
 from preshrunk.model.arithmetic import Float32Network
 from preshrunk.model.arrays import Floats
 from preshrunk.model.bulk import BulkLayer
 from preshrunk.model.errors import InputError, about
-from preshrunk.model.integers import IntegerNetwork
 from preshrunk.model.network import Network
 from preshrunk.model.query import Box, DeclaredNetwork
 from preshrunk.model.readable import Readable
 from preshrunk.model.size import ModelSize
+
+if TYPE_CHECKING:  # each format and each writer loads late, so that `check` trusts only those that it needs
+    from preshrunk.model.integers import IntegerNetwork
 
 _OTHER_FORMAT = re.compile(
     r"\.(c|h|cc|cpp|hpp|py|rs|js|pt|pth|pkl|pickle|joblib|safetensors|h5|hdf5|keras|tflite|mlmodel|ort|engine"
@@ -73,7 +69,7 @@ class NetworkFile(Readable):
     _import_float32: Callable[[], Float32Network] = field(repr=False)
     _size: Callable[[], ModelSize] | None = field(default=None, repr=False)
     _container: Container | None = field(default=None, repr=False)
-    integers: IntegerNetwork | None = field(default=None, repr=False)
+    integers: "IntegerNetwork | None" = field(default=None, repr=False)
     """What it computes, if that is in integers. `network` then encloses it, with radii for the rounding."""
 
     def fitted(self, boxes: Sequence[Box], first: int = 0) -> "NetworkFile":
@@ -127,7 +123,11 @@ class NetworkFile(Readable):
     @property
     def clips_inputs(self) -> Clip | None:
         """The limits of a .nnet file's inputs."""
-        return input_limits(self.network) if suffix_of(self.path) == ".nnet" else None
+        if suffix_of(self.path) != ".nnet":
+            return None
+        from preshrunk.formats.nnet import input_limits
+
+        return input_limits(self.network)
 
     def check_units(self, lower: Floats, upper: Floats) -> None:
         """Stop if a .nnet file would clip an input to a constant all over this box."""
@@ -195,12 +195,18 @@ def decode_network(content: bytes, path: PathLike, declared: DeclaredNetwork | N
         raise InputError("the network does not fit in memory.", path) from error
 
 
-def encode_network(network: Network | IntegerNetwork) -> bytes:
+def encode_network(network: "Network | IntegerNetwork") -> bytes:
     """The network as a drop-in ONNX file. The same network always gives the same bytes."""
-    return write_onnx(network) if isinstance(network, Network) else write_integer_onnx(network)
+    from preshrunk.formats.onnx.writer import write_onnx
+
+    if isinstance(network, Network):
+        return write_onnx(network)
+    from preshrunk.formats.onnx.integer_writer import write_integer_onnx
+
+    return write_integer_onnx(network)
 
 
-def as_file(network: Network | IntegerNetwork, name: PathLike = "<network>") -> NetworkFile:
+def as_file(network: "Network | IntegerNetwork", name: PathLike = "<network>") -> NetworkFile:
     """The file that `save_network` would write under that name, held in memory."""
     return decode_network(_content_for(network, name), name)
 
@@ -222,11 +228,13 @@ def check_network_name(path: PathLike) -> None:
         raise InputError(f"a network is written as .onnx or .nnet, not as {suffix_of(path)}.{advice}", path)
 
 
-def _content_for(network: Network | IntegerNetwork, path: PathLike) -> bytes:
+def _content_for(network: "Network | IntegerNetwork", path: PathLike) -> bytes:
     with about(path):
         if suffix_of(path) != ".nnet":
             return encode_network(network)
-        if isinstance(network, IntegerNetwork):
+        from preshrunk.formats.nnet import format_nnet
+
+        if not isinstance(network, Network):
             raise InputError("a .nnet file cannot hold an integer network. Write it as ONNX.")
         return format_nnet(network).encode()
 
@@ -237,7 +245,11 @@ def _has_squares(network: Network) -> bool:
 
 def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
     container = open_container(content, path.parent, declared)
-    integers = read_integer_onnx(container)
+    integers = None
+    if container.claims_integers:
+        from preshrunk.formats.onnx.integer_reader import read_integer_onnx
+
+        integers = read_integer_onnx(container)
     network = integers.enclosure.network if integers else import_network(container)
 
     def in_float32() -> Float32Network:
@@ -246,6 +258,8 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
     run, runtime_notes = checked_runner(container.model, network, in_float32)
     notes = [*container.notes, *runtime_notes]
     if container.notes and not (runtime_notes or declared):
+        from preshrunk.formats.onnx.derived import derived_outputs
+
         network = replace(network, derived=derived_outputs(open_whole(content, path.parent), network))
         integers = integers and replace(integers, signature=network)
     if network.is_quantised and runtime_notes:
@@ -267,6 +281,8 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
         own = ModelSize.of(network)
         if not _has_squares(network) or runtime_notes:
             return own
+        from preshrunk.formats.onnx.outline import Outline
+
         return replace(Outline(container).size, hidden_widths=own.hidden_widths)
 
     for tensor in network.inputs:
@@ -290,7 +306,7 @@ def _load_onnx(path: Path, content: bytes, declared: DeclaredNetwork | None) -> 
 
 def _load_c(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
     """The C is one way to run the ONNX file of its network, so what is proved of that file covers it."""
-    from preshrunk.formats.c.reader import read_c  # few commands need it
+    from preshrunk.formats.c.reader import read_c
 
     if declared and (hidden := declared.hidden_nodes):
         raise InputError(f"a C file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
@@ -301,6 +317,8 @@ def _load_c(path: Path, content: bytes, declared: DeclaredNetwork | None) -> Net
 
 
 def _load_nnet(path: Path, content: bytes, declared: DeclaredNetwork | None) -> NetworkFile:
+    from preshrunk.formats.nnet import parse_nnet
+
     if declared and (hidden := declared.hidden_nodes):
         raise InputError(f"a .nnet file has no named tensors, so {hidden[0]!r} cannot be found. Use ONNX.")
     network, notes = parse_nnet(decode_text(content))

@@ -12,11 +12,20 @@ from preshrunk.formats.onnx.container import Container
 from preshrunk.formats.onnx.limits import MAX_AXES, MAX_ELEMENTS_IN_ALL, MAX_WIDTH
 from preshrunk.formats.onnx.node import Node, constant_value
 from preshrunk.formats.onnx.operators import ACCEPT_INFINITY, AFTER_QUANTISING, AFTER_SOFTMAX, OPERATORS
-from preshrunk.formats.onnx.operators.logic import ONLY_TO_REPLACE, NanMask
 from preshrunk.formats.onnx.schema import DTYPES, LAYER_END, proto, type_name
 from preshrunk.formats.onnx.softmaxes import Groups, Softmaxes
 from preshrunk.formats.onnx.tensors import decode_tensor
-from preshrunk.formats.onnx.values import Real, Value, Variable, as_variable, concatenate, reshaped, settled
+from preshrunk.formats.onnx.values import (
+    ONLY_TO_REPLACE,
+    NanMask,
+    Real,
+    Value,
+    Variable,
+    as_variable,
+    concatenate,
+    reshaped,
+    settled,
+)
 from preshrunk.model.arithmetic import SAFELY_FINITE, Float32Network
 from preshrunk.model.bulk import BulkLayer
 from preshrunk.model.errors import InputError

@@ -11,6 +11,7 @@ import numpy as np
 from preshrunk.data.regions import storable
 from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.deadline import Deadline
+from preshrunk.model.naming import input_name
 from preshrunk.model.query import And, Box, Case, Formula, at_inputs, constraints_of, rewritten
 from preshrunk.model.verification import NO_GRAPH_REASON, ROUNDING_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
@@ -208,7 +209,7 @@ def _within_stated_bounds(problem: Problem, found: Verification) -> Verification
     if not outside:
         return found
     more = f" and {len(outside) - 5} more" if len(outside) > 5 else ""
-    names = ", ".join(map(problem.stated.input_name, outside[:5])) + more
+    names = ", ".join(input_name(problem.stated, index) for index in outside[:5]) + more
     note = (
         f"The network's input type cannot hold a bound of {names}. The counterexample takes the nearest "
         "value that it can, as the file would be given."
