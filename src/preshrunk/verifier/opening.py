@@ -50,8 +50,9 @@ class Opening:
         explorer.branches += 1
         # Bounds and attacks take turns, the cheapest first.
         # Among very few inputs the splitting meets most counterexamples itself, and it pays for more attacks.
+        few_steps = min(PGD_STEPS // 4, 2 * obligation.free_inputs + 2)
         ladder = [
-            (UNSTABLE_ROWS, PGD_STEPS // (4 if obligation.free_inputs <= MOST_INPUTS_FOR_HALVING else 1))
+            (UNSTABLE_ROWS, few_steps if obligation.free_inputs <= MOST_INPUTS_FOR_HALVING else PGD_STEPS)
         ]
         if many_inputs:
             ladder.insert(0, (CONDITION_ROWS, QUICK_PGD_STEPS))
