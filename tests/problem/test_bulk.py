@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from float32_runtime import Runtime
 from modern_graphs import GRAPHS, SHAPE, normal
 from onnx_graphs import Graph
 
@@ -52,11 +53,12 @@ CHAINS = {
 }
 
 
-def cone_for(file, outputs=None):
+def cone_for(file, outputs=None, in_float32=False):
     network = file.network
     outputs = range(network.output_size) if outputs is None else outputs
     constraints = [output_bound(n, Fraction(0), upper=True) for n in outputs]
-    return cone_of(import_in_bulk(file._container), (network.input_size, network.output_size), constraints)
+    layers = import_in_bulk(file._container, in_float32)
+    return cone_of(layers, (network.input_size, network.output_size), constraints)
 
 
 def places(count, inputs):
@@ -98,6 +100,27 @@ def test_every_run_lies_in_the_zonotope_and_a_cone_computes_its_outputs(name, tm
         assert Network(tuple(last.as_layers()), *tensors)(points[:, last.inputs]) == pytest.approx(
             values[:, -1:]
         )
+
+
+@pytest.mark.parametrize("name", ["attention", "infinite mask", "finite mask", "softmax inside", "einsum"])
+def test_in_float32_it_holds_what_onnxruntime_gives_and_the_reals_do_not(name, tmp_path):
+    g = Graph(23, x=SHAPE)
+    file = load_network(g.save(tmp_path, GRAPHS[name](g)))
+    for point in (3 * normal(4, 24)).astype(np.float32).astype(np.float64):
+        run, real = (ConeZonotope(cone_for(file, None, f), point, point).conditions for f in (True, False))
+        assert ((run.lower <= file.run(point)) & (file.run(point) <= run.upper)).all()
+        assert np.abs(real.centre - file.run(point)).max() > (real.upper - real.lower).min()
+
+
+def test_in_float32_a_sum_of_products_that_cancel_may_come_out_in_any_order(tmp_path):
+    g = Graph(x=[2, 8])
+    rows = g.Gather("x", [0]), g.Transpose(g.Gather("x", [1]))
+    cone = cone_for(load_network(g.save(tmp_path, g.MatMul(*rows))), None, True)
+    left = np.tile(normal(4) * 1000, 2).astype(np.float32).astype(np.float64)
+    right = np.repeat([1.1, -1.1], 4).astype(np.float32).astype(np.float64)
+    form = ConeZonotope(cone, np.append(left, right), np.append(left, right)).conditions
+    sums = [Runtime(seed).dot(left, right) for seed in range(200)]
+    assert form.lower[0] <= min(sums) < max(sums) <= form.upper[0] < 100 * max(sums)
 
 
 def test_a_function_of_one_variable_gets_its_own_range(tmp_path):
@@ -270,6 +293,16 @@ def test_a_proof_in_bulk_checks_and_shows_nothing_that_is_false(proved, tmp_path
     assert not preshrunk.check(file, holds, certificate, arithmetic="float32")
     assert preshrunk.verify(file, fails, certificate=tmp_path / "sat.cert", threads=1).verdict == "sat"
     assert preshrunk.check(file, fails, tmp_path / "sat.cert")
+
+
+def test_a_proof_in_float32_checks(proved, tmp_path):
+    file, holds, certificate = *proved[:2], tmp_path / "p.cert"
+    assert (
+        preshrunk.verify(file, holds, certificate=certificate, arithmetic="float32", threads=1).verdict
+        == "unsat"
+    )
+    assert isinstance(read_certificate(certificate).proof, BulkProof)
+    assert preshrunk.check(file, holds, certificate, arithmetic="float32")
 
 
 @pytest.mark.parametrize(

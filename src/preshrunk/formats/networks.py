@@ -81,12 +81,12 @@ class NetworkFile(Readable):
             return self
         return self._read_again(probes=probes_of(boxes)[:, first : first + self.network.input_size])
 
-    def in_bulk(self, boxes: Sequence[Box]) -> tuple[BulkLayer, ...] | None:
+    def in_bulk(self, boxes: Sequence[Box], in_float32: bool) -> tuple[BulkLayer, ...] | None:
         """The same logits with attention left whole, fitted to this region. None if it has no products."""
         if not (boxes and self._container and _has_squares(self.network)):
             return None
         try:
-            return import_in_bulk(self._container, probes=probes_of(boxes))
+            return import_in_bulk(self._container, in_float32, probes=probes_of(boxes))
         except InputError:  # as where a mask's infinities pass through a sum, which here ends a layer
             return None
 

@@ -22,6 +22,8 @@ class MatrixProducts:
     rows: int
     inner: int
     columns: int
+    error: float = 0.0
+    """What a float32 runtime may lose, as a share of the sum of the products' magnitudes."""
     is_approximated = False
 
     @property
@@ -56,7 +58,7 @@ class SoftmaxRows:
 
     is_present: np.ndarray
     """[row, entry]. Each row has one."""
-    is_approximated = True
+    is_approximated = False  # the importer adds a runtime's error behind it
 
     @property
     def outputs(self) -> int:

@@ -10,9 +10,9 @@ from preshrunk.formats.ball import Ball
 from preshrunk.formats.onnx.maps import Kernel, Map, Matrix, Pick, Scaling, counts_up, exact_sum, take_rows
 from preshrunk.formats.onnx.rounding import Rounding
 from preshrunk.model.activations import Activation, Clip, Curve, Identity, MaxPool, Relu, Square
-from preshrunk.model.arithmetic import LIBRARY_ERROR, NEAREST_TO_A_POLE, SMALLEST_NORMAL
+from preshrunk.model.arithmetic import LIBRARY_ERROR, NEAREST_TO_A_POLE, SMALLEST_NORMAL, relative_error
 from preshrunk.model.arrays import Floats, Indices
-from preshrunk.model.bulk import BulkLayer, Joint
+from preshrunk.model.bulk import BulkLayer, Joint, MatrixProducts
 from preshrunk.model.errors import InputError
 from preshrunk.model.linear import LinearMap
 from preshrunk.model.network import Layer, Term
@@ -37,7 +37,7 @@ class Source:
     repeats_rows: bool = False
     """Whether a broadcast copies the rows of a large matrix, as the certificates of 0.1.0 expect."""
     in_bulk: bool = False
-    """Whether a product of matrices and a Softmax are one layer each, and every sum ends a layer."""
+    """Whether a product of matrices is one layer, and a Softmax. Over the reals, every sum is one too."""
 
     @property
     def is_nonnegative(self) -> bool:
@@ -77,6 +77,8 @@ class Source:
             rounding = rounding.rounded(4)
         if isinstance(self.activation, Curve) and self.activation.facts.roundings:
             rounding = rounding.rounded(self.activation.facts.roundings)
+        if isinstance(self.activation, MatrixProducts):
+            rounding = rounding.rounded(self.activation.inner)
         return Affine(terms, zero, rounding, self.is_whole)
 
 
@@ -259,7 +261,16 @@ def layers_of(output: Affine, network_input: Source) -> tuple[Layer, ...]:
 
 def bulk_layers_of(output: Affine, network_input: Source) -> tuple[BulkLayer, ...]:
     arguments = arguments_of(output, network_input)
+    activations = {source: source.activation for source in arguments}
     if network_input.in_float32:
+        for source, products in activations.items():
+            if isinstance(products, MatrixProducts):
+                # A runtime may fold what follows into the sum, so each product meets those roundings too.
+                readers = [a.rounding for a in arguments.values() if any(s is source for s, _ in a.terms)]
+                most = max((each.roundings.max() for each in readers if each), default=0)
+                activations[source] = replace(
+                    products, error=float(relative_error(max(most, products.inner)))
+                )
         arguments = {source: argument.as_run() for source, argument in arguments.items()}
     numbers = {source: number for number, source in enumerate([network_input, *arguments])}
 
@@ -278,7 +289,7 @@ def bulk_layers_of(output: Affine, network_input: Source) -> tuple[BulkLayer, ..
         terms = tuple(Term(numbers[source], finished(linear)) for source, linear in reads)
         return BulkLayer(terms, argument.bias.mid, activation, argument.bias.radius)
 
-    return tuple(layer(argument, source.activation) for source, argument in arguments.items())
+    return tuple(layer(argument, activations[source]) for source, argument in arguments.items())
 
 
 def _are_whole(numbers: Ball) -> bool:

@@ -46,10 +46,10 @@ def import_float32(container: Container, **reading: Any) -> Float32Network:
     return Float32Network(network, tuple(float(rounding.gain.max()) for rounding in roundings if rounding))
 
 
-def import_in_bulk(container: Container, **reading: Any) -> tuple[BulkLayer, ...]:
-    """Layers that give the logits of `import_network`, over the reals."""
+def import_in_bulk(container: Container, in_float32: bool = False, **reading: Any) -> tuple[BulkLayer, ...]:
+    """Layers that give the logits of `import_network`, or that hold a runtime's as `import_float32` does."""
     with np.errstate(all="ignore"):
-        walk = _walked(container, False, reading | {"in_bulk": True})
+        walk = _walked(container, in_float32, reading | {"in_bulk": True})
         return bulk_layers_of(walk.outputs(container.outputs)[0], walk.source)
 
 
@@ -139,7 +139,7 @@ class _Walk:
             return value
         if not value.affine.terms:
             return _rounded_constant(value, dtype) if in_float32 else value.flat().bias.reshape(*value.shape)
-        if self.source.in_bulk and value.affine.is_sum:
+        if self.source.in_bulk and value.affine.is_sum and not in_float32:
             return settled(value)
         return Variable.of(value.flat().settled, value.shape) if ends_layer and not in_float32 else value
 

@@ -9,6 +9,7 @@ from preshrunk.problem.bulk.curves import band_of
 from preshrunk.problem.bulk.forms import FEW_ROUNDINGS, TINY, BulkForm
 
 _MOST_SHAPES = 2**23  # numbers in the products of two ellipsoids
+_UNDERFLOW = 2.0**-40  # a float32 rounding of a factor this large is more than a flushed subnormal
 _SMALLEST_LENGTH = 1e-80
 _HIDDEN = -1e45  # so far behind any value that its exponential is within TINY of the 0 that a mask gives
 
@@ -39,7 +40,8 @@ def multiplied(products: MatrixProducts, z: BulkForm) -> tuple[BulkForm, Floats]
         rounder = _largest_products(moves_a, moves_b.swapaxes(1, 2)) + rest_a @ radii[1] + radii[0] @ rest_b
         gap = np.fmin(gap, rounder)
     size, rounding = sizes[0] @ sizes[1], sum_error(2 * inner + 16)
-    slack = 2 * rounding * size + TINY
+    lost = products.error * (sizes[0] + _UNDERFLOW) @ (sizes[1] + _UNDERFLOW)
+    slack = 2 * rounding * (size + lost) + lost + TINY
     middle = middles[0] @ middles[1]
     reach = reaches[0] @ (np.abs(middles[1]) + reaches[1]) + np.abs(middles[0]) @ reaches[1] + slack
     form = BulkForm(

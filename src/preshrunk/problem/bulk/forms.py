@@ -108,7 +108,8 @@ def summed(layer: ConeLayer, values: Mapping[int, BulkForm], lanes: tuple[int, .
         middle = middle + link.times(weight, read.lower / 2 + read.upper / 2)
         reach = reach + link.times(magnitude, read.upper / 2 - read.lower / 2)
         remainder = remainder + link.times(magnitude, read.remainder)
-        size, error = size + link.times(magnitude, read.size), error + link.times(link.radius, read.size)
+        size = size + link.times(magnitude, read.size)
+        error = error + link.times(link.radius, np.maximum(-read.lower, read.upper))
         part = link.times(weight, read.generators)
         if generators.shape[-1]:
             generators[..., : part.shape[-1]] += part

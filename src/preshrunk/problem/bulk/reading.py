@@ -11,15 +11,15 @@ _MOST_UNROLLED = 2**23
 
 
 def layers_in_bulk(problem: Problem) -> tuple[BulkLayer, ...] | None:
-    """Layers with the outputs of the posed network, for one ONNX file with products, over the reals."""
+    """Layers with the outputs of the posed network, for one ONNX file with products."""
     source, *others = problem.sources
     if type(problem) is not Problem or others:  # a closed loop poses more than its controller
         return None
-    if not isinstance(source, NetworkFile) or problem.arithmetic != "real" or problem.has_tail:
+    if not isinstance(source, NetworkFile) or problem.has_tail:
         return None
     network, cases = source.network, problem.query.cases
     if unrolled_weights(network) > _MOST_UNROLLED or not all(any(constraints_of(c.unsafe)) for c in cases):
         return None
     if any(isinstance(layer.activation, MaxPool) for layer in network.layers):
         return None
-    return source.in_bulk([case.box for case in cases])
+    return source.in_bulk([case.box for case in cases], problem.arithmetic == "float32")

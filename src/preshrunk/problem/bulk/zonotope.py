@@ -44,11 +44,15 @@ class ConeZonotope:
     @np.errstate(all="ignore")
     def __init__(self, cone: Cone, lower: Floats, upper: Floats) -> None:
         chains, sizes = chains_of(cone), cone.sizes
-        widest = max([sizes[0], *(max(sizes[n], len(cone.layers[n - 1].bias)) for n in chains)])
-        self._most_symbols, self._firsts = _MOST_COEFFICIENTS // widest, np.cumsum([0, *sizes])
+        widths = [
+            sizes[0],
+            *(max(sizes[n], len(each.bias)) * (n in chains) for n, each in enumerate(cone.layers, 1)),
+        ]
+        self._most_symbols = _MOST_COEFFICIENTS // np.maximum.accumulate(widths[::-1])[::-1]  # at each value
+        self._firsts = np.cumsum([0, *sizes])
         self.names, self.bends, self._room = np.zeros(0, np.int64), [], _MOST_KEPT_COEFFICIENTS
         inputs = BulkForm.between(lower[cone.inputs], upper[cone.inputs]).checked()
-        if np.count_nonzero(inputs.remainder > _SMALLEST_GAP * inputs.size) > self._most_symbols:
+        if np.count_nonzero(inputs.remainder > _SMALLEST_GAP * inputs.size) > self._most_symbols[0]:
             raise OverflowError
         values = {0: self._with_symbols(0, inputs, 0 * inputs.remainder)}
         last_readers = {
@@ -94,7 +98,7 @@ class ConeZonotope:
         least = np.clip(
             _OF_THE_RANGE * (form.upper - form.lower), _ROUNDING * form.size, _SMALLEST_GAP * form.size
         )
-        rows = np.flatnonzero(gap > least + 1e-100)[: self._most_symbols - first]
+        rows = np.flatnonzero(gap > least + 1e-100)[: self._most_symbols[number] - first]
         self.names = np.append(self.names, self._firsts[number] + rows)
         form = self._widened(form)
         form.generators[rows, first + np.arange(len(rows))], gap[rows] = gap[rows], 0

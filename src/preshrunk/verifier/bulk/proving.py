@@ -10,7 +10,7 @@ from preshrunk.model.bulk import BulkLayer, BulkProof, Selection
 from preshrunk.model.certificate import ENTRY, STEP, Proof
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.network import Network
-from preshrunk.model.progress import log_warning
+from preshrunk.model.progress import log_warning, quiet
 from preshrunk.model.query import Query
 from preshrunk.model.verification import Verdict, Verification
 from preshrunk.problem.binding import Problem
@@ -45,6 +45,7 @@ def prove_in_bulk(
     settings: dict[str, Any],
 ) -> Verification:
     """`unsat`, or else `unknown`, which says nothing. Its `suspect` came nearest to being unsafe."""
+    settings.get("progress", quiet)("enclosing the network", None)
     query, random = problem.query, np.random.default_rng(seed)
     cases = deadline.run(lambda: [BulkCase(layers, query, case) for case in query.cases]) or []
     if all(

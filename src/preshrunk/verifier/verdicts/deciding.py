@@ -132,7 +132,7 @@ def _in_bulk(
         box = min((case.box for case in problem.stated.cases), key=lambda box: _outside(box, suspect))
         point = storable(box.snapped(suspect), *box.closed(), problem.network.dtype)
         point = point.astype(problem.network.dtype).astype(np.float64)
-        if problem.replay(point) and _is_counterexample(problem, point, solve):
+        if problem.replay(point) and (problem.replay_suffices or _is_counterexample(problem, point, solve)):
             return replace(found, verdict=Verdict.SAT, counterexample=_at(point))
         is_plain = all(each.outputs for case in problem.query.cases for each in constraints_of(case.unsafe))
         return replace(found, closest=_at(point) if is_plain else None)

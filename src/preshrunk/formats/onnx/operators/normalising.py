@@ -83,11 +83,12 @@ def _placed(values: Real, is_filled: np.ndarray) -> Real:
 def softmax_of(value: Variable, axis: int, logarithmic: bool) -> Real:
     """A Softmax or a LogSoftmax, spelled out in layers."""
     logits, offsets = _unmasked(value.moved(lambda array: np.moveaxis(array, axis, -1)))
-    is_present = ~np.isneginf(offsets)
+    is_present, error = ~np.isneginf(offsets), softmax_error(value.shape[axis])
     if logits.affine.in_bulk and not logarithmic:
         rows = logits.flat().activated(SoftmaxRows(is_present.reshape(-1, logits.shape[-1])))
-        return Variable.of(rows, logits.shape).moved(lambda array: np.moveaxis(array, -1, axis))
-    result, error = subtract(logits, _log_sum_exp(logits, offsets)), softmax_error(value.shape[axis])
+        powers = erring(Variable.of(rows, logits.shape), error, absolute=SOFTMAX_ABSOLUTE_ERROR)
+        return powers.moved(lambda array: np.moveaxis(array, -1, axis))
+    result = subtract(logits, _log_sum_exp(logits, offsets))
     if logarithmic and not is_present.all():
         raise InputError("its result is infinite where a mask hides an entry.")
     if logarithmic:
