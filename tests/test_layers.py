@@ -74,7 +74,11 @@ TRUSTED = re.compile(
     r"(model|formats|problem|checker|flowpipes)(\..*)?|api(\.(check|notebook|options|paths|sources|specs))?"
     r"|cli(\.(check|main|options|start_up|terminal))?|training(\.recipe)?"  # the last only has options' names
 )
-OPTIONAL = re.compile(r"closed_loop|flow|plants|equations|formats.requirements|pair_proofs|formats.c.reader")
+OPTIONAL = re.compile(
+    r"closed_loop|flow|plants|equations|formats.requirements|pair|formats\.c\.|integer|nnet|writer|unread|tail"
+    r"|wording|exact|lemmas|operators\.(logic|normalising|indexing|recurrent|quantisation)"
+)
+MOST_TRUSTED_MODULES = 115
 
 
 def test_check_loads_only_what_the_manual_says_to_trust(tmp_path):
@@ -86,6 +90,7 @@ def test_check_loads_only_what_the_manual_says_to_trust(tmp_path):
     assert not loaded & {"highspy", "scipy.optimize", "jax"}
     ours = [name.partition(".")[2] for name in loaded if name.startswith("preshrunk.")]
     assert [name for name in ours if not TRUSTED.fullmatch(name) or OPTIONAL.search(name)] == []
+    assert len(ours) <= MOST_TRUSTED_MODULES
 
 
 def test_help_loads_no_numpy():

@@ -1,4 +1,4 @@
-"""The evidence for a verdict on a loop that flowpipes follow. docs/closed-loops.md says what it means."""
+"""The evidence for a verdict on a loop that flowpipes follow. docs/certificates.md says what it means."""
 
 from dataclasses import dataclass
 

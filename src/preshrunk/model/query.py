@@ -12,9 +12,9 @@ from preshrunk.model.arrays import Floats, round_down, round_up
 from preshrunk.model.errors import InputError
 from preshrunk.model.grid import Grid
 from preshrunk.model.network import Tensor
-from preshrunk.model.nonlinear import NonlinearTerm, Summands
+from preshrunk.model.nonlinear import NonlinearTerm
 from preshrunk.model.readable import Readable
-from preshrunk.model.signals import Signal, Signals
+from preshrunk.model.signals import Signals
 
 Coefficients = tuple[tuple[int, Fraction], ...]
 """(flat index, coefficient) pairs in the order of the indices, with no zero and no index twice."""
@@ -287,58 +287,8 @@ class Query(Readable):
         """The names of the declared networks that need a file of their own."""
         return [declared.name for declared in self.networks if declared.equal_to is None]
 
-    def input_name(self, index: int) -> str:
-        """What the user, or else VNN-LIB, calls this entry of X."""
-        if self.signals:
-            return _signal_name(self.signals.inputs, index)
-        tensors = [tensor for network in self.networks for tensor in network.inputs]
-        return _entry_name(tensors, index) if tensors else f"X_{index}"
-
-    def output_name(self, index: int) -> str:
-        """What the user, or else VNN-LIB, calls this entry of Y."""
-        if index >= self.output_size:
-            sums = list(map(self._sum_in_words, self.nonlinear[index - self.output_size].sums))
-            return " * ".join(sums) if len(sums) == 2 else f"abs({sums[0]})"
-        if self.signals:
-            return _signal_name(self.signals.outputs, index)
-        tensors = [tensor for network in self.networks for tensor in network.hidden + network.outputs]
-        return _entry_name(tensors, index) if tensors else f"Y_{index}"
-
-    def _sum_in_words(self, summands: Summands) -> str:
-        names = [
-            key is not None and (self.input_name(key) if key >= 0 else self.output_name(~key))
-            for key, _ in summands
-        ]
-        parts = [
-            name if name and c == 1 else f"{float(c):g} {name or ''}".strip()
-            for name, (_, c) in zip(names, summands, strict=True)
-        ]
-        return parts[0] if len(parts) == 1 else f"({' + '.join(parts).replace('+ -', '- ')})"
-
-    def named_terms(self, constraint: Constraint) -> list[tuple[str, Fraction]]:
-        """The constraint's variables by name, each with its coefficient."""
-        return [(self.input_name(i), c) for i, c in constraint.inputs] + [
-            (self.output_name(j), c) for j, c in constraint.outputs
-        ]
-
 
 def _always_holds(formula: Formula) -> bool:
     if isinstance(formula, Constraint):
         return False
     return (all if isinstance(formula, And) else any)(map(_always_holds, formula.parts))
-
-
-def _signal_name(signals: Sequence[Signal], index: int) -> str:
-    """Those of a second run have a prime."""
-    run, index = divmod(index, len(signals))
-    return signals[index].name + "'" * run
-
-
-def _entry_name(tensors: Sequence[Tensor], index: int) -> str:
-    for tensor in tensors:
-        if index < tensor.size:
-            shape = tensor.fixed_shape
-            position = [index // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(len(shape))]
-            return f"{tensor.name}[{','.join(map(str, position))}]" if shape else tensor.name
-        index -= tensor.size
-    raise IndexError("the query has no such variable")

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from preshrunk.formats.integer_tables import MALFORMED, integer_network
-from preshrunk.formats.onnx.container import Container, open_container
+from preshrunk.formats.onnx.container import INTEGER_PREFIX, Container, open_container
 from preshrunk.formats.onnx.importer import declared_shape, input_tensor
-from preshrunk.formats.onnx.integer_writer import PREFIX, write_integer_onnx
+from preshrunk.formats.onnx.integer_writer import write_integer_onnx
 from preshrunk.formats.onnx.schema import DTYPES, proto
 from preshrunk.formats.onnx.tensors import decode_tensor
 from preshrunk.model.errors import InputError
@@ -26,12 +26,14 @@ _CHANGED = (
 )
 
 
-def read_integer_onnx(container: Container) -> IntegerNetwork | None:
-    """None if the file does not claim to be such a network."""
+def read_integer_onnx(container: Container) -> IntegerNetwork:
+    """For a file that claims to be such a network."""
     graph = container.model.graph
-    named = {t.name.removeprefix(PREFIX): t for t in graph.initializer if str(t.name).startswith(PREFIX)}
-    if "input_top" not in named:
-        return None
+    named = {
+        t.name.removeprefix(INTEGER_PREFIX): t
+        for t in graph.initializer
+        if str(t.name).startswith(INTEGER_PREFIX)
+    }
     tables = {name: decode_tensor(tensor) for name, tensor in named.items()}
     try:
         for name in [name for name in tables if name.startswith("divisors_")]:

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from preshrunk.formats.c.source import SERIES
 from preshrunk.formats.c.windows import window_fields
 from preshrunk.formats.integer_tables import ending_tables
+from preshrunk.formats.onnx.container import INTEGER_PREFIX
 from preshrunk.formats.onnx.schema import TYPE_CODES
 from preshrunk.formats.onnx.writer import NetworkWriter, Wire
 from preshrunk.model.integers import IntegerLayer, IntegerNetwork
 from preshrunk.model.linear import Dense
 
-PREFIX = "integer."
 """Of the names of the constants from which the network is read back."""
 
 _LAST_DECAY = len(SERIES["decays"]) - 1
@@ -43,7 +43,7 @@ class _IntegerWriter(NetworkWriter):
         return Wire(self._cast(guarded, self.network.dtype), outputs.shape)
 
     def _table(self, name: str, values: ArrayLike, dtype: str = "float32") -> str:
-        return self.graph.constant(np.asarray(values).astype(dtype), PREFIX + name)
+        return self.graph.constant(np.asarray(values).astype(dtype), INTEGER_PREFIX + name)
 
     def _number(self, value: ArrayLike, dtype: str = "float32") -> str:
         return self.graph.constant(np.asarray(value, dtype))
