@@ -1,10 +1,7 @@
 """How the flowpipes' kernels are compiled and cached, and how they pay for rounding."""
 
-from typing import Any
-
-import numba
-
-from preshrunk.formats.kernel_cache import Kernel, cached_kernel
+from preshrunk.formats.kernel_cache import Kernel, with_cache
+from preshrunk.formats.linking import EntryDispatcher, make_callable
 
 MOST_COLUMNS = 2**13
 SLOP = 2.0**-38
@@ -17,19 +14,16 @@ HUGE = 1e100
 
 
 def compiled(function: Kernel) -> Kernel:
-    return cached_kernel(function, "flowpipes", _nrt=False)
+    return with_cache(EntryDispatcher(function), ("flowpipes", "formats/linking.py"))
 
 
-def uncounted(function: Kernel, **options: Any) -> Kernel:
+def uncounted(function: Kernel) -> Kernel:
     """A function that allocates nothing, and that only kernels call."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    kernel = numba.njit(error_model="numpy", _nrt=False, **wrappers, **options)(function)
-    template = kernel.get_call_template
-    # Numba would compile it again for each constant that it is called with.
-    kernel.get_call_template = lambda types, named: template(tuple(map(numba.types.unliteral, types)), named)
-    return kernel
+    make_callable(function)
+    return function
 
 
 def summing(function: Kernel) -> Kernel:
     """The same for a loop whose sums may be taken in any order."""
-    return uncounted(function, fastmath={"reassoc", "contract"})
+    make_callable(function, reorders=True)
+    return function

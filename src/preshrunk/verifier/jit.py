@@ -4,7 +4,7 @@ No kernel allocates, so reference counting is off. There is no fast-math: the pr
 """
 
 from preshrunk.formats.kernel_cache import Kernel, with_cache
-from preshrunk.verifier.linking import EntryDispatcher, make_callable
+from preshrunk.formats.linking import EntryDispatcher, make_callable
 
 
 def kernel(function: Kernel) -> Kernel:
@@ -21,4 +21,4 @@ def inlined(function: Kernel) -> Kernel:
 
 def entry_point(function: Kernel, sources: tuple[str, ...] = ("verifier",)) -> Kernel:
     """A kernel that Python may call too. It is cached on disk, and releases the GIL."""
-    return with_cache(EntryDispatcher(function), sources)
+    return with_cache(EntryDispatcher(function), (*sources, "formats/linking.py"))

@@ -5,4 +5,4 @@ from preshrunk.verifier.jit import entry_point
 
 
 def compiled(function: Kernel) -> Kernel:
-    return entry_point(function, ("verifier/layerwise", "verifier/bounds", "verifier/linking.py"))
+    return entry_point(function, ("verifier/layerwise", "verifier/bounds"))

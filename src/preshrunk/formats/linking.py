@@ -20,14 +20,18 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 
-def make_callable(function: Callable[..., Any], *, is_inlined: bool = False) -> None:
-    """Let an entry point, or another such kernel, call the function. Arguments go by position."""
+def make_callable(function: Callable[..., Any], *, is_inlined: bool = False, reorders: bool = False) -> None:
+    """Let an entry point, or another such kernel, call the function. Arguments go by position.
+
+    It must not allocate. It keeps to IEEE 754, unless it `reorders` its sums and fuses them with products.
+    """
 
     @cache
     def translated(*arguments: Any) -> Any:
         flags, context = compiler.Flags(), _context()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.error_model, flags.forceinline = False, "numpy", is_inlined
+        flags.fastmath = {"reassoc", "contract"} if reorders else False
         part = _Part(context.codegen(), function.__name__)
         return compiler.compile_extra(
             context.typing_context, context, function, arguments, None, flags, {}, library=part
