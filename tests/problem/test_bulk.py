@@ -10,12 +10,13 @@ import pytest
 from float32_runtime import Runtime
 from modern_graphs import GRAPHS, SHAPE, normal
 from onnx_graphs import Graph
+from random_graphs import RandomGraph
 
 import preshrunk
 from preshrunk.formats.certificate import encode_certificate, read_certificate
 from preshrunk.formats.networks import load_network
 from preshrunk.formats.onnx.importer import import_in_bulk
-from preshrunk.model.activations import Relu
+from preshrunk.model.activations import MaxPool, Relu
 from preshrunk.model.bulk import BulkProof, MatrixProducts, Selection, SoftmaxRows
 from preshrunk.model.errors import InputError
 from preshrunk.model.network import Network, Tensor
@@ -61,6 +62,15 @@ def cone_for(file, outputs=None, in_float32=False):
     return cone_of(layers, (network.input_size, network.output_size), constraints)
 
 
+def as_network(cone):
+    inputs, outputs = Tensor("x", (len(cone.inputs),)), Tensor("y", (cone.sizes[-1],))
+    return Network(tuple(cone.as_layers()), (inputs,), (outputs,))
+
+
+def has_pools(file):
+    return any(isinstance(layer.activation, MaxPool) for layer in file.network.layers)
+
+
 def places(count, inputs):
     """In [-1, 1], with many on faces."""
     return (normal(count, inputs) * np.linspace(0.1, 6, count)[:, None]).clip(-1, 1)
@@ -78,7 +88,7 @@ def assert_holds(form, known, values, gap=0, room=0):
 def test_every_run_lies_in_the_zonotope_and_a_cone_computes_its_outputs(name, tmp_path):
     g = Graph(23, x=SHAPE)
     file = load_network(g.save(tmp_path, g.Neg((GRAPHS | CHAINS)[name](g))))
-    if any(type(layer.activation).__name__ == "MaxPool" for layer in file.network.layers):
+    if has_pools(file):
         pytest.skip("a pool is not taken in bulk")
     cone, centre, bounded = cone_for(file), normal(24), 0
     for radius in (1e-4, 0.05, 1.5):
@@ -96,10 +106,23 @@ def test_every_run_lies_in_the_zonotope_and_a_cone_computes_its_outputs(name, tm
     assert bounded
     last = cone_for(file, [file.network.output_size - 1])
     if len(last.inputs) and not last.has_attention:
-        tensors = (Tensor("x", (len(last.inputs),)),), (Tensor("y", (1,)),)
-        assert Network(tuple(last.as_layers()), *tensors)(points[:, last.inputs]) == pytest.approx(
-            values[:, -1:]
-        )
+        assert as_network(last)(points[:, last.inputs]) == pytest.approx(values[:, -1:])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_cone_of_some_outputs_of_a_random_graph_holds_its_runs(seed, tmp_path):
+    random = RandomGraph(seed)
+    file = load_network(random.g.save(tmp_path, *random.outputs))
+    if has_pools(file):
+        return
+    network, known = file.network, places(50, file.network.input_size)
+    outputs, centre = list(range(network.output_size))[:: 1 + seed % 4], random.normal(network.input_size)
+    values = network.logits(points := centre + 0.2 * known)[:, outputs]
+    cone, room = cone_for(file, outputs, seed % 5 == 0), 1e-12 * (1 + np.abs(values).max())
+    form = ConeZonotope(cone, centre - 0.2, centre + 0.2).conditions
+    assert_holds(form, known[:, cone.inputs], values, room=room)
+    if len(cone.inputs) and not cone.has_attention:
+        assert as_network(cone)(points[:, cone.inputs]) == pytest.approx(values, abs=1000 * room)
 
 
 @pytest.mark.parametrize("name", ["attention", "infinite mask", "finite mask", "softmax inside", "einsum"])

@@ -12,15 +12,15 @@ from preshrunk.data.regions import storable
 from preshrunk.model.arrays import Floats, inside
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.naming import input_name
-from preshrunk.model.query import And, Box, Case, Formula, at_inputs, constraints_of, rewritten
+from preshrunk.model.query import And, Formula, rewritten
 from preshrunk.model.verification import NO_GRAPH_REASON, ROUNDING_REASON, Point, Verdict, Verification
 from preshrunk.problem.binding import Problem
-from preshrunk.problem.bulk.reading import layers_in_bulk
 from preshrunk.problem.wording import in_words
-from preshrunk.verifier.bulk.suiting import suits_bulk
 from preshrunk.verifier.verdicts.blind_attack import corner_suspects
 from preshrunk.verifier.verdicts.discrete import solve_discrete
 from preshrunk.verifier.verdicts.equations import has_equations, on_equations
+from preshrunk.verifier.verdicts.in_bulk import first_in_bulk
+from preshrunk.verifier.verdicts.points import distance_outside, is_counterexample, point_at, suspect_of
 from preshrunk.verifier.verdicts.rounding_search import rounding_suspects
 
 Solver = Callable[..., Verification]
@@ -57,7 +57,7 @@ def decide(
         return as_run(problem, _attacked(problem, deadline, seed, attack_seconds), seed)
     with_equations = has_equations(problem.stated)
     found = _on_equations(problem, None, solve, deadline, seed) if with_equations else None
-    in_bulk = None if with_equations else _in_bulk(problem, solve, deadline, seed, settings)
+    in_bulk = None if with_equations else first_in_bulk(problem, solve, deadline, seed, settings)
     if in_bulk and in_bulk.verdict is not Verdict.UNKNOWN:
         return as_run(problem, in_bulk, seed)
     if not (found and (found.counterexample or found.runtime_violation)):
@@ -78,7 +78,7 @@ def decide(
                 found, branches=found.branches + in_bulk.branches, closest=found.closest or closest
             )
         if with_equations and found.verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
-            later = _on_equations(problem, _suspect(found), solve, deadline, seed)
+            later = _on_equations(problem, suspect_of(found), solve, deadline, seed)
             if later and (later.counterexample or later.runtime_violation):
                 found = replace(later, branches=found.branches)
             elif reason := reason or (later and later.reason):
@@ -117,38 +117,14 @@ def as_run(problem: Problem, found: Verification, seed: int) -> Verification:
     )
 
 
-def _in_bulk(
-    problem: Problem, solve: Solver, deadline: Deadline, seed: int, settings: dict[str, Any]
-) -> Verification | None:
-    """The first try, for a network with products that is too large to search whole with ease."""
-    if not suits_bulk(problem.network, problem.query) or not (
-        layers := deadline.run(lambda: layers_in_bulk(problem))
-    ):
-        return None
-    from preshrunk.verifier.bulk.proving import prove_in_bulk
-
-    found = prove_in_bulk(problem, layers, solve, deadline, seed, settings)
-    if found.verdict is Verdict.UNKNOWN and (suspect := _suspect(found)) is not None:
-        box = min((case.box for case in problem.stated.cases), key=lambda box: _outside(box, suspect))
-        point = storable(box.snapped(suspect), *box.closed(), problem.network.dtype)
-        point = point.astype(problem.network.dtype).astype(np.float64)
-        if problem.replay(point) and (problem.replay_suffices or _is_counterexample(problem, point, solve)):
-            return replace(found, verdict=Verdict.SAT, counterexample=_at(point))
-        is_plain = all(each.outputs for case in problem.query.cases for each in constraints_of(case.unsafe))
-        return replace(found, closest=_at(point) if is_plain else None)
-    return found
-
-
-def _outside(box: Box, inputs: Floats) -> float:
-    return float(np.maximum(box.outer[0] - inputs, inputs - box.outer[1]).max())
-
-
 def _attacked(problem: Problem, deadline: Deadline, seed: int, seconds: float) -> Verification:
     """All that can be done with a black box."""
     quick = rounding_suspects(problem, None, seed, min(deadline.left, _SECONDS_TO_ATTACK))
     for inputs in chain(quick, corner_suspects(problem, seed, Deadline(min(deadline.left, seconds)))):
         if problem.replay(inputs):
-            return Verification(verdict=Verdict.SAT, counterexample=_at(inputs), seconds=deadline.seconds)
+            return Verification(
+                verdict=Verdict.SAT, counterexample=point_at(inputs), seconds=deadline.seconds
+            )
     return Verification(verdict=Verdict.UNKNOWN, reason=NO_GRAPH_REASON, seconds=deadline.seconds)
 
 
@@ -157,26 +133,19 @@ def _exceeds_input_type(problem: Problem) -> bool:
     return any(np.abs(case.box.outer).max() > largest for case in problem.stated.cases)
 
 
-def _suspect(found: Verification) -> Floats | None:
-    return None if found.suspect is None else np.array(found.suspect)
-
-
-def _at(inputs: Floats) -> Point:
-    """Its outputs are filled in last."""
-    return Point(tuple(inputs.tolist()), ())
-
-
 def _searched(problem: Problem, found: Verification, seed: int) -> Verification:
-    for inputs in rounding_suspects(problem, _suspect(found), seed):
+    for inputs in rounding_suspects(problem, suspect_of(found), seed):
         if problem.replay(inputs):
-            return replace(found, runtime_violation=_at(inputs))
+            return replace(found, runtime_violation=point_at(inputs))
         if (
             found.verdict is Verdict.UNSAT
             and problem.covers_runs
             and not np.isfinite(problem.run(inputs)).all()
         ):
             reason = _OVERFLOW_REASON if problem.posed.may_overflow else _NOT_FINITE_REASON
-            found = replace(found, verdict=Verdict.UNKNOWN, reason=reason, closest=_at(inputs), proof=None)
+            found = replace(
+                found, verdict=Verdict.UNKNOWN, reason=reason, closest=point_at(inputs), proof=None
+            )
     return found
 
 
@@ -198,13 +167,13 @@ def _within_stated_bounds(problem: Problem, found: Verification) -> Verification
     assert found.counterexample
     inputs = np.array(found.counterexample.inputs)
     boxes = [case.box for case in problem.stated.cases]
-    gaps = [_outside(box, inputs) for box in boxes]
+    gaps = [distance_outside(box, inputs) for box in boxes]
     nearest, exact = boxes[int(np.argmin(gaps))], list(map(Fraction, inputs.tolist()))
     if min(gaps) < 0 or any(box.contains(exact) for box, gap in zip(boxes, gaps, strict=True) if gap <= 0):
         return found
     inward = storable(inputs, *nearest.closed(), "float32").astype(np.float32).astype(np.float64)
     if problem.replay_suffices and problem.replay(inward):
-        found, exact = replace(found, counterexample=_at(inward)), list(map(Fraction, inward.tolist()))
+        found, exact = replace(found, counterexample=point_at(inward)), list(map(Fraction, inward.tolist()))
     outside = [i for i, x in enumerate(exact) if not all(b.holds(exact, ()) for b in nearest.bounds_on(i))]
     if not outside:
         return found
@@ -225,10 +194,10 @@ def _on_equations(
     for found in on_equations(reals, start, seed, deadline):
         unsafe = [inputs for inputs in _likeliest(problem, found.candidates) if problem.replay(inputs)]
         for inputs in unsafe:
-            if problem.replay_suffices or _is_counterexample(reals, inputs, solve):
-                return Verification(verdict=Verdict.SAT, counterexample=_at(inputs))
+            if problem.replay_suffices or is_counterexample(reals, inputs, solve):
+                return Verification(verdict=Verdict.SAT, counterexample=point_at(inputs))
         if unsafe and problem.covers_runs:
-            return Verification(verdict=Verdict.UNKNOWN, runtime_violation=_at(unsafe[0]))
+            return Verification(verdict=Verdict.UNKNOWN, runtime_violation=point_at(unsafe[0]))
         if found.impossible:
             equation = in_words(And((found.impossible,)), problem.stated).replace("<=", "=")
             none = f"no floating-point numbers meet the equation {equation}"
@@ -258,14 +227,3 @@ def _likeliest(problem: Problem, points: Floats) -> Floats:
 
 def _on_outputs(unsafe: Formula) -> Formula:
     return rewritten(unsafe, lambda constraint: constraint if constraint.outputs else And(()))
-
-
-def _is_counterexample(reals: Problem, inputs: Floats, solve: Solver) -> bool:
-    """Over the reals too."""
-    exact = list(map(Fraction, inputs.tolist()))
-    points = ((reals.as_stated(case.box, exact), case) for case in reals.query.cases)
-    cases = tuple(
-        Case(Box(at, at), at_inputs(case.unsafe, at)) for at, case in points if case.box.contains(at)
-    )
-    query = replace(reals.query, cases=cases)
-    return solve(reals.network, query, threads=1, max_branches=_EXAMINED).verdict is Verdict.SAT
