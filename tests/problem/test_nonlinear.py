@@ -106,3 +106,8 @@ def test_a_file_that_only_runs_is_attacked_and_never_proved(tmp_path):
     answer = preshrunk.verify(net, safe, timeout=0.5)
     assert answer.verdict == "unknown"
     assert "unsupported operators: Asinh" in answer.notes[-1]
+    order = preshrunk.requirements(
+        inputs={"x": {"range": [-1, 1], "size": 60}}, outputs=["y"], require={"up": "increasing(y, x[0])"}
+    )
+    with pytest.raises(preshrunk.InputError, match="needs the network's layers"):
+        preshrunk.verify(net, order)

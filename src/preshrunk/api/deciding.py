@@ -114,8 +114,10 @@ def read_and_decide(
 
     def read() -> tuple[AnyProblem, VerifyingMethod]:
         problem, method = open_it()
-        if problem.has_graph:
-            method.check(problem.network if problem.is_posed else network_of(problem.sources[0]))
+        if problem.violations:  # without the layers, a violation could not be told from rounding
+            method.check(network_of(problem.sources[0]))
+        elif problem.is_posed:
+            method.check(problem.network)
         _ = problem.vacuous  # worked out here, where the time limit can stop it
         return problem, method
 
@@ -151,7 +153,7 @@ def _solve(
 ) -> Verification:
     if isinstance(box := problem.sources[0], BlackBox):
         seconds = deadline.timeout or _SECONDS_TO_ATTACK
-        attacked = decide_any(problem, method.solve, deadline, settings["seed"], attack_seconds=seconds)
+        attacked = decide(problem, method.solve, deadline, settings["seed"], seconds)
         note = f"The file was only run, because its layers cannot be read: {box.reason}"
         return replace(attacked, notes=(*attacked.notes, note))
     if not via_abstraction or problem.vacuous or not problem.is_posed:
