@@ -19,6 +19,7 @@ from verifier_oracles import (
 import preshrunk
 from preshrunk.model.network import Network
 from preshrunk.model.verification import Verdict
+from preshrunk.verifier.input_splitting import linear_program, simplex
 
 METHODS = [pytest.param({}, id="default"), pytest.param({"method": preshrunk.Enumeration()}, id="enumerate")]
 GAP = 1e-4
@@ -51,6 +52,22 @@ def test_verdict_matches_enumerating_every_activation_pattern(method, seed, inpu
     groups = [np.random.default_rng([seed, k]).normal(size=(rows, 3)) for k, rows in enumerate(shape)]
     least = min(least_by_enumeration(*layers, group) for group in groups)
     assert_decides_at(least, layers, groups, method)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("sizes", [(3, 9, 9, 6, 1), (6, 7, 7, 1)], ids=str)
+def test_a_search_does_not_depend_on_what_its_scratch_memory_held(method, sizes, monkeypatch):
+    layers = random_layers(5, sizes)
+    network, outcomes = Network.dense(*layers), set()
+    query = query_of(network, cube(sizes[0]), [[[1]]], least_by_integer_program(*layers) - GAP)
+    for filling in (0.0, np.nan, 1e9):
+        for module in (simplex, linear_program):
+            monkeypatch.setattr(module, "aligned_empty", lambda *shape, x=filling: np.full(shape, x))
+        found = preshrunk.verify(network, query, timeout=LIMIT, threads=1, **method)
+        outcomes.add((found.verdict, found.branches, found.stars))
+    ((verdict, branches, _),) = outcomes
+    assert verdict is Verdict.UNSAT
+    assert branches > 2
 
 
 @pytest.mark.parametrize("threads", [1, 3])

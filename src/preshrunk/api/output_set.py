@@ -30,7 +30,7 @@ def output_set(
     opened = network_of(source)
     method.check(opened)
     boxes = open_domain(domain, source)
-    load_verifier(announce, method)
+    load_verifier(announce, method, opened.input_size)
     from preshrunk.verifier.enumeration.paths import enumerate_outputs
 
     return enumerate_outputs(opened, boxes, timeout=timeout, threads=threads, progress=progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from preshrunk.model.certificate import Proof
@@ -23,6 +24,7 @@ class BranchAndBound:
 
     def prepare(self, announce: Callable[[str], None], inputs: Network | int | None = None) -> None:
         """Load the kernels for this network, for a small one with so many inputs, or for any small one."""
+        import_module("preshrunk.verifier.solving")  # so that the search loads off the clock too
         from preshrunk.verifier.preparing import kernels_for, prepare
 
         prepare(announce, kernels_for(inputs))

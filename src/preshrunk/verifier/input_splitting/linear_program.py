@@ -17,7 +17,7 @@ from preshrunk.verifier.circuits.passes import block_product
 from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
-    aligned_zeros,
+    aligned_empty,
     item,
     lane,
     load,
@@ -39,7 +39,7 @@ class Relaxation(NamedTuple):
 
 def new_relaxation(inputs: int, rows: int) -> Relaxation:
     program = new_program(rows, inputs + rows)
-    return Relaxation(program, aligned_zeros(*program.generators.shape), np.zeros(inputs + rows))
+    return Relaxation(program, aligned_empty(*program.generators.shape), np.zeros(inputs + rows))
 
 
 @inlined
@@ -81,7 +81,7 @@ def _pose_neuron(
             cuts = _add_cut(program, cuts, (row, index), terms, radius)
     if variable.imposed:
         # By its range alone, a neuron that is squeezed to a point would count rounding as a violation.
-        scale = (upper - lower) / 8 + reach_of(program, row, index) / 64 + slack
+        scale = (upper - lower) / 8 + reach_of(program, row, min(index, width)) / 64 + slack
         cuts = _add_cut(program, cuts, (row, index), (1.0, 0.0, 0.0, slack - lower), scale)
         cuts = _add_cut(program, cuts, (row, index), (-1.0, 0.0, 0.0, slack + upper), scale)
     return cuts

@@ -16,6 +16,7 @@ from preshrunk.verifier.circuits.circuit import Record, Records
 from preshrunk.verifier.circuits.simd import (
     LANES,
     absolute,
+    aligned_empty,
     aligned_zeros,
     item,
     least,
@@ -69,11 +70,11 @@ def new_program(rows: int, noises: int) -> SimplexProgram:
     stride = width_for(noises) | LANES  # an odd number of cache lines, so that rows do not evict each other
     height = min(noises, _CUTS_PER_ROW * rows) + 2
     return SimplexProgram(
-        generators=aligned_zeros(rows, stride),
+        generators=aligned_empty(rows, stride),  # the large tables are written before they are read
         centres=np.zeros(rows),
         cuts=np.zeros(_CUTS_PER_ROW * rows, CUT),
         solution=aligned_zeros(stride + LANES + rows),
-        tableau=aligned_zeros(height, stride),
+        tableau=aligned_empty(height, stride),
         basic=np.zeros(height, np.int64),
         owners=np.zeros(stride, np.int64),
         directions=aligned_zeros(stride),
