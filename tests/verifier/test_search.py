@@ -17,9 +17,10 @@ from verifier_oracles import (
     random_network,
 )
 
-from preshrunk.model.activations import Sigmoid
-from preshrunk.model.network import Network
-from preshrunk.model.query import And, Case, Constraint, Query
+from preshrunk.model.activations import Sigmoid, Square
+from preshrunk.model.linear import Dense
+from preshrunk.model.network import Layer, Network, Tensor, Term
+from preshrunk.model.query import And, Box, Case, Constraint, Query, output_bound
 from preshrunk.model.verification import Verdict
 from preshrunk.verifier.findings import Findings
 from preshrunk.verifier.input_splitting.subdomain import Subdomain
@@ -153,3 +154,15 @@ print(len(ours), *(each.__name__ for each in ours if not each.signatures))
     count, *unloaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert int(count) > 5
     assert set(unloaded) <= {"_answer"}  # the rules past ReLU wait for a network that needs them
+
+
+def test_a_linear_condition_that_barely_holds_does_not_choose_the_splits():
+    """The program's bound rests on y0 alone, which no split improves. Only y1 can be refuted."""
+    squares = Layer((Term(0, Dense(np.array([[0, 1, 0], [0, 1, 0], [0, 0, 1.0]]))),), np.zeros(3), Square())
+    on_inputs, on_squares = np.diag([1.0, 0, 0]), np.array([[0, 0, 0], [1, -1, 0], [0, 0, 1.0]])
+    outputs = Layer((Term(0, Dense(on_inputs)), Term(1, Dense(on_squares))), np.zeros(3))
+    network = Network((squares, outputs), (Tensor("x", (3,)),), (Tensor("y", (3,)),))
+    limits = (0, Fraction(-999, 1000)), (1, Fraction(-1, 10)), (2, Fraction(2))
+    unsafe = And(tuple(output_bound(index, limit, upper=True) for index, limit in limits))
+    query = Query(3, 3, (Case(Box((Fraction(-1),) * 3, (Fraction(1),) * 3), unsafe),))
+    assert solve(network, query, threads=1, max_branches=200).verdict is Verdict.UNSAT

@@ -132,3 +132,18 @@ def test_overflow_is_not_a_proof(ask):
     answer = ask(layers, "(<= Y_0 -1)")
     assert answer.verdict is UNKNOWN
     assert "1e100" in answer.reason
+
+
+@pytest.mark.parametrize("violated", [None, 9, 19, 29])
+def test_each_of_many_cases_keeps_its_own_condition(ask, violated):
+    """Y_0 is X_0 + X_1. The cases share three sets of weights, and only the first few are attacked."""
+
+    def case(k):
+        room = -0.001 if k == violated else 0.001
+        low, high = k / 40 - room, (k + 1) / 40 + 1 + room
+        unsafe = [f"(<= Y_0 {low:.4f})", f"(>= Y_0 {high:.4f})", f"(>= (* 2 Y_0) {2 * high:.4f})"][k % 3]
+        return f"(and (>= X_0 {k / 40}) (<= X_0 {(k + 1) / 40}) {unsafe})"
+
+    answer = ask(SUM, f"(or {' '.join(map(case, range(1, 33)))})")
+    assert answer.verdict is (UNSAT if violated is None else SAT)
+    assert violated is None or violated - 1e-4 <= 40 * answer.counterexample.inputs[0] <= violated + 1.0001

@@ -25,7 +25,9 @@ from preshrunk.verifier.obligation import Obligation
 from preshrunk.verifier.recording.guide import NO_GUIDE, Guide
 from preshrunk.verifier.recording.journal import NOWHERE
 from preshrunk.verifier.tuning import (
+    CASES_WITH_AN_ATTACK,
     FEW_INPUTS,
+    INPUTS_WITHOUT_ATTACK,
     MOST_INPUTS_FOR_HALVING,
     PGD_STEPS,
     QUICK_PGD_STEPS,
@@ -64,7 +66,9 @@ class Opening:
                 if explorer.examiner.replay and not explorer.findings.closest:
                     explorer.attack(obligation, obligation.within(None), 2)  # where rounding would tell first
                 return []
-            explorer.attack(obligation, circuit, steps)
+            is_late = len(explorer.findings.starts) > CASES_WITH_AN_ATTACK
+            if not (is_late and status == OPEN and obligation.free_inputs <= INPUTS_WITHOUT_ATTACK):
+                explorer.attack(obligation, circuit, steps)
             if explorer.findings.are_final:
                 return [self]
         if status == OVERFLOW and many_inputs:

@@ -3,7 +3,7 @@
 They decide only how fast an answer comes. Each heading names the sets on which its part was tuned.
 """
 
-# Which way to split, and how to attack: acasxu, rl_control, safenlp and random networks.
+# Which way to split, and how to attack: acasxu, rl_control, safenlp, nn4sys and random networks.
 
 MOST_INPUTS_FOR_HALVING = 8
 """Up to this many free inputs, input splitting is always chosen."""
@@ -17,10 +17,13 @@ RELUS_AT_NO_INPUTS = 8
 PGD_STEPS, QUICK_PGD_STEPS = 40, 6
 """The steps of a full attack, and of the one that comes before the first costly bounds."""
 
+CASES_WITH_AN_ATTACK, INPUTS_WITHOUT_ATTACK = 8, 2
+"""After so many cases, one with so few free inputs is split at once. That costs less than attacking it."""
+
 ATTACK_SHARE = 0.1
 """The share of the work that goes to attacks once the search has begun."""
 
-# Input splitting: acasxu.
+# Input splitting: acasxu and lsnc.
 
 NEURON_HANDICAP = 0.7
 """A neuron's score is scaled by this, since splitting an input narrows every later neuron at once."""
@@ -33,6 +36,9 @@ SIMPLEX_PATIENCE, PATIENCE_PER_NEURON_SPLIT, FEW_NEURONS = 20.0, 5.0, 8
 
 FAR_FROM_A_PROOF = 10
 """With a bound this many times the margin attained, the children are split again before they are bounded."""
+
+LEAST_SHARE_OF_THE_GAP = 0.05
+"""If a bound's own conditions make less of the gap to the margin attained, another one picks the split."""
 
 SHARE_OF_LOCAL_ATTACKS = 0.5
 """The share of attacks that keep to the subdomain in hand. The others take the whole box."""

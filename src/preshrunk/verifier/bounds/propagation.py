@@ -40,7 +40,7 @@ _CONSTANT_WIDTH = 256
 
 OPEN, REFUTED, OVERFLOW = range(3)
 # Which rows get back-substitution, after intervals.
-NO_ROWS, CONDITION_ROWS, UNSTABLE_ROWS, ALL_ROWS = range(4)
+NO_ROWS, CONDITION_ROWS, UNSTABLE_ROWS, VARYING_ROWS, ALL_ROWS = range(5)
 _MOST_GATHERED = 5
 
 
@@ -129,7 +129,9 @@ def _ibp_bounds(circuit: Circuit, block: Record, radii: Table, work: Workspace) 
 @inlined
 def _is_wanted(variable: Record, effort: int) -> bool:
     if variable.kind == CONDITION:
-        return effort == ALL_ROWS or variable.lower <= 0
+        return effort >= VARYING_ROWS or variable.lower <= 0
+    if effort == VARYING_ROWS:
+        return not variable.settled
     is_decided = variable.settled or relaxations.is_linear(variable.kind, variable.lower, variable.upper)
     return effort == ALL_ROWS or (effort == UNSTABLE_ROWS and not is_decided)
 

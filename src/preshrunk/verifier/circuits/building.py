@@ -15,6 +15,10 @@ from preshrunk.verifier.circuits.circuit import BLOCK, VARIABLE, Circuit, Record
 from preshrunk.verifier.circuits.simd import LANES, aligned_empty
 
 _WORTH_SORTING = 1000  # a matrix with this many more zeros than other weights is packed without them
+_MOST_TABLES = 2  # enough for cases that bound an output from either side
+
+_Tables = tuple[NDArray[np.uint32], Floats, Floats]
+"""A circuit's columns, its weights and their radii. Nothing writes to them."""
 
 
 class _Packed(NamedTuple):
@@ -101,10 +105,13 @@ class CircuitBuilder:
     def __init__(self, inputs: int) -> None:
         self._inputs, self._size, self._entries = _new_variables(0, inputs), inputs, 0
         self._levels: list[_Level] = []
+        self._inherited = 0
+        self._tables: dict[tuple[bytes, ...], _Tables] = {}
 
     def copy(self) -> "CircuitBuilder":
+        """Copies that go on to add the same weights share their tables, as the cases of a query often can."""
         twin = copy.copy(self)
-        twin._levels = list(self._levels)
+        twin._levels, twin._inherited = list(self._levels), len(self._levels)
         return twin
 
     def add(
@@ -144,7 +151,22 @@ class CircuitBuilder:
 
     def build(self) -> tuple[Circuit, Floats]:
         """The circuit, with no bounds yet, and the radii of its weights. Those are empty if all are zero."""
-        variables, blocks, columns, panels, _ = zip(*self._levels, strict=True)
+        variables, blocks, *_ = zip(*self._levels, strict=True)
+        columns, weights, radii = self._shared_tables() if self._inherited else self._new_tables()
+        inputs = len(self._inputs)
+        return Circuit(inputs, _joined([self._inputs, *variables]), _joined(blocks), columns, weights), radii
+
+    def _shared_tables(self) -> _Tables:
+        added = (each for level in self._levels[self._inherited :] for each in level[2:])
+        key = tuple(b"" if each is None else each.tobytes() for each in added)
+        if (tables := self._tables.get(key)) is None:
+            if len(self._tables) >= _MOST_TABLES:
+                self._tables.clear()
+            tables = self._tables[key] = self._new_tables()
+        return tables
+
+    def _new_tables(self) -> _Tables:
+        *_, columns, panels, _ = zip(*self._levels, strict=True)
         weights = np.concatenate(panels, out=aligned_empty(self._entries, LANES))
         radii = weights[:0]
         if any(level.radii is not None for level in self._levels):
@@ -153,11 +175,4 @@ class CircuitBuilder:
                 [0 * level.weights if level.radii is None else level.radii for level in self._levels],
                 out=radii,
             )
-        circuit = Circuit(
-            len(self._inputs),
-            _joined([self._inputs, *variables]),
-            _joined(blocks),
-            np.concatenate(columns),
-            weights,
-        )
-        return circuit, radii
+        return np.concatenate(columns), weights, radii

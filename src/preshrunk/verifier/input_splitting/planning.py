@@ -32,6 +32,7 @@ from preshrunk.verifier.recording.steps import note_multipliers
 from preshrunk.verifier.tuning import (
     FAR_FROM_A_PROOF,
     FEW_NEURONS,
+    LEAST_SHARE_OF_THE_GAP,
     PATIENCE_PER_NEURON_SPLIT,
     SIMPLEX_PATIENCE,
 )
@@ -108,6 +109,22 @@ def _refute_by_programs(circuit: Circuit, group: Span, frame: Record, stack: Sta
 
 
 @inlined
+def _blame_what_fails(circuit: Circuit, group: Span, bound: float, work: Workspace) -> None:
+    """Takes the sensitivities of the condition that the point misses most, if the bound's are no guide.
+
+    A bound may rest on conditions that are relaxed exactly, such as a linear one. No split improves those.
+    """
+    worst, combined = group[0], 0.0
+    for index in range(group[0], group[1]):
+        worst = index if work.values[index] > work.values[worst] else worst
+        combined += max(work.betas[index], 0.0) * work.values[index]
+    if combined - bound < LEAST_SHARE_OF_THE_GAP * (work.values[worst] - bound):
+        for index in range(circuit.inputs, len(circuit.variables)):
+            work.betas[index] = index == worst
+        lagrangian_bound(circuit, group, work)
+
+
+@inlined
 def _offer_point(circuit: Circuit, group: Span, frame: Record, stack: Stack, work: Workspace) -> None:
     """The one in `work.values`, with its margin by this group and the later ones."""
     tally = stack.tally[0]
@@ -144,6 +161,7 @@ def plan_split(circuit: Circuit, is_large: bool, frame: Record, stack: Stack, wo
     margin, split = _margin(group, work.values), (-1, 0.0)
     # Splitting closes the gap between the bound and the margin, but not the part of it that is doubt.
     if margin - frame.bound > (4 if margin <= frame.doubt else 1.1) * frame.doubt:
+        _blame_what_fails(circuit, group, frame.bound, work)
         split = choose_input(circuit, work) if at_corner else choose_split(circuit, stack.relaxation, work)
     set_split(circuit, split, frame, work)
     if frame.split >= 0:

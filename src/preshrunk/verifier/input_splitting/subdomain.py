@@ -10,7 +10,14 @@ from preshrunk.model.certificate import EXACT, SPLIT_BELOW
 from preshrunk.model.verification import ROUNDING_REASON
 from preshrunk.problem.lowering import CONDITION
 from preshrunk.verifier.bounds import exact
-from preshrunk.verifier.bounds.propagation import ALL_ROWS, NO_ROWS, OVERFLOW, REFUTED, propagate_bounds
+from preshrunk.verifier.bounds.propagation import (
+    ALL_ROWS,
+    NO_ROWS,
+    OVERFLOW,
+    REFUTED,
+    VARYING_ROWS,
+    propagate_bounds,
+)
 from preshrunk.verifier.circuits.circuit import TINY, Circuit, Records, limits_of
 from preshrunk.verifier.explorer import Explorer
 from preshrunk.verifier.input_splitting.diving import dive
@@ -45,7 +52,7 @@ class Subdomain:
         obligation, work = self.obligation, explorer.workspace(self.obligation)
         circuit = obligation.within(self.limits)
         # Errors grow with the bounds on values, so where errors matter, linear neurons need tight ones too.
-        effort = ALL_ROWS if len(obligation.radii) or self.afresh else NO_ROWS
+        effort = ALL_ROWS if self.afresh else VARYING_ROWS if len(obligation.radii) else NO_ROWS
         status = propagate_bounds(circuit, obligation.radii, work, effort)
         slot = self.slot if status == OVERFLOW else explorer.note_bounds(self.slot, circuit, status)
         if status == REFUTED:
