@@ -3,7 +3,8 @@
 Each runs on one core, on a small input, a large one, and one ten times larger, all made from a seed. The
 network's weights grow tenfold, or for `batch`, `radius`, `reach` and `study` the instances, inputs, steps or
 cells. A command is timed as a whole process. A function is timed in a process that has imported it, and that
-has loaded its kernels. Memory is the process's peak. It needs a Unix.
+has loaded its kernels. Times are the processor's, so other work on the machine hardly counts. Memory is the
+process's peak. It needs a Unix.
 """
 
 import argparse
@@ -14,7 +15,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -60,9 +60,9 @@ if name == "check":
 elif name not in ("inspect", "estimate", "distill", "abstract", "supports", "template"):
     from preshrunk.verifier.methods import load_verifier
     load_verifier(print)
-started = time.perf_counter()
+started = time.process_time()
 function(*arguments, **options)
-print(time.perf_counter() - started)
+print(time.process_time() - started)
 """
 
 
@@ -130,14 +130,14 @@ def write_inputs(size: Size, seed: int) -> None:
 def measure(folder: Path, *arguments: str) -> tuple[float, float, str]:
     """Seconds, peak megabytes and the output of a Python process. This one stays small, or it would count."""
     shutil.rmtree(folder / "out", ignore_errors=True)
-    started = time.perf_counter()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen([sys.executable, *arguments], cwd=folder, **pipes) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(arguments)} failed:\n{output}")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output
+    seconds = usage.ru_utime + usage.ru_stime
+    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output
 
 
 def cells(call: Call, folder: Path) -> list[str]:
