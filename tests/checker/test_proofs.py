@@ -223,8 +223,17 @@ def test_threads_write_one_proof(shape):
     assert stands(network, query, solve(network, query, threads=4, record=True, timeout=LIMIT).proof)
 
 
-def test_a_proof_that_outgrows_its_room_is_dropped_and_the_verdict_stays(monkeypatch):
+@pytest.mark.parametrize("shape", ["few inputs", "many inputs"])
+def test_a_proof_that_outgrows_the_usual_room_is_found_again_with_more(shape, monkeypatch):
+    network, query, _, proof = proved(shape)
+    assert len(proof.entries) > 100
+    monkeypatch.setattr(journal, "USUAL_ENTRIES", 100)
+    assert stands(network, query, solve(network, query, threads=1, record=True, timeout=LIMIT).proof)
+
+
+def test_a_proof_that_outgrows_a_certificate_is_dropped_and_the_verdict_stays(monkeypatch):
     network, query, _, _ = proved("few inputs")
+    monkeypatch.setattr(journal, "USUAL_ENTRIES", 50)
     monkeypatch.setattr(journal, "MOST_ENTRIES", 100)
     found = solve(network, query, record=True, timeout=LIMIT)
     assert (found.verdict, found.proof) == ("unsat", None)

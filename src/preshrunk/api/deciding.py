@@ -175,8 +175,9 @@ def save_certificate(
     if certificate := problem and certificate_for(problem, answer, name):
         write_atomically(path, encode_certificate(certificate))
     elif answer.verdict is Verdict.UNSAT:
-        limits = f"{MOST_STEPS:,} steps or {MOST_ENTRIES:,} entries"
-        raise InputError(f"the property holds, but its proof took over {limits}, too many to keep.", path)
+        limits = f"{MOST_STEPS:,} steps and {MOST_ENTRIES:,} entries"
+        advice = f"A proof can have {limits}, and a very large one needs twice the time."
+        raise InputError(f"the property holds, but its proof was too large to keep. {advice}", path)
     else:
         answer = replace(answer, notes=(*answer.notes, f"With no verdict, {path} was not written."))
     return replace(answer, proof=None)

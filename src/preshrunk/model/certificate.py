@@ -20,7 +20,7 @@ STEEP_CHORD = 2 / 3
 STEP = np.dtype([("kind", "u1"), ("subject", "<i4"), ("point", "<f8"), ("count", "<u4")])
 ENTRY = np.dtype([("variable", "<u4"), ("first", "<f8"), ("second", "<f8")])
 
-MOST_STEPS, MOST_ENTRIES = 2**23, 2**26
+MOST_STEPS, MOST_ENTRIES = 2**23, 2**28
 
 
 @dataclass(frozen=True, eq=False)

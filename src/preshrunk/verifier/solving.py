@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from preshrunk.model.arrays import Floats
+from preshrunk.model.arrays import Floats, Indices
 from preshrunk.model.certificate import Proof
 from preshrunk.model.deadline import Deadline
 from preshrunk.model.level_proofs import has_levels
@@ -68,7 +69,6 @@ def solve(
     opening = _guided(guide, hints, query) if hints else opening or Opening
     if by_levels:
         opening = _by_levels(opening if suits_circuits(network) else None)
-    journal = new_journal(record)
     threads = threads or available_cores()
     new_explorer: Callable[..., Explorer] = Explorer
     if cluster:
@@ -76,16 +76,27 @@ def solve(
 
         dispatcher = Dispatcher(cluster, examiner, query.cases, guide, record)
         threads, new_explorer = dispatcher.threads, dispatcher.explorer
-    search = Search(examiner, query.cases, opening, threads, seed, max_branches, journal, new_explorer)
-    if timeout is None or timeout > 0:
-        search.run(time.monotonic() + deadline.left, progress)
 
-    findings, verdict, proof, suspect, closest = search.findings, _verdict(search), None, None, None
-    if findings.closest:
-        _, case, inputs = findings.closest
-        suspect = tuple(inputs[merged].tolist())
-        if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
-            closest = examiner.within_region(case, inputs)
+    def attempt(room: int | None) -> tuple[Verification, int | None]:
+        journal = new_journal(record, room)
+        search = Search(examiner, query.cases, opening, threads, seed, max_branches, journal, new_explorer)
+        if timeout is None or timeout > 0:
+            search.run(time.monotonic() + deadline.left, progress)
+        found = _found_by(search, examiner, network, merged)
+        if not (record and found.verdict is Verdict.UNSAT):
+            return found, None
+        proof = journal.proof([search.findings.starts[id(case)] for case in query.cases])
+        return replace(found, proof=proof), journal.room_for_a_second_try
+
+    found, room = attempt(None)
+    # Only now is it known that more memory buys a certificate.
+    if room and (again := attempt(room)[0]).proof:
+        found = replace(again, branches=found.branches + again.branches)
+    return replace(found, seconds=deadline.seconds)
+
+
+def _found_by(search: Search, examiner: Examiner, network: Network, merged: Indices) -> Verification:
+    """`merged` has the input of the search for each input of the network."""
 
     def point(inputs: Floats | None) -> Point | None:
         if inputs is None:
@@ -93,8 +104,12 @@ def solve(
         with np.errstate(all="ignore"):
             return Point(tuple(inputs[merged].tolist()), tuple(network.logits(inputs[merged])[0].tolist()))
 
-    if record and verdict is Verdict.UNSAT:
-        proof = journal.proof([findings.starts[id(case)] for case in query.cases])
+    findings, verdict, suspect, closest = search.findings, _verdict(search), None, None
+    if findings.closest:
+        _, case, inputs = findings.closest
+        suspect = tuple(inputs[merged].tolist())
+        if verdict in (Verdict.UNKNOWN, Verdict.TIMED_OUT):
+            closest = examiner.within_region(case, inputs)
     by_rounding = None if findings.counterexample else findings.runtime_violation
     return Verification(
         verdict=verdict,
@@ -103,9 +118,7 @@ def solve(
         closest=point(closest),
         runtime_violation=point(by_rounding.inputs) if by_rounding else None,
         suspect=suspect,
-        proof=proof,
         branches=search.branches,
-        seconds=deadline.seconds,
     )
 
 

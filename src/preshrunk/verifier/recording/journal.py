@@ -17,6 +17,8 @@ from preshrunk.verifier.circuits.circuit import Records
 from preshrunk.verifier.jit import entry_point, inlined, kernel
 
 NOWHERE = -1
+USUAL_ENTRIES = 2**26
+"""A search that may come to nothing gets no more room than this, which is 1.3 GB."""
 _NOTE = np.dtype([("slot", "i8"), ("start", "i8"), *STEP.descr], align=True)
 _ANNEX = 2 * MOST_STEPS  # the first slot that no journal has
 
@@ -77,6 +79,13 @@ class Journal(NamedTuple):
         if own_slot >= 0:
             self.notes[name][own_slot // 2] = value
 
+    @property
+    def room_for_a_second_try(self) -> int | None:
+        """The entries to allow for, if they ran out and a certificate can hold as many as were wanted."""
+        notes, entries = self.used.tolist()
+        is_worthwhile = notes <= len(self.notes) and len(self.entries) < entries <= MOST_ENTRIES
+        return min(2 * entries, MOST_ENTRIES) if is_worthwhile else None
+
     def proof(self, starts: Sequence[int]) -> Proof | None:
         """The closed trees that hang from these slots. None if the journal ran out of room."""
         notes, entries = self.used.tolist()
@@ -92,9 +101,9 @@ class Journal(NamedTuple):
         return Proof(proof[0][:steps], proof[1][:entries])
 
 
-def new_journal(records: bool) -> Journal:
-    """Memory is only taken up as it is written to."""
-    notes, entries = np.empty(records * MOST_STEPS, _NOTE), np.empty(records * MOST_ENTRIES, ENTRY)
+def new_journal(records: bool, room: int | None = None) -> Journal:
+    """`room` is for entries. Memory is only taken up as it is written to."""
+    notes, entries = np.empty(records * MOST_STEPS, _NOTE), np.empty(records * (room or USUAL_ENTRIES), ENTRY)
     return Journal(notes, entries, np.zeros(2, np.int64), np.full(1, NOWHERE))
 
 
