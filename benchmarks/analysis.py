@@ -112,7 +112,7 @@ def distances(files: Files) -> Rows:
     weights, biases = parameters(files.mnist)
     rounded = Network.dense([weight.astype(np.float16) for weight in weights], biases)
     pruned = preshrunk.abstract(files.mnist, inputs=files.fit, reduce=0.3, method="greedy-pruning").network
-    yield "Networks and regions", "Limit, s", "SafetyRegions", "Median proved / observed", "Worst"
+    yield "Networks and regions", "Limit, s", "Regions", "Median proved / observed", "Worst"
     for name, pair, regions, timeout in (
         ("ACAS Xu and its pruned copy, a fifth of each range", files.pair, files.fifths(10), 20),
         ("The same, the whole domain", files.pair, [files.domain], 1),

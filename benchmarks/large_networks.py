@@ -36,7 +36,7 @@ def measure(instances: Path, timeout: float, certificate: Path) -> None:
         seconds, peaks = seconds + [spent] * (verdict in ("sat", "unsat")), [*peaks, peak]
         if verdict == "unsat":
             outcome, checking, _ = run("check", *files, certificate)
-            assert outcome.startswith("accepted: unsat"), outcome
+            assert outcome.startswith("accepted: unsat"), (each, outcome)
             ratios.append(checking / spent)
     median, ratio = statistics.median(seconds), max(ratios, default=0)
     print(f"{instances.parent.name}: {len(seconds)} of {len(listed)} solved, median {median:.1f} s")

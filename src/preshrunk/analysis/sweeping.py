@@ -5,6 +5,7 @@ region into cells, learns what each costs, and proves them one by one to the nar
 affords. If it falls behind, it asks for less of the remaining cells, and what is proved stays proved.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,9 +23,12 @@ from preshrunk.verifier.tuning import MOST_INPUTS_FOR_HALVING
 _LONG_PROOF = 1 / 150  # one such proof on the whole region starts a sweep
 _SURVEY = 1 / 16  # the first visit to all cells, which measures them
 _CELL, _PATIENCE = 1 / 40, 1 / 6  # what one cell should take, and when it is given up and halved
-_PLANNED = 0.9  # the rest is in reserve, since the last cell's gap is everyone's
+# The last cell's gap is everyone's. So plans leave out a share of the whole limit, or half of what is left.
+_RESERVE, _LEAST_PLANNED = 0.05, 0.5
 
 _SHORTEST = 0.05  # seconds: on less, a call to the verifier is mostly set-up
+_LONGEST = 0.08  # times the root of the limit: in a long sweep, smaller cells make early guesses cheaper
+_FEWEST_BRANCHES = 200  # but not below this work, where most of a cell's cost is its first bound
 _LEAST_TIME = 3.0  # seconds: in less, a sweep gains less than its survey costs
 _EXPONENTS = np.linspace(0.1, 4, 391)  # a proof's time goes as the gap to minus some such power
 _FIRST_EXPONENT, _FIRST_WEIGHT = 1.3, 2.0  # the weight is in proofs on the whole region
@@ -65,17 +69,18 @@ class _Sweep:
         self._surplus = _FIRST_WEIGHT * last.seconds * (_EXPONENTS - _FIRST_EXPONENT)
 
     def run(self) -> Iterator[None]:
-        self._cut(self._aim(_PLANNED))
+        self._cut(self._aim(self._planned))
         aim = self._aim(_SURVEY)
         for cell in list(self._cells):
             if self._can_go_on and self._is_above(cell, aim):
                 self._prove(cell, aim)
                 yield
         while self._can_go_on:
-            self._cut(aim := self._aim(_PLANNED))
-            # In a random order, the cells that are done are a fair sample of the rest.
+            self._cut(aim := self._aim(self._planned))
+            # Drawn by cost, the cells that are done are a fair sample of the work, and cheap ones end it.
             waiting = [cell for cell in self._cells if self._is_above(cell, aim)]
-            cell = waiting[self._allowance.random.integers(len(waiting))]
+            costs = np.array([self._forecast(cell, aim) for cell in waiting]) + _SHORTEST / len(waiting)
+            cell = waiting[self._allowance.random.choice(len(waiting), p=costs / costs.sum())]
             gap, seconds = cell.gap, cell.seconds
             if self._prove(cell, aim) and aim < gap:
                 self._learn(seconds, gap / aim, cell.seconds)
@@ -84,6 +89,13 @@ class _Sweep:
     @property
     def _can_go_on(self) -> bool:
         return not (self._is_stuck or self._search.has_converged or self._allowance.is_spent)
+
+    @property
+    def _planned(self) -> float:
+        """The share of the time left that the cells may be expected to take."""
+        return max(
+            1 - _RESERVE * self._allowance.limit / max(self._allowance.left, _SHORTEST), _LEAST_PLANNED
+        )
 
     def _learn(self, before: float, narrowing: float, after: float) -> None:
         self._surplus += before * narrowing**_EXPONENTS - after
@@ -125,7 +137,9 @@ class _Sweep:
 
     def _cut(self, aim: float) -> None:
         """Halves the cells that would take too large a part of the time."""
-        longest = max(_CELL * self._allowance.limit, _SHORTEST)
+        limit = self._allowance.limit
+        small = max(_LONGEST * math.sqrt(limit), _FEWEST_BRANCHES * self._seconds / (self._branches or 1))
+        longest = max(min(_CELL * limit, small), _SHORTEST)
         for cell in self._cells:  # which grows
             while self._is_above(cell, aim) and self._forecast(cell, aim) > longest:
                 if not self._halve(cell):
