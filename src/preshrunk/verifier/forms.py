@@ -15,14 +15,24 @@ if TYPE_CHECKING:
 # In weights of unrolled convolutions. Between the two, levels go first and a circuit does the splitting.
 FEWEST_FOR_LEVELS, MOST_FOR_CIRCUITS = 2**21, 2**22
 _MOST_SQUARES = 2**15
+# Set on a small MobileNet. The networks of oval21, verivital and mscn are quicker as circuits.
+_MANY_INPUTS, _FEW_WEIGHTS, _WEIGHTS_A_NEURON = 2**9, 2**18, 2**7
 
 
 def suits_levels(network: Network) -> bool:
-    return unrolled_weights(network) >= FEWEST_FOR_LEVELS or _has_much_attention(network)
+    return _unrolled_size(network) >= FEWEST_FOR_LEVELS or _has_much_attention(network)
 
 
 def suits_circuits(network: Network) -> bool:
-    return unrolled_weights(network) <= MOST_FOR_CIRCUITS and not _has_much_attention(network)
+    return _unrolled_size(network) <= MOST_FOR_CIRCUITS and not _has_much_attention(network)
+
+
+def _unrolled_size(network: Network) -> int:
+    """In weights. Behind many inputs each neuron needs a bound of its own, however few weights it has."""
+    weights = unrolled_weights(network)
+    if network.input_size <= _MANY_INPUTS or weights < _FEW_WEIGHTS:
+        return weights
+    return max(weights, _WEIGHTS_A_NEURON * sum(layer.size for layer in network.layers))
 
 
 def _has_much_attention(network: Network) -> bool:
