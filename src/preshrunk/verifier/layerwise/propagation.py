@@ -8,7 +8,7 @@ from preshrunk.model.arrays import UNIT_ROUNDOFF, Floats, Indices
 from preshrunk.model.level_proofs import FULL_REACH, reaches_up_to
 from preshrunk.problem.levels.bundles import Mask
 from preshrunk.problem.levels.graph import Level, LevelGraph
-from preshrunk.problem.lowering import CONDITION, RELU
+from preshrunk.problem.lowering import CONDITION, IDENTITY, RELU, SQUARE
 from preshrunk.verifier.circuits.circuit import TINY
 from preshrunk.verifier.layerwise.crew import Crew
 from preshrunk.verifier.layerwise.crown import BackSubstitution
@@ -18,6 +18,7 @@ from preshrunk.verifier.layerwise.zonotope import Zonotope
 from preshrunk.verifier.tuning import FEW_INPUTS
 
 _GRAIN = 2.0**-10
+_VALUES_A_GATE = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Propagation:
         self.listed: list[Indices] = []
         """The variables whose bounds a proof must state."""
         self._middle, self._radius, self._extent = np.zeros((3, bounds.graph.size))
+        self._gatings = _gatings(bounds.graph)
         self._finish(inputs := bounds.graph.levels[0])
         bounds.lines[inputs.span] = bounds.lines_of(inputs, are_flat=True)
         self.zonotope = None if thoroughness.symbols is None else Zonotope(bounds, thoroughness.symbols, crew)
@@ -82,7 +84,9 @@ class Propagation:
         """The side that could prove a neuron stable goes first, and a short reach before a long one."""
         bounds, level = self.bounds, self.bounds.graph.levels[number]
         is_exact = all(source == 0 for source, _ in level.terms)
-        tried = bounds.is_loose(level) & (self.thoroughness.reach > 0 and not is_exact)
+        is_gate = level.kind == IDENTITY and number in self._gatings.values()
+        pays = self.thoroughness.reach > 0 and not (is_exact or number in self._gatings)
+        tried = (bounds.graph.is_needed[level.span] if is_gate else bounds.is_loose(level)) & pays
         rows, upper = np.flatnonzero(tried), bounds.upper[level.span]
         reaches = reaches_up_to(self.thoroughness.reach) if len(rows) else []
         for reach in reaches if level.kind == RELU else reaches[-1:]:  # only a ReLU can become stable
@@ -103,6 +107,20 @@ class Propagation:
         rows = np.flatnonzero((self._is_open & ~bounds.refuted())[groups])
         BackSubstitution(bounds, number, FULL_REACH, self._crew).tighten(rows, np.ones(len(rows)))
         return self._is_open[groups] & (bounds.lower[bounds.graph.levels[number].span] > 0)
+
+
+def _gatings(graph: LevelGraph) -> dict[int, int]:
+    """The squares that multiply many curves by a few gates, as in squeeze-and-excitation, and their gates.
+
+    One value hardly moves its gate. So once both are tight, intervals do about as well as CROWN.
+    """
+    gates = {}
+    for number, level in enumerate(graph.levels):
+        if level.kind == SQUARE and len(level.terms) == level.fan_in == 2:
+            few, many = sorted((source for source, _ in level.terms), key=lambda n: graph.levels[n].size)
+            if graph.levels[many].kind > RELU and graph.levels[few].size * _VALUES_A_GATE <= level.size:
+                gates[number] = few
+    return gates
 
 
 def ladder_for(free_inputs: int) -> tuple[Thoroughness, ...]:
