@@ -36,6 +36,7 @@ ENTRIES = [
     Square(),
     MaxPool(WINDOW),
     *map(Curve, ("atan", "erf", "gelu", "gelu_tanh", "softplus", "elu", "probability")),
+    *map(Curve, ("silu", "hard_swish")),
 ]
 POINTS = np.random.default_rng(0).normal(0, 3, (500, 4))
 

@@ -30,6 +30,8 @@ FUNCTIONS = {
     "gelu_tanh": lambda z: z / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (z + 0.044715 * z**3))),
     "softplus": lambda z: np.log1p(np.exp(z)),
     "elu": lambda z: np.where(z > 0, z, np.expm1(z)),
+    "silu": lambda z: z * special.expit(z),
+    "hard_swish": lambda z: z * np.interp(z, [-3, 3], [0, 1]),
     "root": lambda z: np.sqrt(z.clip(0)),
     "probability": lambda z: np.exp(z).clip(0, 1),
     "saturate": lambda z: z.clip(-1, 1),
@@ -81,7 +83,9 @@ def test_both_rules_give_the_minimum_or_refuse_a_pole(name):
 
 
 @pytest.mark.parametrize("inputs", [2, 20])
-@pytest.mark.parametrize("name", ["gelu", "exp", "elu", "atan", "cube", "sign", "floor", "round"])
+@pytest.mark.parametrize(
+    "name", ["gelu", "silu", "hard_swish", "exp", "elu", "atan", "cube", "sign", "floor", "round"]
+)
 def test_a_bound_near_the_least_output_is_proved_and_checked(name, inputs):
     network = random_network(2, (inputs, 4, 1), Curve(name))
     box, least = cube(inputs, Fraction(1, 2)), network(np.zeros(inputs))[0, 0]

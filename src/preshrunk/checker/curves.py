@@ -17,7 +17,7 @@ LOWEST, CHORD = range(2)
 _ERROR = 48 * UNIT_ROUNDOFF  # a few operations, and two calls of a library that is off by 8 units
 _LARGEST, _LARGEST_ANGLE, _NARROW = 1e100, 1e6, 1e-6
 _SCALE, _CUBIC = math.sqrt(8 / math.pi), 0.044715
-_GELU_BEND, _GELU_TANH_BEND = math.sqrt(2), 1.4185040087908283
+_GELU_BEND, _GELU_TANH_BEND, _SILU_BEND = math.sqrt(2), 1.4185040087908283, 2.3993572805154675
 
 
 @uncounted
@@ -34,6 +34,8 @@ def _value(kind: int, z: float) -> float:
         return 0.5 * z * math.erfc(-z * math.sqrt(0.5))
     if kind == kinds.GELU_TANH:
         return z / (1 + math.exp(-_SCALE * z * (1 + _CUBIC * z * z)))
+    if kind in (kinds.SILU, kinds.HARD_SWISH):
+        return z / (1 + math.exp(-z)) if kind == kinds.SILU else z * max(0.0, min(z + 3, 6.0)) / 6
     if kind in (kinds.SQRT, kinds.ROOT):
         return math.sqrt(max(z, 0.0))
     if kind in (kinds.RECIPROCAL, kinds.INVERSE_SQRT):
@@ -57,6 +59,10 @@ def _slope(kind: int, z: float) -> float:
     if kind == kinds.GELU_TANH:
         inner = _SCALE * z * (1 + _CUBIC * z * z)
         return 1 / (1 + math.exp(-inner)) + z * _SCALE * (1 + 3 * _CUBIC * z * z) / (2 + 2 * math.cosh(inner))
+    if kind == kinds.SILU:
+        return 1 / (1 + math.exp(-z)) + z / (2 + 2 * math.cosh(z))
+    if kind == kinds.HARD_SWISH:
+        return 0.0 if z < -3 else 1.0 if z > 3 else (z + 1.5) / 3
     if kind in (kinds.SQRT, kinds.ROOT):
         return 0.0 if z < 0 else 0.5 / math.sqrt(z)
     if kind in (kinds.RECIPROCAL, kinds.INVERSE_SQRT):
@@ -72,9 +78,11 @@ def _slope(kind: int, z: float) -> float:
 def _stretch(kind: int, lower: float, upper: float, piece: int) -> tuple[float, float, int]:
     """The ends of one of the curve's three pieces, and the sign of its curvature there."""
     first, second, signs = 0.0, math.inf, (-1, 1, 0)  # a reciprocal, a cube and a tangent
-    if kind in (kinds.GELU, kinds.GELU_TANH):
-        second = _GELU_BEND if kind == kinds.GELU else _GELU_TANH_BEND
+    if kind in (kinds.GELU, kinds.GELU_TANH, kinds.SILU):
+        second = _GELU_BEND if kind == kinds.GELU else _SILU_BEND if kind == kinds.SILU else _GELU_TANH_BEND
         first, signs = -second, (-1, 1, -1)
+    elif kind == kinds.HARD_SWISH:
+        first, second, signs = -3.0, 3.0, (0, 1, 0)
     elif kind == kinds.SATURATE:
         first, second, signs = -1.0, 1.0, (0, 0, 0)
     elif kind == kinds.TAN:
@@ -150,7 +158,7 @@ def _lowest(kind: int, lower: float, upper: float, outer: float, inner: float) -
         )
     if not is_defined:
         return -math.inf
-    noise = abs(outer) * (kind in (kinds.GELU, kinds.GELU_TANH, kinds.ERF))
+    noise = abs(outer) * (kind in (kinds.GELU, kinds.GELU_TANH, kinds.SILU, kinds.ERF))
     least = min(_at(kind, lower, outer, inner, noise), _at(kind, upper, outer, inner, noise))
     for piece in range(3):
         start, end, sign = _stretch(kind, lower, upper, piece)

@@ -81,6 +81,11 @@ def _gelu_tanh_slope(z: Floats, value: Floats) -> Floats:
     return gate + 2 * z * gate * (1 - gate) * GELU_TANH_SCALE * (1 + 3 * GELU_TANH_CUBIC * z * z)
 
 
+def _silu_slope(z: Floats, value: Floats) -> Floats:
+    gate = (1 + np.tanh(z / 2)) / 2
+    return gate + z * gate * (1 - gate)
+
+
 def _staircase(name: str, first_jump: float) -> Facts:
     return Facts(
         lambda z, on: getattr(on.np, name)(z),
@@ -147,6 +152,22 @@ CURVES: dict[str, Facts] = {
         lambda z, on: on.np.where(z > 0, z, on.np.expm1(on.np.minimum(z, 0))),
         lambda z, value: np.minimum(value + 1, 1),
         (0.0, 1.0),
+        is_approximated=True,
+    ),
+    "silu": Facts(
+        lambda z, on: z * (1 + on.np.tanh(z / 2)) / 2,
+        _silu_slope,
+        (-0.1, 1.1),
+        turn=-1.2784645427610738,
+        bends=(-2.3993572805154675, 2.3993572805154675),
+        is_approximated=True,
+    ),
+    "hard_swish": Facts(
+        lambda z, on: z * on.np.clip(z + 3, 0, 6) / 6,
+        lambda z, value: np.where(np.abs(z) <= 3, (2 * z + 3) / 6, z > 0),
+        (-0.5, 1.5),
+        turn=-1.5,
+        bends=(-3.0, 3.0),
         is_approximated=True,
     ),
     # The next three are for arguments that are known to lie in a range, which loose bounds may overstep.

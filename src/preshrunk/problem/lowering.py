@@ -31,7 +31,7 @@ from preshrunk.model.query import And, Constraint, Formula, Or, constraints_of
 # The kinds of variable, which name f. Up to CONDITION it is the identity. A PINNED input has one value.
 INPUT, PINNED, IDENTITY, CONDITION, RELU, SIGMOID, SIN, SQUARE = range(8)
 EXP, LOG, SQRT, RECIPROCAL, INVERSE_SQRT, CUBE, TAN, ATAN, ERF, GELU, GELU_TANH, SOFTPLUS, ELU = range(8, 21)
-ROOT, PROBABILITY, SATURATE, STEP, CEIL = range(21, 26)
+SILU, HARD_SWISH, ROOT, PROBABILITY, SATURATE, STEP, CEIL = range(21, 28)
 
 KIND_OF: dict[Activation, int] = {
     Identity(): IDENTITY,
@@ -52,6 +52,8 @@ KIND_OF: dict[Activation, int] = {
     Curve("gelu_tanh"): GELU_TANH,
     Curve("softplus"): SOFTPLUS,
     Curve("elu"): ELU,
+    Curve("silu"): SILU,
+    Curve("hard_swish"): HARD_SWISH,
     Curve("root"): ROOT,
     Curve("probability"): PROBABILITY,
     Curve("saturate"): SATURATE,

@@ -93,6 +93,11 @@ class _Walk:
             raise InputError("the graph has no input, or two of the same name.")
         self.source = Source(sum(tensor.size for tensor in self.inputs), in_float32=in_float32, **reading)
         _check_width("inputs", self.source.size)
+        self.gates = None
+        if self.source.probes is not None:  # then it is read to be bounded
+            from preshrunk.formats.onnx.gates import Gates
+
+            self.gates = Gates(self.values)
         whole, start = self.source.read(), 0
         for tensor in self.inputs:
             rows = np.arange(start, start := start + tensor.size).reshape(tensor.fixed_shape)
@@ -119,7 +124,7 @@ class _Walk:
             self.opset,
             self.softmaxes,
         )
-        result = OPERATORS[operator](node)
+        result = (self.gates and self.gates.fused(stored, node)) or OPERATORS[operator](node)
         if node.attributes:
             raise InputError(f"attribute {', '.join(map(str, node.attributes))} is not supported.")
         for name, value in zip(writes, result if isinstance(result, list) else [result], strict=False):

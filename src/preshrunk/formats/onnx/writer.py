@@ -233,6 +233,8 @@ class NetworkWriter:
             "cube": (("Pow", 3),),
             "gelu": (("Div", math.sqrt(2)), ("Erf",), *gated),
             "gelu_tanh": (*cubic, ("Tanh",), *gated),
+            "silu": (("Sigmoid",), ("Mul", z)),
+            "hard_swish": (("Div", 6), ("Add", 0.5), ("Clip", 0, 1), ("Mul", z)),
             "root": (("Relu",), ("Sqrt",)),
             "probability": (("Min", 0), ("Exp",)),
             "saturate": (("Clip", -1, 1),),

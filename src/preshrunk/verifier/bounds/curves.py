@@ -18,12 +18,14 @@ from preshrunk.problem.lowering import (
     EXP,
     GELU,
     GELU_TANH,
+    HARD_SWISH,
     INVERSE_SQRT,
     LOG,
     PROBABILITY,
     RECIPROCAL,
     ROOT,
     SATURATE,
+    SILU,
     SOFTPLUS,
     SQRT,
     TAN,
@@ -38,6 +40,7 @@ LARGEST_ANGLE = 1e6
 _ERROR = 2 * EVALUATION_ERROR  # some curves take two calls of the library, or square one
 _LARGEST_VALUE = 1e100
 _GATE_SCALE, _GATE_CUBIC, _GATE_BEND = 2 * math.sqrt(2 / math.pi), 0.044715, 1.4185040087908283
+_SILU_BEND = 2.3993572805154675
 _LEVEL, _MOST_STEPS = 1e-9, 100
 
 
@@ -48,13 +51,15 @@ def value_and_slope(kind: int, z: float) -> tuple[float, float]:
             return (z, 1.0) if kind == ELU else (1.0, 0.0)
         power = math.exp(z)
         return power - (kind == ELU), power
-    if kind in (SOFTPLUS, GELU_TANH):
-        argument = z if kind == SOFTPLUS else _GATE_SCALE * (z + _GATE_CUBIC * z * z * z)
-        small = math.exp(-abs(argument))
+    if kind in (SOFTPLUS, SILU, GELU_TANH):
+        scale, cubic = (_GATE_SCALE, _GATE_CUBIC) if kind == GELU_TANH else (1.0, 0.0)
+        small = math.exp(-abs(scale * (z + cubic * z * z * z)))
         gate = (1.0 if z >= 0 else small) / (1 + small)
         if kind == SOFTPLUS:
             return max(z, 0.0) + math.log1p(small), gate
-        return z * gate, gate + z * small / (1 + small) ** 2 * _GATE_SCALE * (1 + 3 * _GATE_CUBIC * z * z)
+        return z * gate, gate + z * small / (1 + small) ** 2 * scale * (1 + 3 * cubic * z * z)
+    if kind == HARD_SWISH:
+        return (z * (z + 3) / 6, (2 * z + 3) / 6) if abs(z) <= 3 else (max(z, 0.0), 1.0 * (z > 0))
     if kind == GELU:
         gate = math.erfc(-z / math.sqrt(2)) / 2
         return z * gate, gate + z * math.exp(-z * z / 2) / math.sqrt(math.tau)
@@ -81,9 +86,11 @@ def value_and_slope(kind: int, z: float) -> tuple[float, float]:
 @kernel
 def _pieces(kind: int, middle: float) -> tuple[tuple[float, float], tuple[int, int, int]]:
     """Two points, and the sign of the curvature before, between and after them."""
-    if kind in (GELU, GELU_TANH):
-        bend = math.sqrt(2) if kind == GELU else _GATE_BEND
+    if kind in (GELU, GELU_TANH, SILU):
+        bend = math.sqrt(2) if kind == GELU else _SILU_BEND if kind == SILU else _GATE_BEND
         return (-bend, bend), (-1, 1, -1)
+    if kind == HARD_SWISH:
+        return (-3.0, 3.0), (0, 1, 0)
     if kind == SATURATE:
         return (-1.0, 1.0), (0, 0, 0)
     if kind in (EXP, SOFTPLUS, INVERSE_SQRT, LOG, SQRT):
@@ -159,7 +166,7 @@ def lowest_on_curve(kind: int, lower: float, upper: float, outer: float, inner: 
     if not _is_defined(kind, lower, upper):
         return -math.inf
     # These are evaluated with an absolute error, and the others with a relative one.
-    noise = abs(outer) if kind in (GELU, GELU_TANH, ELU, ERF) else 0.0
+    noise = abs(outer) if kind in (GELU, GELU_TANH, SILU, ELU, ERF) else 0.0
     bends, signs = _pieces(kind, (lower + upper) / 2)
     start, least = lower, _under_tangent(kind, lower, lower, lower, outer, inner, noise)
     for piece in range(3):
