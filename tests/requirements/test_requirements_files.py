@@ -117,6 +117,42 @@ def test_verify_lists_each_requirement_and_check_finds_it(files, tmp_path):
     assert record["counterexample"]["runs"][0]["inputs"]["cycles"] == 6
 
 
+def test_a_folder_stands_only_if_every_requirement_has_a_certificate_that_does(files, tmp_path):
+    net, spec, folder = *files, tmp_path / "proofs"
+    preshrunk.verify(net, spec, certificate=folder)
+    result = cli("check", net, spec, folder, "--expect", "unsat")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (
+        0,
+        "accepted: unsat, 3 of 3 requirements hold",
+    )
+    record = json.loads(cli("check", net, spec, folder, "--json").stdout)
+    assert {name: each["stands"] for name, each in record["requirements"].items()} == dict.fromkeys(
+        ["plausible", "alarm", "load"], True
+    )
+
+    spec.write_text(VESSEL.replace("45.9", "46.1"))
+    assert preshrunk.check(net, spec, folder).flaw == "alarm.cert does not stand"
+    (folder / "alarm.cert").write_bytes((folder / "plausible.cert").read_bytes())
+    assert preshrunk.check(net, spec, folder).flaw == "alarm.cert does not stand"
+    (folder / "alarm.cert").unlink()
+    missing = preshrunk.check(net, spec, folder)
+    assert (missing.claim, missing.flaw) == ("unknown", "alarm.cert is missing")
+    assert cli("check", net, spec, folder).exit_code == 1
+
+    preshrunk.verify(net, spec, certificate=folder)
+    result = cli("check", net, spec, folder, "--expect", "unsat")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "accepted: sat, 2 of 3 requirements hold")
+
+
+def test_a_folder_needs_requirements(files, tmp_path):
+    net, spec = files
+    spec.write_text(VESSEL.partition("[require]")[0])
+    (tmp_path / "p.vnnlib").write_text(property_text("(< 2.2 Y_0 2.8)", ((0, 5), (0, 5))))
+    for other in (spec, tmp_path / "p.vnnlib"):
+        with pytest.raises(preshrunk.InputError, match="a folder is checked against requirements"):
+            preshrunk.check(net, other, tmp_path)
+
+
 def test_translated_requirements_get_the_same_verdicts(files, tmp_path):
     net, spec = files
     spec.write_text(

@@ -1,8 +1,10 @@
 """Judge a certificate without the verifier."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from preshrunk.api.options import checked
 from preshrunk.api.sources import (
@@ -15,7 +17,7 @@ from preshrunk.api.sources import (
     open_or_run,
     open_problems,
 )
-from preshrunk.api.specs import specs_of
+from preshrunk.api.specs import requirements_in, specs_of
 from preshrunk.checker.evidence import as_pairs, judge
 from preshrunk.formats.certificate import read_certificate
 from preshrunk.formats.files import PathLike
@@ -33,6 +35,10 @@ from preshrunk.model.verification import EulerClaim, Verdict, slack_in_words
 from preshrunk.problem.binding import claim
 from preshrunk.problem.fit import integers_in
 
+if TYPE_CHECKING:
+    from preshrunk.problem.closed_loop import Loop
+
+_WORST_FIRST = (Verdict.SAT, EulerClaim.SAT, Verdict.UNKNOWN, EulerClaim.UNSAT, Verdict.UNSAT)
 _SMALLER = (
     "The proof covers the float32 values between the bounds, but not the nearest float32 of a bound where "
     "that lies outside them. Verify again to cover it."
@@ -41,10 +47,11 @@ _SMALLER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Readable):
-    """The judgement of a certificate. It is true if the certificate stands."""
+    """The judgement of a certificate, or of a folder of them. It is true if the claim stands."""
 
     claim: Verdict | EulerClaim
-    arithmetic: Arithmetic | IntegerArithmetic
+    arithmetic: Arithmetic | IntegerArithmetic | None
+    """None for a folder whose certificates do not share one."""
     flaw: str | None
     """Why the certificate does not show its claim of these files. The claim itself may still be true."""
     vacuous: bool
@@ -54,6 +61,8 @@ class Check(Readable):
     """For a proof about two runs: to within how much the file keeps it as it runs."""
     requirement: str | None = None
     """In a requirements file, the one that it is about. It shows nothing of the others."""
+    requirements: Mapping[str, "Check"] = field(default_factory=dict)
+    """For a folder: the judgement of each certificate in it, by its requirement's name."""
     notes: tuple[str, ...]
     seconds: float
 
@@ -65,6 +74,10 @@ class Check(Readable):
     def summary(self) -> str:
         if not self.stands:
             return f"rejected: {self.flaw}"
+        if claims := [each.claim for each in self.requirements.values()]:
+            meaning = f"{claims.count(Verdict.UNSAT)} of {len(claims)} requirements hold"
+            meaning += ", but one or more is VACUOUS" * self.vacuous
+            return f"accepted: {self.claim}, {meaning}"
         meaning = self.claim.in_words + (", but it is VACUOUS" if self.vacuous else "")
         meaning += ", but only in a SMALLER region" * self.smaller_region
         meaning = (
@@ -94,10 +107,54 @@ def check(
 
     `network` and `spec` are as in `verify`, and `plant`, `steps`, `forever` and `window` as in `reach`. The
     certificate must be about `arithmetic` if that is given, or else about float32 if `spec` declares it.
+    With requirements, `certificate` may be a folder, which must then have NAME.cert for each of them.
     Raises InputError for a file or an option that cannot be used.
     """
-    clock = Deadline(None)
-    loop, evidence = loop_if_any(plant, steps, window, forever), read_certificate(certificate)
+    judged = partial(_check_file, network, loop_if_any(plant, steps, window, forever), arithmetic, progress)
+    if Path(certificate).is_dir():
+        return _check_folder(judged, spec, Path(certificate))
+    return judged(spec, certificate)
+
+
+def _check_folder(judged: Callable[[QuerySource, Path], Check], spec: QuerySource, folder: Path) -> Check:
+    """Each file is judged against the requirement that it is named for, whichever it says it is about."""
+    clock, source = Deadline(None), requirements_in(spec)
+    if not (source and source.statements):
+        raise InputError("a folder is checked against requirements. Give one certificate in it.", folder)
+    checks = {
+        name: judged(replace(source, statements={name: text}), path)
+        for name, text in source.statements.items()
+        if (path := folder / f"{name}.cert").exists()
+    }
+    flaws = [f"{name}.cert is missing" for name in source.statements if name not in checks]
+    flaws += [f"{name}.cert does not stand" for name, each in checks.items() if not each]
+    claims, arithmetics = (
+        {each.claim for each in checks.values()},
+        {each.arithmetic for each in checks.values()},
+    )
+    if len(checks) < len(source.statements):
+        claims.add(Verdict.UNKNOWN)
+    return Check(
+        claim=min(claims, key=_WORST_FIRST.index),
+        arithmetic=arithmetics.pop() if len(arithmetics) == 1 else None,
+        flaw=", and ".join(flaws) or None,
+        vacuous=any(each.vacuous for each in checks.values()),
+        smaller_region=any(each.smaller_region for each in checks.values()),
+        requirements=checks,
+        notes=tuple(dict.fromkeys(note for each in checks.values() for note in each.notes)),
+        seconds=clock.seconds,
+    )
+
+
+def _check_file(
+    network: NetworkSources,
+    loop: "Loop | None",
+    arithmetic: Arithmetic | IntegerArithmetic | None,
+    progress: Progress,
+    spec: QuerySource,
+    certificate: PathLike,
+) -> Check:
+    clock, evidence = Deadline(None), read_certificate(certificate)
     of_flowpipes = evidence if isinstance(evidence, LoopCertificate) else None
     if is_euler := bool(loop and loop.is_continuous and not of_flowpipes):
         loop = loop and loop.as_euler()

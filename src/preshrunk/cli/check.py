@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from preshrunk.api.check import check
+from preshrunk.api.check import Check, check
 from preshrunk.cli import options
 from preshrunk.cli.options import given_networks, named_networks
 from preshrunk.cli.start_up import load_numba
@@ -33,6 +33,8 @@ def command(
     only a proof. For a certificate from `reach`, give the same --plant, --steps or --forever, and
     --window.
 
+    With a requirements file, CERTIFICATE may be a folder. It must then have NAME.cert for every requirement.
+
     \b
     Example:
       preshrunk check net.onnx property.vnnlib proof.cert
@@ -41,8 +43,14 @@ def command(
     load_numba()
     with progress() as report:
         result = check(given, progress=report, **settings)
-    show(as_json, {"stands": result.stands, **asdict(result)}, [result.summary], result.notes)
+    lines = [result.summary, *(f"{name}: {each.summary}" for name, each in result.requirements.items())]
+    show(as_json, _record(result), lines, result.notes)
     if result.stands and expect not in (None, result.claim):
         notice(f"expected {expect}, but the certificate shows {result.claim}")
     if not result.stands or expect not in (None, result.claim):
         raise click.exceptions.Exit(_DOES_NOT_STAND)
+
+
+def _record(result: Check) -> dict[str, Any]:
+    parts = {name: _record(each) for name, each in result.requirements.items()}
+    return {"stands": result.stands, **asdict(result), "requirements": parts}
