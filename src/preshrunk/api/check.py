@@ -1,6 +1,7 @@
 """Judge a certificate without the verifier."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from preshrunk.api.sources import (
 )
 from preshrunk.api.specs import requirements_in, specs_of
 from preshrunk.checker.evidence import as_pairs, judge
-from preshrunk.formats.certificate import read_certificate
+from preshrunk.formats.certificate import certificate_in, read_certificate
 from preshrunk.formats.files import PathLike
 from preshrunk.formats.loop_certificate import LoopCertificate
 from preshrunk.formats.runnable import notes_of
@@ -110,30 +111,35 @@ def check(
     With requirements, `certificate` may be a folder, which must then have NAME.cert for each of them.
     Raises InputError for a file or an option that cannot be used.
     """
-    judged = partial(_check_file, network, loop_if_any(plant, steps, window, forever), arithmetic, progress)
+    judged = partial(_check_file, loop_if_any(plant, steps, window, forever), arithmetic, progress)
     if Path(certificate).is_dir():
-        return _check_folder(judged, spec, Path(certificate))
-    return judged(spec, certificate)
+        return _check_folder(judged, network, spec, Path(certificate))
+    return judged(network, spec, certificate)
 
 
-def _check_folder(judged: Callable[[QuerySource, Path], Check], spec: QuerySource, folder: Path) -> Check:
+def _check_folder(
+    judged: Callable[[NetworkSources, QuerySource, Path], Check],
+    network: NetworkSources,
+    spec: QuerySource,
+    folder: Path,
+) -> Check:
     """Each file is judged against the requirement that it is named for, whichever it says it is about."""
     clock, source = Deadline(None), requirements_in(spec)
     if not (source and source.statements):
         raise InputError("a folder is checked against requirements. Give one certificate in it.", folder)
+    if not isinstance(network, Mapping):
+        with suppress(InputError):  # what an unreadable network means depends on each certificate
+            network = open_network(network)
+    paths = {name: certificate_in(folder, name) for name in source.statements}
     checks = {
-        name: judged(replace(source, statements={name: text}), path)
+        name: judged(network, replace(source, statements={name: text}), paths[name])
         for name, text in source.statements.items()
-        if (path := folder / f"{name}.cert").exists()
+        if paths[name].exists()
     }
-    flaws = [f"{name}.cert is missing" for name in source.statements if name not in checks]
-    flaws += [f"{name}.cert does not stand" for name, each in checks.items() if not each]
-    claims, arithmetics = (
-        {each.claim for each in checks.values()},
-        {each.arithmetic for each in checks.values()},
-    )
-    if len(checks) < len(source.statements):
-        claims.add(Verdict.UNKNOWN)
+    flaws = [f"{path.name} is missing" for name, path in paths.items() if name not in checks]
+    flaws += [f"{paths[name].name} does not stand" for name, each in checks.items() if not each]
+    claims = [checks[name].claim if name in checks else Verdict.UNKNOWN for name in paths]
+    arithmetics = {each.arithmetic for each in checks.values()}
     return Check(
         claim=min(claims, key=_WORST_FIRST.index),
         arithmetic=arithmetics.pop() if len(arithmetics) == 1 else None,
@@ -147,10 +153,10 @@ def _check_folder(judged: Callable[[QuerySource, Path], Check], spec: QuerySourc
 
 
 def _check_file(
-    network: NetworkSources,
     loop: "Loop | None",
     arithmetic: Arithmetic | IntegerArithmetic | None,
     progress: Progress,
+    network: NetworkSources,
     spec: QuerySource,
     certificate: PathLike,
 ) -> Check:

@@ -11,7 +11,7 @@ from preshrunk.api.outputs import check_outputs
 from preshrunk.api.sources import NetworkSources, QuerySource, open_or_run
 from preshrunk.api.specs import requirements_in
 from preshrunk.formats.answers import competition_answer, serialised_assignments
-from preshrunk.formats.certificate import read_certificate
+from preshrunk.formats.certificate import certificate_in, read_certificate
 from preshrunk.formats.files import PathLike, check_writable, write_atomically
 from preshrunk.model.arithmetic import Arithmetic
 from preshrunk.model.certificate import Proof
@@ -128,7 +128,9 @@ def each_requirement(
     """Each gets a share of the time, and what the quick ones leave goes to the others."""
     place = None if certificate is None else Path(certificate)
     is_file = place and len(problems) == 1 and place.suffix and not place.is_dir()
-    paths = {spec.name: place if is_file else place / f"{spec.name}.cert" for spec, _ in problems if place}
+    paths = {
+        spec.name: place if is_file else certificate_in(place, spec.name) for spec, _ in problems if place
+    }
     check_outputs(paths.values(), sources)
     answers: dict[str, Answer] = {}
     spent, waiting = 0.0, list(problems)

@@ -5,6 +5,7 @@ import math
 import operator
 import zlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -45,6 +46,11 @@ VERSION_IN_BULK = 5
 _FIRST_LINE = b"preshrunk certificate"
 _NAME = np.dtype("<u4")
 _WHOLE_ENTRY = np.dtype((np.void, ENTRY.itemsize))  # NumPy moves these far faster than it moves fields
+
+
+def certificate_in(folder: PathLike, name: str) -> Path:
+    """Where a folder keeps the certificate of a property or a requirement."""
+    return Path(folder, f"{name}.cert")
 
 
 def encode_certificate(certificate: Certificate) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from preshrunk.checker.evidence import certificate_for, flaw_in
-from preshrunk.formats.certificate import decode_certificate, encode_certificate
+from preshrunk.formats.certificate import certificate_in, decode_certificate, encode_certificate
 from preshrunk.formats.networks import NetworkFile
 from preshrunk.formats.run_folder import CERTIFICATES
 from preshrunk.model.clock import Clock
@@ -103,4 +103,4 @@ def _paths(job: Job) -> Iterator[Path]:
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         name = next(name for name in names if name.casefold() not in taken)
         taken.add(name.casefold())
-        yield Path(CERTIFICATES, f"{name}.cert")
+        yield certificate_in(CERTIFICATES, name)
