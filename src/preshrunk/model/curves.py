@@ -68,8 +68,12 @@ def _between_poles(lower: Floats, upper: Floats) -> Any:
     return (upper - lower < math.pi) & (np.cos(lower) * np.cos(upper) > 0)
 
 
+def _logistic(z: Any, library: Library) -> Any:
+    return (1 + library.np.tanh(z / 2)) / 2
+
+
 def _gate(z: Any, library: Library) -> Any:
-    return (1 + library.np.tanh(GELU_TANH_SCALE * (z + GELU_TANH_CUBIC * z * z * z))) / 2
+    return _logistic(2 * GELU_TANH_SCALE * (z + GELU_TANH_CUBIC * z * z * z), library)
 
 
 def _gelu_slope(z: Floats, value: Floats) -> Floats:
@@ -82,7 +86,7 @@ def _gelu_tanh_slope(z: Floats, value: Floats) -> Floats:
 
 
 def _silu_slope(z: Floats, value: Floats) -> Floats:
-    gate = (1 + np.tanh(z / 2)) / 2
+    gate = _logistic(z, NUMPY)
     return gate + z * gate * (1 - gate)
 
 
@@ -155,7 +159,7 @@ CURVES: dict[str, Facts] = {
         is_approximated=True,
     ),
     "silu": Facts(
-        lambda z, on: z * (1 + on.np.tanh(z / 2)) / 2,
+        lambda z, on: z * _logistic(z, on),
         _silu_slope,
         (-0.1, 1.1),
         turn=-1.2784645427610738,

@@ -30,7 +30,10 @@ class _Gate(NamedTuple):
 
 
 class Gates:
-    """It is shown each node in turn, and `values` has every tensor before that node."""
+    """Finds the gated tensors of one graph.
+
+    It is shown each node in turn, and `values` has every tensor before that node.
+    """
 
     def __init__(self, values: Mapping[str, Value]) -> None:
         self._values = values

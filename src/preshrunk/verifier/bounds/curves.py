@@ -52,12 +52,15 @@ def value_and_slope(kind: int, z: float) -> tuple[float, float]:
         power = math.exp(z)
         return power - (kind == ELU), power
     if kind in (SOFTPLUS, SILU, GELU_TANH):
-        scale, cubic = (_GATE_SCALE, _GATE_CUBIC) if kind == GELU_TANH else (1.0, 0.0)
-        small = math.exp(-abs(scale * (z + cubic * z * z * z)))
+        argument, rate = z, 1.0
+        if kind == GELU_TANH:
+            argument = _GATE_SCALE * (z + _GATE_CUBIC * z * z * z)
+            rate = _GATE_SCALE * (1 + 3 * _GATE_CUBIC * z * z)
+        small = math.exp(-abs(argument))
         gate = (1.0 if z >= 0 else small) / (1 + small)
         if kind == SOFTPLUS:
             return max(z, 0.0) + math.log1p(small), gate
-        return z * gate, gate + z * small / (1 + small) ** 2 * scale * (1 + 3 * cubic * z * z)
+        return z * gate, gate + z * small / (1 + small) ** 2 * rate
     if kind == HARD_SWISH:
         return (z * (z + 3) / 6, (2 * z + 3) / 6) if abs(z) <= 3 else (max(z, 0.0), 1.0 * (z > 0))
     if kind == GELU:
